@@ -1,0 +1,261 @@
+#include "core/histogram.h"
+
+#include <mutex>
+#include <utility>
+
+#include "core/histogram_kernels.h"
+#include "core/simd.h"
+#include "core/threads.h"
+
+namespace tfbt {
+namespace {
+
+constexpr double kMaxHistogramBytes = 4.0 * (1 << 30);
+constexpr int64_t kBatchRows = 2048;       // Rows gathered at a time.
+constexpr int64_t kFewestTaskRows = 2048;  // Fewer do not repay writing out the sums.
+
+// One node's sums for one part of the features: a panel, or after those the sparse features.
+struct Target {
+  std::mutex mutex;
+  bool written = false;
+};
+
+// Adds the rows from `begin` to `end`, counted along a node's chunks, to a target.
+struct Task {
+  int node;
+  int64_t part, begin, end;
+  double* histogram;
+  Target* target;
+};
+
+// Sums a task in scratch memory of the narrowest exact type, then writes it out as float64.
+template <class Sum, class Lanes>
+class TaskRunner {
+  static constexpr bool kNarrow = std::is_same_v<Sum, int32_t>;
+  static constexpr bool kSmallCells = !std::is_same_v<Lanes, int>;
+  static constexpr bool kPacked = kNarrow && std::is_same_v<Lanes, Constant<2>>;
+
+ public:
+  TaskRunner(const BinnedTable& table, const Statistics& statistics, const Task& task, Lanes lanes)
+      : table_(table), bins_(table.bins()), statistics_(statistics), task_(task), lanes_(lanes) {
+    int64_t num_cells = 1;  // The sparse part has the totals first.
+    if (task.part < Size(bins_.panels())) {
+      panel_ = &bins_.panels()[task.part];
+      fixed_ = kSmallCells && panel_->bin_bytes == 1;
+      num_cells = 0;
+      for (int64_t j = 0; j < Size(panel_->features); ++j) {
+        starts_[j] = num_cells;
+        num_cells += fixed_ ? kColumnCells : bins_[panel_->features[j]].num_bins();
+      }
+      if (fixed_) num_cells = RoundUp(Size(panel_->features), 4) * kColumnCells;
+    } else if (!bins_.sparse().empty()) {
+      num_cells += bins_.total_bins() - bins_.offset(bins_.sparse()[0]);
+    }
+    thread_local Buffer<Sum> sums, cells;
+    sums_ = sums.Reserve(num_cells * lanes);
+    cells_ = cells.Reserve(kBatchRows * lanes);
+    if (!fixed_) {
+      std::fill_n(sums_, num_cells * lanes, 0);
+      return;
+    }
+    for (int64_t j = 0; j < num_cells / kColumnCells; ++j) {
+      const int used = j < Size(panel_->features) ? bins_[panel_->features[j]].num_bins() : 1;
+      std::fill_n(sums_ + j * kColumnCells * lanes, used * lanes, 0);
+    }
+  }
+
+  void Run(const Partition& partition) {
+    int64_t count = 0;
+    for (int64_t chunk = 0, seen = 0; seen < task_.end; ++chunk) {
+      const Span<uint16_t> rows = partition.Rows(task_.node, chunk);
+      const int64_t end = std::min(rows.size(), task_.end - seen);
+      for (int64_t at = std::max<int64_t>(0, task_.begin - seen); at < end;) {
+        const int64_t size = std::min(end - at, kBatchRows - count);
+        const uint32_t base = static_cast<uint32_t>(chunk * kChunkRows);
+        for (int64_t i = 0; i < size; ++i) rows_[count + i] = base + rows[at + i];
+        at += size;
+        count += size;
+        if (count == kBatchRows) AddBatch(std::exchange(count, 0));
+      }
+      seen += rows.size();
+    }
+    if (count > 0) AddBatch(count);
+    WriteOut();
+  }
+
+ private:
+  void AddBatch(int64_t count) {
+    std::fill_n(rows_ + count, kPrefetchRows, rows_[count - 1]);
+    Gather(count);
+    if (panel_ == nullptr) return AddSparse(count);
+    const uint8_t* bins = table_.PanelRows(task_.part);
+    const int num_columns = static_cast<int>(panel_->features.size());
+    if (panel_->bin_bytes == 2) {
+      AddDense<uint16_t>(bins, panel_->stride, starts_, num_columns, rows_, count, cells_, lanes_,
+                         sums_);
+    } else if constexpr (!kSmallCells) {
+      AddDense<uint8_t>(bins, panel_->stride, starts_, num_columns, rows_, count, cells_, lanes_,
+                        sums_);
+    } else {
+      constexpr int kPassColumns = kPacked ? 16 : 8;
+      for (int first = 0; first < num_columns; first += kPassColumns) {
+        const auto pass = [&](auto columns) {
+          AddFixed<columns>(bins + first, panel_->stride, rows_, count, cells_, lanes_,
+                            sums_ + first * kColumnCells * lanes_);
+        };
+        const int columns = std::min(kPassColumns, num_columns - first);
+        columns <= 4    ? pass(Constant<4>())
+        : columns <= 8  ? pass(Constant<8>())
+        : columns <= 12 ? pass(Constant<12>())
+                        : pass(Constant<16>());
+      }
+    }
+  }
+
+  void Gather(int64_t count) {
+    const Lanes lanes = lanes_;
+    const auto* source = [&] {
+      if constexpr (kNarrow)
+        return statistics_.narrow();
+      else
+        return statistics_.wide();
+    }();
+    Sum* cells = cells_;
+    for (int64_t i = 0; i < count; ++i) {
+      const auto* row = source + size_t{rows_[i]} * lanes;
+      if constexpr (kPacked) {
+        reinterpret_cast<typename CellType<Sum, 2>::Type*>(cells)[i] =
+            row[0] + (int64_t{row[1]} << 32);
+      } else {
+        for (int lane = 0; lane < lanes; ++lane) cells[i * lanes + lane] = row[lane];
+      }
+    }
+  }
+
+  void AddSparse(int64_t count) {
+    const Lanes lanes = lanes_;
+    for (int64_t i = 0; i < count; ++i) {
+      const Sum* cell = cells_ + i * lanes;
+      AddCell(sums_, cell, lanes);
+      if (bins_.sparse().empty()) continue;
+      const BinnedTable::SparseChunk& chunk = table_.Sparse(rows_[i] / kChunkRows);
+      const int64_t* splits = &chunk.row_splits[rows_[i] % kChunkRows];
+      for (uint32_t at : Span<uint32_t>(chunk.cells).Slice(splits[0], splits[1])) {
+        AddCell(sums_ + (int64_t{at} + 1) * lanes, cell, lanes);
+      }
+    }
+  }
+
+  void Write(int64_t from_cell, int64_t to_bin, int64_t num_bins, bool add) const {
+    const Lanes lanes = lanes_;
+    const Sum* __restrict in = sums_ + from_cell * lanes;
+    double* __restrict out = task_.histogram + to_bin * lanes;
+    const double* __restrict quanta = statistics_.quanta().data();
+    for (int64_t at = 0; at < num_bins * lanes; at += lanes) {
+      for (int lane = 0; lane < lanes; ++lane) {
+        const int borrowed = kPacked && lane == 1 && in[at] < 0;
+        const double value = kNarrow ? (in[at + lane] + borrowed) * quanta[lane] : in[at + lane];
+        out[at + lane] = add ? out[at + lane] + value : value;
+      }
+    }
+  }
+
+  void WriteOut() const {
+    std::lock_guard<std::mutex> lock(task_.target->mutex);
+    const bool add = std::exchange(task_.target->written, true);
+    if (panel_ == nullptr) {
+      Write(0, 0, 1, add);
+      if (bins_.sparse().empty()) return;
+      const int64_t first = bins_.offset(bins_.sparse()[0]);
+      return Write(1, first, bins_.total_bins() - first, add);
+    }
+    for (int64_t j = 0; j < Size(panel_->features); ++j) {
+      const int feature = panel_->features[j];
+      Write(starts_[j], bins_.offset(feature), bins_[feature].num_bins(), add);
+    }
+  }
+
+  const BinnedTable& table_;
+  const BinMap& bins_;
+  const Statistics& statistics_;
+  const Task& task_;
+  const Lanes lanes_;
+  const Panel* panel_ = nullptr;
+  bool fixed_ = false;
+  int64_t starts_[Panel::kMaxBytes];
+  uint32_t rows_[kBatchRows + kPrefetchRows];
+  Sum *sums_, *cells_;
+};
+
+// Any dense feature's bins add up to the totals.
+void DeriveTotals(const BinMap& bins, int lanes, double* histogram) {
+  const int feature = bins.dense()[0];
+  std::fill_n(histogram, lanes, 0);
+  for (int64_t bin = bins.offset(feature); bin < bins.offset(feature + 1); ++bin) {
+    for (int lane = 0; lane < lanes; ++lane) histogram[lane] += histogram[bin * lanes + lane];
+  }
+}
+
+}  // namespace
+
+void CheckHistogramMemory(double num_histograms, const BinMap& bins, const Layout& layout) {
+  const double bytes = num_histograms * HistogramSize(bins, layout) * sizeof(double);
+  Require(bytes <= kMaxHistogramBytes, "One layer's histograms would take ", bytes / (1 << 30),
+          " GiB; the limit is 4 GiB. Lower max_tree_depth or num_quantiles, or use fewer columns.");
+}
+
+void BuildHistograms(const BinnedTable& table, const Statistics& statistics,
+                     const Partition& partition, const std::vector<int>& nodes,
+                     const std::vector<double*>& histograms) {
+  const BinMap& bins = table.bins();
+  const bool sums_totals = bins.dense().empty() || !bins.sparse().empty();
+  const int64_t num_parts = Size(bins.panels()) + sums_totals;
+  std::vector<int64_t> counts;
+  int64_t total = 0;
+  for (int node : nodes) total += counts.emplace_back(partition.Count(node));
+  const int64_t task_rows =
+      std::clamp(total * num_parts / (8 * NumThreads()), kFewestTaskRows, kMaxNarrowRows);
+
+  std::vector<Target> targets(nodes.size() * num_parts);
+  std::vector<Task> tasks;
+  for (int64_t i = 0; i < Size(nodes); ++i) {
+    const int64_t pieces = std::max<int64_t>(1, CeilDiv(counts[i], task_rows));
+    for (int64_t piece = 0; piece < pieces; ++piece) {
+      for (int64_t part = 0; part < num_parts; ++part) {
+        tasks.push_back({nodes[i], part, counts[i] * piece / pieces,
+                         counts[i] * (piece + 1) / pieces, histograms[i],
+                         &targets[i * num_parts + part]});
+      }
+    }
+  }
+  // Longest first, so that threads finish together.
+  std::stable_sort(tasks.begin(), tasks.end(),
+                   [](const Task& a, const Task& b) { return a.end - a.begin > b.end - b.begin; });
+
+  const int lanes = statistics.layout().lanes();
+  ParallelFor(Size(tasks), [&](int64_t i) {
+    WithLanes(lanes, [&](auto width) {
+      const auto run = [&](auto zero) {
+        TaskRunner<decltype(zero), decltype(width)> runner(table, statistics, tasks[i], width);
+        Vectorised([&] { runner.Run(partition); });
+      };
+      statistics.is_narrow() ? run(int32_t{}) : run(double{});
+    });
+  });
+  if (sums_totals) return;
+  for (double* histogram : histograms) DeriveTotals(bins, lanes, histogram);
+}
+
+void SubtractHistograms(const std::vector<double*>& from, const std::vector<double*>& parts,
+                        int64_t size) {
+  constexpr int64_t kBlock = 1 << 15;
+  const int64_t blocks = CeilDiv(size, kBlock);
+  ParallelFor(Size(from) * blocks, [&](int64_t task) {
+    const int64_t first = task % blocks * kBlock, count = std::min(kBlock, size - first);
+    Vectorised([count, out = from[task / blocks] + first, in = parts[task / blocks] + first] {
+      for (int64_t i = 0; i < count; ++i) out[i] -= in[i];
+    });
+  });
+}
+
+}  // namespace tfbt

@@ -1,0 +1,91 @@
+#include "core/histogram_cache.h"
+
+#include <algorithm>
+#include <set>
+
+namespace tfbt {
+namespace {
+
+// Sums are exact, so these budgets change the time that a tree takes, never the tree.
+constexpr int64_t kKeptBytes = int64_t{512} << 20;
+constexpr int64_t kWaveBytes = int64_t{64} << 20;
+
+}  // namespace
+
+HistogramCache::HistogramCache(const BinnedTable& table, const Statistics& statistics,
+                               const Partition& partition, Reducer& reducer)
+    : table_(table),
+      statistics_(statistics),
+      partition_(partition),
+      reducer_(reducer),
+      size_(HistogramSize(table.bins(), statistics.layout())) {}
+
+double* HistogramCache::Acquire(int node) {
+  Buffer<double>& buffer = held_[node];
+  if (!spare_.empty()) {
+    buffer = std::move(spare_.back());
+    spare_.pop_back();
+  }
+  return buffer.Reserve(size_);
+}
+
+void HistogramCache::Release(int node) {
+  spare_.push_back(std::move(held_.extract(node).mapped()));
+}
+
+void HistogramCache::Clear() {
+  while (!held_.empty()) Release(held_.begin()->first);
+}
+
+std::vector<HistogramCache::Job> HistogramCache::Plan(const Tree& tree,
+                                                      const std::vector<int>& leaves) const {
+  std::vector<Job> jobs;
+  std::vector<double> surplus;  // Of the left child's rows over the right's.
+  std::set<int> others(leaves.begin(), leaves.end());
+  for (const auto& entry : held_) {
+    const int left = tree.nodes[entry.first].left;
+    jobs.push_back({left, left + 1, entry.first});
+    surplus.push_back(static_cast<double>(partition_.Count(left) - partition_.Count(left + 1)));
+    others.erase(left);
+    others.erase(left + 1);
+  }
+  reducer_.Sum({surplus.data()}, Size(surplus));
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    if (surplus[i] > 0) std::swap(jobs[i].scanned, jobs[i].derived);
+  }
+  for (int leaf : others) jobs.push_back({leaf});
+  return jobs;
+}
+
+void HistogramCache::ForLeaves(const Tree& tree, const std::vector<int>& leaves, bool together,
+                               const Visit& visit, const std::function<bool(int)>& keep) {
+  const std::vector<Job> jobs = Plan(tree, leaves);
+  const int64_t bytes = size_ * sizeof(double);
+  const int64_t wave = together ? Size(jobs) : std::max<int64_t>(1, kWaveBytes / bytes);
+  for (int64_t first = 0; first < Size(jobs); first += wave) {
+    std::vector<int> scanned, nodes;
+    std::vector<double*> scans, parents, siblings, histograms;
+    for (const Job& job : Span<Job>(jobs).Slice(first, std::min(first + wave, Size(jobs)))) {
+      scanned.push_back(job.scanned);
+      scans.push_back(Acquire(job.scanned));
+      nodes.push_back(job.scanned);
+      if (job.derived < 0) continue;
+      held_[job.derived] = std::move(held_.extract(job.parent).mapped());
+      parents.push_back(held_[job.derived].data());
+      siblings.push_back(scans.back());
+      nodes.push_back(job.derived);
+    }
+    BuildHistograms(table_, statistics_, partition_, scanned, scans);
+    reducer_.Sum(scans, size_);
+    SubtractHistograms(parents, siblings, size_);
+    // An oblivious layer adds up its leaves' gains, and must do so in one order.
+    std::sort(nodes.begin(), nodes.end());
+    for (int node : nodes) histograms.push_back(held_[node].data());
+    visit(nodes, histograms);
+    for (int node : nodes) {
+      if (!keep(node) || Size(held_) * bytes > kKeptBytes) Release(node);
+    }
+  }
+}
+
+}  // namespace tfbt

@@ -1,0 +1,53 @@
+// A node's best value, and how much a division of it lowers the loss, from sums of statistics.
+#pragma once
+
+#include "core/layout.h"
+
+namespace tfbt {
+
+// All in the units of the summed statistics.
+struct Regularisation {
+  double l1 = 0;
+  double l2 = 0;
+  double tree_complexity = 0;
+  double min_node_weight = 0;      // A child's Hessian norm must exceed it.
+  double dead_node_threshold = 0;  // Either its gradient or its Hessian norm must exceed this.
+  double min_examples = 1;         // More than 1 needs a counted layout.
+  double max_step = kInfinity;     // Bounds each value, where Newton's step can run away.
+};
+
+// The sums left of each candidate division, by lane so that scoring vectorises over candidates.
+struct Candidates {
+  double* sums;  // [lanes, stride]
+  int64_t stride;
+  int64_t size;
+
+  double* lane(int64_t index) const { return sums + index * stride; }
+};
+
+class Scorer {
+ public:
+  Scorer(const Layout& layout, const Regularisation& regularisation);
+
+  const Layout& layout() const { return layout_; }
+  const Regularisation& regularisation() const { return regularisation_; }
+
+  // Writes Newton's step for each output, and returns the score -G.v.
+  double Solve(const double* sums, double* values) const;
+
+  // score(left) + score(right) - score(total) for each candidate; -inf where a child is infeasible.
+  void Gains(const Candidates& left, const double* total, double* gains) const;
+  bool IsFeasible(const double* left, const double* total) const;
+
+ private:
+  double Ridge(double hessian) const;
+  double SolveFull(const double* sums, double* values) const;
+  void DiagonalGains(const Candidates& left, const double* total, double* gains) const;
+  void FullGains(const Candidates& left, const double* total, double* gains) const;
+  void RuleOut(const Candidates& left, const double* total, double* gains) const;
+
+  Layout layout_;
+  Regularisation regularisation_;
+};
+
+}  // namespace tfbt

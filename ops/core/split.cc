@@ -1,0 +1,279 @@
+#include "core/split.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/simd.h"
+#include "core/threads.h"
+
+namespace tfbt {
+namespace {
+
+// Up to so many categories in a node cannot be sorted into a set that fits by chance.
+constexpr int kFewCategories = 8;
+
+// Tries the divisions of one feature after another on a group of nodes that share a test.
+// Every kind of split is a sequence of bins, each joining the left side in turn (or alone).
+class Search {
+ public:
+  Search(Span<double*> histograms, bool shared, const BinMap& bins, const Scorer& scorer,
+         const CategoryOptions& options)
+      : histograms_(histograms),
+        shared_(shared),
+        bins_(bins),
+        scorer_(scorer),
+        layout_(scorer.layout()),
+        lanes_(layout_.lanes()),
+        options_(options) {
+    best_.gain = -kInfinity;
+  }
+
+  const Node& best() const { return best_; }
+
+  void Try(int feature) {
+    feature_ = feature;
+    const FeatureBins& bins = bins_[feature];
+    if (IsSparse(bins.kind())) {
+      for (double* histogram : histograms_) FillAbsentBin(histogram);
+    }
+    const bool has_missing = ListOccupiedBins();
+    if (Size(sequence_) + has_missing < 2) return;
+    if (bins.kind() != Kind::kCategory) return TryNumbers(has_missing);
+    if (options_.sets) return TrySets(has_missing);
+    if (const int64_t at = Scan(/*cumulative=*/false, /*with_missing=*/false); at >= 0) {
+      best_.categories = {sequence_[at] - 1};
+    }
+  }
+
+ private:
+  double* Cell(double* histogram, int bin) const {
+    return histogram + (bins_.offset(feature_) + bin) * lanes_;
+  }
+
+  void FillAbsentBin(double* histogram) const {
+    const int absent = bins_[feature_].absent_bin();
+    double* out = Cell(histogram, absent);
+    std::copy_n(histogram, lanes_, out);
+    for (int bin = 0; bin < bins_[feature_].num_bins(); ++bin) {
+      const double* cell = Cell(histogram, bin);
+      for (int lane = 0; bin != absent && lane < lanes_; ++lane) out[lane] -= cell[lane];
+    }
+  }
+
+  // Lists the bins of values that hold rows, and returns whether the missing bin does.
+  bool ListOccupiedBins() {
+    const int num_bins = bins_[feature_].num_bins();
+    occupied_.assign(num_bins, 0);
+    uint8_t* occupied = occupied_.data();
+    for (double* histogram : histograms_) {
+      const double* occupancy = Cell(histogram, 0) + layout_.occupancy();
+      for (int64_t bin = 0, lanes = lanes_; bin < num_bins; ++bin) {
+        occupied[bin] |= occupancy[bin * lanes] > 0;
+      }
+    }
+    sequence_.resize(num_bins);
+    int64_t size = 0;
+    for (int bin = 1, *out = sequence_.data(); bin < num_bins; ++bin) {
+      out[size] = bin;
+      size += occupied[bin];
+    }
+    sequence_.resize(size);
+    return occupied[kMissingBin];
+  }
+
+  void TryNumbers(bool has_missing) {
+    for (bool missing_left : {true, false}) {
+      if (!missing_left && !has_missing) return;
+      if (const int64_t at = Scan(/*cumulative=*/true, missing_left); at >= 0) {
+        best_.threshold = bins_[feature_].UpperBound(sequence_[at]);
+        best_.missing_left = missing_left;
+      }
+    }
+  }
+
+  // The best set is a run from either end of the categories, ordered by the step that each wants.
+  // The lighter side is the one listed, so that unseen categories go with the majority.
+  void TrySets(bool has_missing) {
+    if (has_missing) sequence_.push_back(kMissingBin);
+    struct Category {
+      double key, weight;
+      int bin;
+    };
+    std::vector<Category> categories;
+    double total = 0;
+    for (int bin : sequence_) {
+      double weight = 0;
+      for (double* histogram : histograms_) weight += layout_.Trace(Cell(histogram, bin));
+      total += weight;
+      if (weight >= options_.smoothing || Size(sequence_) <= kFewCategories) {
+        categories.push_back({0, weight, bin});
+      }
+    }
+    const bool all_listed = categories.size() == sequence_.size();
+    // With several outputs, the order is that of the output that differs most among categories.
+    std::vector<double> keys(categories.size());
+    double widest = -1;
+    for (int k = 0; k < layout_.outputs; ++k) {
+      double spread = 0;
+      for (size_t i = 0; i < categories.size(); ++i) {
+        double excess = 0, hessian = options_.smoothing / layout_.outputs + 1e-100;
+        for (double* histogram : histograms_) {
+          const double *cell = Cell(histogram, categories[i].bin),
+                       whole = histogram[layout_.hessian() + k];
+          if (whole > 0) excess += cell[k] - cell[layout_.hessian() + k] * histogram[k] / whole;
+          hessian += cell[layout_.hessian() + k];
+        }
+        keys[i] = excess / hessian;
+        spread += keys[i] * excess;
+      }
+      if (!(spread > widest)) continue;  // Also keeps NaN away from the sort.
+      widest = spread;
+      for (size_t i = 0; i < categories.size(); ++i) categories[i].key = keys[i];
+    }
+    std::sort(categories.begin(), categories.end(), [](const Category& a, const Category& b) {
+      return a.key != b.key ? a.key < b.key : a.bin < b.bin;
+    });
+    for (int end = 0; end < 2; ++end, std::reverse(categories.begin(), categories.end())) {
+      sequence_.clear();
+      double listed = 0;
+      for (const Category& category : categories) {
+        listed += category.weight;
+        if (Size(sequence_) == options_.max_set_size) break;
+        if (all_listed && listed > total * (0.5 + 1e-9)) break;
+        sequence_.push_back(category.bin);
+      }
+      const int64_t at = Scan(/*cumulative=*/true, /*with_missing=*/false);
+      for (int64_t i = 0; i <= at; ++i) {
+        if (sequence_[i] == kMissingBin) {
+          best_.missing_left = true;
+        } else {
+          best_.categories.push_back(sequence_[i] - 1);
+        }
+      }
+      std::sort(best_.categories.begin(), best_.categories.end());
+    }
+  }
+
+  // If a position of the sequence beats the best split, starts a new best and returns it; else -1.
+  int64_t Scan(bool cumulative, bool with_missing) {
+    const int64_t size = Size(sequence_), stride = RoundUp(size, 8) | 8;
+    thread_local Buffer<double> storage;
+    const Candidates left{storage.Reserve((lanes_ + 2) * stride), stride, size};
+    double *gains = left.lane(lanes_), *node_gains = left.lane(lanes_ + 1);
+    double complexity = 0;
+    if (shared_) std::fill_n(gains, size, -kInfinity);
+    for (double* histogram : histograms_) {
+      if (!(histogram[layout_.occupancy()] > 0)) continue;
+      complexity += scorer_.regularisation().tree_complexity;
+      SumLeft(histogram, cumulative, with_missing, left);
+      scorer_.Gains(left, histogram, shared_ ? node_gains : gains);
+      // A shared test need not suit every node; where it does not, it gains nothing.
+      for (int64_t i = 0; shared_ && i < size; ++i) {
+        if (node_gains[i] == -kInfinity) continue;
+        gains[i] = gains[i] == -kInfinity ? node_gains[i] : gains[i] + node_gains[i];
+      }
+    }
+    int64_t at = -1;
+    double top = best_gain_;
+    for (int64_t i = 0; i < size; ++i) {
+      if (__builtin_expect(gains[i] > top, false)) top = gains[at = i];
+    }
+    if (at < 0) return at;
+    best_gain_ = top;
+    best_ = {};
+    best_.feature = feature_;
+    best_.gain = top - complexity;
+    return at;
+  }
+
+  void SumLeft(double* histogram, bool cumulative, bool with_missing, const Candidates left) const {
+    const double* cells = Cell(histogram, 0);
+    const int* sequence = sequence_.data();
+    const int64_t lanes = lanes_;
+    const double carry = cumulative;
+    // A few lanes at a time, whose running sums stay in registers.
+    const auto run = [=](int first, auto width) {
+      double sums[width];
+      for (int j = 0; j < width; ++j) sums[j] = with_missing ? cells[first + j] : 0;
+      for (int64_t i = 0; i < left.size; ++i) {
+        const double* cell = cells + sequence[i] * lanes + first;
+        for (int j = 0; j < width; ++j) {
+          sums[j] = carry != 0 ? sums[j] + cell[j] : cell[j];
+          left.lane(first + j)[i] = sums[j];
+        }
+      }
+    };
+    if (lanes == 2) return run(0, Constant<2>());
+    for (int first = 0; first < layout_.used(); first += 4) run(first, Constant<4>());
+  }
+
+  const Span<double*> histograms_;
+  const bool shared_;
+  const BinMap& bins_;
+  const Scorer& scorer_;
+  const Layout layout_;
+  const int lanes_;
+  const CategoryOptions& options_;
+  int feature_ = 0;
+  std::vector<uint8_t> occupied_;
+  std::vector<int> sequence_;
+  double best_gain_ = -kInfinity;  // Before the tree complexity.
+  Node best_;
+};
+
+// Runs of features with enough bins to be worth a task.
+std::vector<int64_t> FeatureRuns(const std::vector<int>& features, const BinMap& bins,
+                                 int64_t run_bins) {
+  std::vector<int64_t> splits{0};
+  int64_t held = 0;
+  for (int64_t i = 0; i < Size(features); ++i) {
+    held += bins[features[i]].num_bins();
+    if (held < run_bins && i + 1 < Size(features)) continue;
+    splits.push_back(i + 1);
+    held = 0;
+  }
+  return splits;
+}
+
+}  // namespace
+
+std::vector<Node> FindSplits(const std::vector<double*>& histograms, bool shared,
+                             const std::vector<int>& features, const BinMap& bins,
+                             const Scorer& scorer, const CategoryOptions& options) {
+  Require(
+      options.smoothing >= 0 && options.max_set_size >= 1,
+      "category_smoothing must not be negative, and max_categories_per_split must be positive.");
+  const int64_t num_groups = shared ? 1 : Size(histograms);
+  const std::vector<int64_t> runs = FeatureRuns(
+      features, bins, std::max<int64_t>(256, bins.total_bins() * num_groups / (8 * NumThreads())));
+  const int64_t num_runs = Size(runs) - 1;
+  std::vector<Node> offers(num_groups * num_runs);
+  ParallelFor(Size(offers), [&](int64_t task) {
+    const int64_t group = task / num_runs, run = task % num_runs;
+    const Span<double*> all(histograms);
+    Search search(shared ? all : all.Slice(group, group + 1), shared, bins, scorer, options);
+    for (int64_t i = runs[run]; i < runs[run + 1]; ++i) search.Try(features[i]);
+    offers[task] = search.best();
+  });
+  std::vector<Node> splits(num_groups);
+  for (int64_t task = 0; task < Size(offers); ++task) {
+    Node &best = splits[task / num_runs], &offer = offers[task];
+    if (!offer.is_leaf() && (best.is_leaf() || offer.gain > best.gain)) best = std::move(offer);
+  }
+  return splits;
+}
+
+std::array<std::vector<double>, 2> ChildSums(const Node& split, const double* histogram,
+                                             const BinMap& bins, const Layout& layout) {
+  const int lanes = layout.lanes();
+  const BinTest test = TestOf(split, bins);
+  const double* cell = histogram + bins.offset(split.feature) * lanes;
+  std::array<std::vector<double>, 2> sums{std::vector<double>(lanes), std::vector<double>(lanes)};
+  for (int bin = 0; bin < bins[split.feature].num_bins(); ++bin, cell += lanes) {
+    double* side = sums[test.GoesRight(bin)].data();
+    for (int lane = 0; lane < lanes; ++lane) side[lane] += cell[lane];
+  }
+  return sums;
+}
+
+}  // namespace tfbt

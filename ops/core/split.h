@@ -1,0 +1,33 @@
+// Finds the best test for a node, from its histogram.
+#pragma once
+
+#include <array>
+
+#include "core/scorer.h"
+#include "core/tree.h"
+
+namespace tfbt {
+
+struct CategoryOptions {
+  bool sets = false;  // Otherwise one category is tested against the rest.
+  // In Hessian weight. It pulls light categories towards the node's mean when they are ordered,
+  // and in a column of many categories, lighter ones than this are never singled out.
+  double smoothing = 0;
+  int max_set_size = 64;
+};
+
+// The best split of each histogram among `features` (ascending), as a childless Node whose gain is
+// net of the tree complexity; a leaf if no split is feasible. With `shared`, the one split that is
+// best for all the histograms together, as in an oblivious tree.
+//
+// Ties go to the first feature, then to missing-left, then to the lowest bin.
+// Fills in the histograms' absent bins.
+std::vector<Node> FindSplits(const std::vector<double*>& histograms, bool shared,
+                             const std::vector<int>& features, const BinMap& bins,
+                             const Scorer& scorer, const CategoryOptions& options);
+
+// The sums that a split sends left and right, [lanes] each.
+std::array<std::vector<double>, 2> ChildSums(const Node& split, const double* histogram,
+                                             const BinMap& bins, const Layout& layout);
+
+}  // namespace tfbt

@@ -1,0 +1,130 @@
+#include "kernels/arguments.h"
+
+#include <cmath>
+
+namespace tfbt {
+
+constexpr int64_t kAny = Call::kAny;
+
+Specs BatchSpec() {
+  return {"dense: T", "row_splits: int64", "sparse_features: int32", "sparse_values: double"};
+}
+
+Batch ReadBatch(Call& call) {
+  Batch batch;
+  batch.is_double = call.IsDouble("dense");
+  if (batch.is_double) {
+    batch.dense = call.Input<double>("dense", {kAny, kAny}).data();
+  } else {
+    batch.dense = call.Input<float>("dense", {kAny, kAny}).data();
+  }
+  batch.num_rows = call.Dim("dense", 0);
+  batch.num_dense = call.Dim("dense", 1);
+  batch.row_splits = call.Vector<int64_t>("row_splits");
+  batch.sparse_features = call.Vector<int32_t>("sparse_features");
+  batch.sparse_values = call.Vector<double>("sparse_values");
+  return batch;
+}
+
+Span<float> ReadWeights(Call& call, int64_t num_rows) {
+  const Span<float> weights = call.Vector<float>("example_weights");
+  Require(weights.empty() || weights.size() == num_rows, "example_weights has ", weights.size(),
+          " entries for ", num_rows, " rows.");
+  for (float weight : weights) {
+    Require(weight >= 0 && std::isfinite(weight),
+            "example_weights must be finite and not negative; received ", weight, ".");
+  }
+  return weights;
+}
+
+Specs BinsSpec() {
+  return {"kinds: int32", "cuts: double", "cut_splits: int64", "num_categories: int32"};
+}
+
+std::vector<Kind> ReadKinds(Call& call) { return ParseKinds(call.Vector<int32_t>("kinds")); }
+
+std::vector<std::vector<double>> ReadCuts(Call& call, int64_t num_features) {
+  const Span<double> values = call.Vector<double>("cuts");
+  const Span<int64_t> splits = call.Vector<int64_t>("cut_splits");
+  CheckSplits(splits, num_features, values.size(), "cut_splits");
+  std::vector<std::vector<double>> cuts;
+  for (int64_t f = 0; f < num_features; ++f) {
+    cuts.emplace_back(values.data() + splits[f], values.data() + splits[f + 1]);
+  }
+  return cuts;
+}
+
+BinMap ReadBins(Call& call) {
+  const std::vector<Kind> kinds = ReadKinds(call);
+  const Span<int32_t> sizes = call.Input<int32_t>("num_categories", {Size(kinds)});
+  return CoveringBins(kinds, ReadCuts(call, Size(kinds)), {sizes.begin(), sizes.end()}, {});
+}
+
+Specs EnsembleSpec(const std::string& prefix) {
+  Specs specs{"trees: int32",       "weights: float", "nodes: int32",     "thresholds: double",
+              "node_stats: double", "values: float",  "categories: int64"};
+  for (std::string& spec : specs) spec = prefix + spec;
+  return specs;
+}
+
+std::vector<Tree> ReadEnsemble(Call& call, const std::vector<Kind>& kinds, int64_t num_outputs,
+                               const std::string& prefix) {
+  using Arrays = EnsembleArrays<Span>;
+  Arrays arrays{call.Input<int32_t>(prefix + "trees", {kAny, Arrays::kTreeFields}),
+                call.Vector<float>(prefix + "weights"),
+                call.Input<int32_t>(prefix + "nodes", {kAny, Arrays::kNodeFields}),
+                call.Vector<double>(prefix + "thresholds"),
+                call.Input<double>(prefix + "node_stats", {kAny, Arrays::kStatFields}),
+                call.Input<float>(prefix + "values", {kAny, kAny}),
+                call.Vector<int64_t>(prefix + "categories")};
+  arrays.width = call.Dim(prefix + "values", 1);
+  return ReadTrees(arrays, kinds, num_outputs);
+}
+
+void WriteEnsemble(Call& call, const std::vector<Tree>& trees, int width, int64_t first_node) {
+  const auto arrays = WriteTrees(trees, width, first_node);
+  const int64_t num_nodes = Size(arrays.thresholds);
+  call.Output("trees", {Size(trees), arrays.kTreeFields}, arrays.trees);
+  call.Output("weights", {Size(trees)}, arrays.weights);
+  call.Output("nodes", {num_nodes, arrays.kNodeFields}, arrays.nodes);
+  call.Output("thresholds", {num_nodes}, arrays.thresholds);
+  call.Output("node_stats", {num_nodes, arrays.kStatFields}, arrays.node_stats);
+  call.Output("values", {num_nodes, width}, arrays.values);
+  call.Output("categories", {Size(arrays.categories)}, arrays.categories);
+}
+
+std::vector<double> CheckedHistograms(Span<double> histograms) {
+  // The bound is far above any sum of float32 values, and keeps products of sums finite.
+  for (double sum : histograms) Require(std::abs(sum) < 1e80, "histograms holds ", sum, ".");
+  return {histograms.begin(), histograms.end()};
+}
+
+Specs SplitOptionsSpec() {
+  return {"l1: double",
+          "l2: double",
+          "tree_complexity: double",
+          "min_node_weight: double",
+          "dead_node_threshold: double",
+          "min_examples_per_leaf: double",
+          "max_step: double",
+          "set_splits: bool",
+          "category_smoothing: double",
+          "max_categories_per_split: int32"};
+}
+
+Regularisation ReadRegularisation(Call& call) {
+  return {call.Scalar<double>("l1"),
+          call.Scalar<double>("l2"),
+          call.Scalar<double>("tree_complexity"),
+          call.Scalar<double>("min_node_weight"),
+          call.Scalar<double>("dead_node_threshold"),
+          call.Scalar<double>("min_examples_per_leaf"),
+          call.Scalar<double>("max_step")};
+}
+
+CategoryOptions ReadCategoryOptions(Call& call) {
+  return {call.Scalar<bool>("set_splits"), call.Scalar<double>("category_smoothing"),
+          call.Scalar<int32_t>("max_categories_per_split")};
+}
+
+}  // namespace tfbt

@@ -1,0 +1,36 @@
+// Groups of inputs and outputs that several ops share, each with its declaration and its reader.
+#pragma once
+
+#include "core/split.h"
+#include "kernels/op.h"
+
+namespace tfbt {
+
+inline Specs ThreadsSpec() { return {"num_threads: int32"}; }
+
+Specs BatchSpec();
+// The caller checks it against the features' kinds.
+Batch ReadBatch(Call& call);
+
+// Empty, or one for each row, finite and not negative.
+Span<float> ReadWeights(Call& call, int64_t num_rows);
+
+// Each feature's kind, cuts and number of categories.
+Specs BinsSpec();
+std::vector<Kind> ReadKinds(Call& call);
+std::vector<std::vector<double>> ReadCuts(Call& call, int64_t num_features);
+BinMap ReadBins(Call& call);
+
+Specs EnsembleSpec(const std::string& prefix = "");
+std::vector<Tree> ReadEnsemble(Call& call, const std::vector<Kind>& kinds, int64_t num_outputs,
+                               const std::string& prefix = "");
+void WriteEnsemble(Call& call, const std::vector<Tree>& trees, int width, int64_t first_node);
+
+// A copy, as finding splits writes to it, of sums that are all finite.
+std::vector<double> CheckedHistograms(Span<double> histograms);
+
+Specs SplitOptionsSpec();
+Regularisation ReadRegularisation(Call& call);
+CategoryOptions ReadCategoryOptions(Call& call);
+
+}  // namespace tfbt

@@ -1,0 +1,179 @@
+// Training. The handle holds only what can be rebuilt from the model and its data.
+#include <cmath>
+#include <mutex>
+
+#include "core/learner.h"
+#include "kernels/arguments.h"
+#include "kernels/handles.h"
+
+namespace tfbt {
+namespace {
+
+constexpr int64_t kAny = Call::kAny;
+
+struct Workspace : Resource {
+  Workspace(LearnerStart start, const LearnerOptions& options)
+      : learner(std::move(start), options, std::make_shared<Reducer>()) {}
+  std::mutex mutex;
+  Learner learner;
+  bool broken = false;
+};
+
+template <void (*kStep)(Call&, Learner&)>
+void WithLearner(Call& call) {
+  const auto workspace = InputHandle<Workspace>(call);
+  std::lock_guard<std::mutex> lock(workspace->mutex);
+  // A step that fails may leave a tree half grown.
+  Require(!workspace->broken, "An earlier step on this learner failed; create another.");
+  workspace->broken = true;
+  kStep(call, workspace->learner);
+  workspace->broken = false;
+}
+
+template <void (*kStep)(Call&, Learner&)>
+struct LearnerOp : Op<WithLearner<kStep>> {
+  LearnerOp(const std::string& name, const Specs& inputs, const Specs& outputs)
+      : Op<WithLearner<kStep>>(
+            {name, Specs{"handle: int64"} + inputs + ThreadsSpec(), outputs, {}, true}) {}
+};
+
+LearnerOptions ReadOptions(Call& call, int64_t num_outputs) {
+  LearnerOptions options;
+  if (call.Choice("loss") != "external") {
+    options.loss.emplace(call.Choice("loss"), num_outputs, call.Vector<double>("loss_parameters"));
+  }
+  options.tree_per_output = call.Choice("multi_class_strategy") == "tree_per_class";
+  options.full_hessian = call.Choice("multi_class_strategy") == "full_hessian";
+  options.counted = call.Scalar<bool>("counted");
+  options.allow_narrow = call.Scalar<bool>("allow_narrow");
+  options.regularisation = ReadRegularisation(call);
+  options.growth = {call.Scalar<int32_t>("max_tree_depth"),
+                    call.Choice("weak_learner_type") == "oblivious",
+                    call.Choice("growing_mode") == "layer_by_layer",
+                    call.Choice("pruning_mode") == "post_prune",
+                    ReadCategoryOptions(call),
+                    call.Scalar<double>("weight_unit")};
+  options.features = {call.Scalar<double>("feature_fraction_per_tree"),
+                      call.Scalar<double>("feature_fraction_per_level"),
+                      call.Scalar<int64_t>("max_unique_columns")};
+  options.subsample = call.Scalar<double>("subsample");
+  options.dropout = call.Scalar<double>("dropout_probability");
+  options.skip_dropout = call.Scalar<double>("probability_of_skipping_dropout");
+  options.seed = call.Scalar<int64_t>("seed");
+  return options;
+}
+
+// offsets: where each feature's bins begin in a histogram, and where the last one's end.
+void Create(Call& call) {
+  LearnerStart start;
+  start.kinds = ReadKinds(call);
+  start.columns = call.Copy<int32_t>("columns");
+  start.cuts = ReadCuts(call, Size(start.kinds));
+  start.num_categories = call.Copy<int32_t>("num_categories");
+  start.bias = call.Copy<double>("bias");
+  start.trees = ReadEnsemble(call, start.kinds, Size(start.bias));
+  const std::vector<Tree> patterns = ReadEnsemble(call, start.kinds, 1, "start_");
+  Require(patterns.size() <= 1, "There is at most one tree to start from.");
+  if (!patterns.empty()) start.pattern = patterns[0];
+  start.attempt = call.Scalar<int64_t>("attempt");
+  const LearnerOptions options = ReadOptions(call, Size(start.bias));
+  const auto workspace = std::make_shared<Workspace>(std::move(start), options);
+  const std::vector<int64_t>& offsets = workspace->learner.bins().offsets();
+  call.Output("offsets", {Size(offsets)}, offsets);
+  OutputHandle(call, workspace);
+}
+const Op<Create> create(
+    {"TfbtLearnerCreate",
+     BinsSpec() + EnsembleSpec() + EnsembleSpec("start_") + SplitOptionsSpec() +
+         Specs{"columns: int32", "bias: double", "attempt: int64", "loss_parameters: double",
+               "counted: bool", "allow_narrow: bool", "max_tree_depth: int32",
+               "weight_unit: double", "feature_fraction_per_tree: double",
+               "feature_fraction_per_level: double", "max_unique_columns: int64",
+               "subsample: double", "dropout_probability: double",
+               "probability_of_skipping_dropout: double", "seed: int64"},
+     {"handle: int64", "offsets: int64"},
+     {"loss: string",
+      "multi_class_strategy: {'diagonal_hessian', 'full_hessian', 'tree_per_class'}",
+      "weak_learner_type: {'normal', 'oblivious'}",
+      "growing_mode: {'whole_tree', 'layer_by_layer'}",
+      "pruning_mode: {'pre_prune', 'post_prune'}"},
+     true});
+
+void Load(Call& call, Learner& learner) {
+  const Batch batch = ReadBatch(call);
+  Targets targets;
+  targets.labels = call.Input<double>("labels", {batch.num_rows, kAny});
+  targets.label_width = call.Dim("labels", 1);
+  targets.weights = ReadWeights(call, batch.num_rows);
+  targets.offsets = call.Input<double>("logit_offsets", {kAny, learner.num_outputs()});
+  learner.Load(call.Scalar<int32_t>("row_set"), call.Scalar<int64_t>("num_rows"),
+               call.Scalar<int64_t>("first_row"), batch, targets);
+}
+const LearnerOp<Load> load("TfbtLearnerLoad",
+                           Specs{"row_set: int32", "num_rows: int64", "first_row: int64",
+                                 "labels: double", "example_weights: float",
+                                 "logit_offsets: double"} +
+                               BatchSpec(),
+                           {});
+
+void Logits(Call& call, Learner& learner) {
+  const int set = call.Scalar<int32_t>("row_set");
+  learner.Logits(set, call.Vector<float>("tree_weights"), call.Scalar<bool>("for_training"),
+                 call.Output<double>("logits", {learner.NumRows(set), learner.num_outputs()}));
+}
+const LearnerOp<Logits> logits("TfbtLearnerLogits",
+                               {"row_set: int32", "tree_weights: float", "for_training: bool"},
+                               {"logits: double"});
+
+void TotalLoss(Call& call, Learner& learner) {
+  *call.Output<double>("total_loss", {}) =
+      learner.TotalLoss(call.Scalar<int32_t>("row_set"), call.Vector<float>("tree_weights"));
+}
+const LearnerOp<TotalLoss> total_loss("TfbtLearnerLoss", {"row_set: int32", "tree_weights: float"},
+                                      {"total_loss: double"});
+
+void SetDerivatives(Call& call, Learner& learner) {
+  const auto matrix = [&](const char* name) {
+    return call.Input<float>(name, {learner.NumRows(0), kAny});
+  };
+  learner.SetDerivatives(matrix("gradients"), matrix("hessians"), matrix("cross"));
+}
+const LearnerOp<SetDerivatives> set_derivatives(
+    "TfbtLearnerSetDerivatives", {"gradients: float", "hessians: float", "cross: float"}, {});
+
+Specs UpdateSpec() { return EnsembleSpec() + Specs{"finished: bool", "earlier_weights: float"}; }
+
+void WriteUpdate(Call& call, const Learner& learner, const RoundUpdate& update) {
+  WriteEnsemble(call, update.trees, learner.layout().outputs, update.first_node);
+  *call.Output<bool>("finished", {}) = update.finished;
+  call.Output("earlier_weights", {Size(update.earlier_weights)}, update.earlier_weights);
+}
+
+void Boost(Call& call, Learner& learner) {
+  WriteUpdate(call, learner, learner.Boost(call.Scalar<float>("learning_rate")));
+}
+const LearnerOp<Boost> boost("TfbtLearnerBoost", {"learning_rate: float"}, UpdateSpec());
+
+void Accumulate(Call& call, Learner& learner) {
+  double* histograms = call.Output<double>(
+      "histograms", {learner.NumLeaves(), learner.bins().total_bins(), learner.layout().lanes()});
+  *call.Output<double>("total_loss", {}) = learner.Accumulate(histograms);
+}
+const LearnerOp<Accumulate> accumulate("TfbtLearnerAccumulate", {},
+                                       {"histograms: double", "total_loss: double"});
+
+void Grow(Call& call, Learner& learner) {
+  std::vector<double> histograms = CheckedHistograms(call.Input<double>(
+      "histograms", {learner.NumLeaves(), learner.bins().total_bins(), learner.layout().lanes()}));
+  WriteUpdate(call, learner, learner.Grow(histograms.data(), call.Scalar<float>("learning_rate")));
+}
+const LearnerOp<Grow> grow("TfbtLearnerGrow", {"histograms: double", "learning_rate: float"},
+                           UpdateSpec());
+
+void Finish(Call& call, Learner& learner) {
+  WriteUpdate(call, learner, learner.Finish(call.Scalar<float>("learning_rate")));
+}
+const LearnerOp<Finish> finish("TfbtLearnerFinish", {"learning_rate: float"}, UpdateSpec());
+
+}  // namespace
+}  // namespace tfbt

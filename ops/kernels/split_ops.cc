@@ -1,0 +1,137 @@
+// The learner's stages as stateless ops: binning, summing statistics, and finding splits.
+#include <cmath>
+
+#include "core/histogram.h"
+#include "kernels/arguments.h"
+
+namespace tfbt {
+namespace {
+
+constexpr int64_t kAny = Call::kAny;
+
+void FillTable(const Batch& batch, BinnedTable& table) {
+  batch.Check(table.bins().kinds());
+  table.Resize(batch.num_rows);
+  for (int64_t chunk = 0; chunk < table.num_chunks(); ++chunk) {
+    table.Fill(chunk, batch, chunk * kChunkRows);
+  }
+}
+
+Layout ReadLayout(Call& call, int64_t num_outputs) {
+  Require(num_outputs >= 1 && num_outputs <= kMaxOutputs, "There must be from 1 to ", kMaxOutputs,
+          " outputs; received ", num_outputs, ".");
+  const Layout layout{static_cast<int>(num_outputs), call.Scalar<bool>("full_hessian"), true};
+  layout.Check();
+  return layout;
+}
+
+// bins: int32 [rows, features]; 0 for a feature without cuts or categories.
+void Bucketize(Call& call) {
+  const BinMap bins = ReadBins(call);
+  BinnedTable table(bins, /*by_row=*/false);
+  FillTable(ReadBatch(call), table);
+  const int64_t width = bins.num_features();
+  int32_t* out = call.Output<int32_t>("bins", {table.num_rows(), width});
+  std::fill_n(out, table.num_rows() * width, 0);
+  std::vector<uint16_t> scratch(kChunkRows);
+  for (int64_t first = 0; first < table.num_rows(); first += kChunkRows) {
+    const int64_t count = table.ChunkSize(first / kChunkRows);
+    for (int f = 0; f < width; ++f) {
+      if (bins[f].num_bins() == 0) continue;
+      VisitBins(table.Column(f, first, count, reinterpret_cast<uint8_t*>(scratch.data())),
+                bins[f].bin_bytes(), [&](auto* column) {
+                  for (int64_t i = 0; i < count; ++i) out[(first + i) * width + f] = column[i];
+                });
+    }
+  }
+}
+const Op<Bucketize> bucketize({"TfbtBucketize",
+                               BatchSpec() + BinsSpec() + ThreadsSpec(),
+                               {"bins: int32"}});
+
+// histograms: float64 [num_nodes, bins, lanes], with counts. A feature's bins start at its offset.
+void AccumulateStats(Call& call) {
+  const BinMap bins = ReadBins(call);
+  BinnedTable table(bins, /*by_row=*/true);
+  FillTable(ReadBatch(call), table);
+  const int64_t num_rows = table.num_rows();
+  const Span<float> gradients = call.Input<float>("gradients", {num_rows, kAny});
+  const Layout layout = ReadLayout(call, call.Dim("gradients", 1));
+  const Span<float> hessians = call.Input<float>("hessians", {num_rows, layout.outputs});
+  const Span<float> cross = call.Input<float>("cross", {num_rows, layout.num_cross()});
+  const int num_nodes = call.Scalar<int32_t>("num_nodes");
+  Require(num_nodes >= 1 && num_nodes <= 1 << 20, "num_nodes must be from 1 to 2^20; received ",
+          num_nodes, ".");
+  CheckHistogramMemory(num_nodes, bins, layout);
+  Partition partition(table);
+  partition.Assign(call.Input<int32_t>("node_ids", {num_rows}), num_nodes);
+
+  Statistics statistics(layout, 1);
+  statistics.Resize(num_rows);
+  statistics.Write(0, num_rows, {gradients.data(), hessians.data(), cross.data()}, nullptr);
+  Reducer alone;
+  statistics.Round(0, /*allow_narrow=*/false, alone);
+  double* out = call.Output<double>("histograms", {num_nodes, bins.total_bins(), layout.lanes()});
+  std::vector<int> nodes;
+  std::vector<double*> histograms;
+  for (int node = 0; node < num_nodes; ++node) {
+    nodes.push_back(node);
+    histograms.push_back(out + node * HistogramSize(bins, layout));
+  }
+  BuildHistograms(table, statistics, partition, nodes, histograms);
+  call.Output("offsets", {Size(bins.offsets())}, bins.offsets());
+}
+const Op<AccumulateStats> accumulate_stats({"TfbtAccumulateStats",
+                                            BatchSpec() + BinsSpec() +
+                                                Specs{"node_ids: int32", "num_nodes: int32",
+                                                      "gradients: float", "hessians: float",
+                                                      "cross: float", "full_hessian: bool"} +
+                                                ThreadsSpec(),
+                                            {"histograms: double", "offsets: int64"}});
+
+// One tree for each node, in the ensemble's arrays: a stump, or a lone leaf if no split is
+// feasible.
+void FindBestSplits(Call& call) {
+  const BinMap bins = ReadBins(call);
+  const Layout layout = ReadLayout(call, call.Scalar<int32_t>("num_outputs"));
+  const Scorer scorer(layout, ReadRegularisation(call));
+  const Span<double> given =
+      call.Input<double>("histograms", {kAny, bins.total_bins(), layout.lanes()});
+  std::vector<double> sums = CheckedHistograms(given);
+  std::vector<double*> histograms;
+  for (int64_t at = 0; at < Size(sums); at += HistogramSize(bins, layout))
+    histograms.push_back(&sums[at]);
+  std::vector<int> features = bins.dense();
+  features.insert(features.end(), bins.sparse().begin(), bins.sparse().end());
+  const bool shared = call.Scalar<bool>("oblivious");
+  const std::vector<Node> splits =
+      FindSplits(histograms, shared, features, bins, scorer, ReadCategoryOptions(call));
+
+  std::vector<Tree> stumps(histograms.size());
+  for (size_t i = 0; i < stumps.size(); ++i) {
+    Tree& stump = stumps[i];
+    const Node& split = splits[shared ? 0 : i];
+    std::vector<std::vector<double>> parts{{histograms[i], histograms[i] + layout.lanes()}};
+    if (!split.is_leaf()) {
+      for (auto& side : ChildSums(split, histograms[i], bins, layout)) parts.push_back(side);
+    }
+    stump.nodes.resize(parts.size());
+    stump.nodes[0] = split;
+    stump.nodes[0].left = 1;
+    std::vector<double> values(layout.outputs);
+    for (size_t id = 0; id < parts.size(); ++id) {
+      stump.nodes[id].cover = layout.Trace(parts[id].data());
+      scorer.Solve(parts[id].data(), values.data());
+      stump.values.insert(stump.values.end(), values.begin(), values.end());
+    }
+  }
+  WriteEnsemble(call, stumps, layout.outputs, 0);
+}
+const Op<FindBestSplits> find_splits({"TfbtFindSplits",
+                                      Specs{"histograms: double", "num_outputs: int32",
+                                            "full_hessian: bool", "oblivious: bool"} +
+                                          BinsSpec() + SplitOptionsSpec() + ThreadsSpec(),
+                                      EnsembleSpec()});
+
+}  // namespace
+}  // namespace tfbt
