@@ -1,0 +1,34 @@
+"""Gradient boosted trees as native Keras 3 models on TensorFlow 2."""
+
+import keras as _keras
+
+from tf_boosted import callbacks, heads, metrics, ops
+from tf_boosted._checks import BoostedTreesWarning
+from tf_boosted.config import LearnerConfig
+from tf_boosted.models.estimators import (
+    GradientBoostedDecisionTreeClassifier,
+    GradientBoostedDecisionTreeEstimator,
+    GradientBoostedDecisionTreeQuantileRegressor,
+    GradientBoostedDecisionTreeRanker,
+    GradientBoostedDecisionTreeRegressor,
+)
+from tf_boosted.ops.library import load as _load_ops
+
+if _keras.backend.backend() != "tensorflow":
+    raise ImportError("tf_boosted needs Keras's TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
+_load_ops()
+
+__version__ = "0.1.0"
+__all__ = [
+    "BoostedTreesWarning",
+    "GradientBoostedDecisionTreeClassifier",
+    "GradientBoostedDecisionTreeEstimator",
+    "GradientBoostedDecisionTreeQuantileRegressor",
+    "GradientBoostedDecisionTreeRanker",
+    "GradientBoostedDecisionTreeRegressor",
+    "LearnerConfig",
+    "callbacks",
+    "heads",
+    "metrics",
+    "ops",
+]

@@ -1,0 +1,74 @@
+"""Argument checks and the package's warning."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import numbers
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+
+class BoostedTreesWarning(UserWarning):
+    """Something that is allowed, but probably not what was meant."""
+
+
+def warn(message: str) -> None:
+    """Warns at the first line outside this package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, BoostedTreesWarning, stacklevel=level)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def preview(values: Iterable[Any], limit: int = 8) -> str:
+    shown = [repr(value) for value in values]
+    more = f", and {len(shown) - limit} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + more
+
+
+def check_integer(name: str, value: Any, low: int, high: int = 2**63 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer; received {value!r}.")
+    if not low <= int(value) <= high:
+        rule = f"at least {low}" if int(value) < low else f"at most {high}"
+        raise ValueError(f"{name} must be {rule}; received {value!r}.")
+    return int(value)
+
+
+def check_optional_integer(name: str, value: Any, low: int, high: int = 2**63 - 1) -> int | None:
+    return None if value is None else check_integer(name, value, low, high)
+
+
+def check_number(name: str, value: Any, interval: str) -> float:
+    """`interval` is written as in mathematics: "[0, 1)", "(0, inf)"."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number; received {value!r}.")
+    number = float(value)
+    low, high = (float(end) for end in interval[1:-1].split(","))
+    open_end = (number == low and interval[0] == "(") or (number == high and interval[-1] == ")")
+    if math.isnan(number) or not low <= number <= high or open_end:
+        raise ValueError(f"{name} must be in {interval}; received {value!r}.")
+    return number
+
+
+def check_choice(name: str, value: Any, choices: Iterable[str]) -> str:
+    choices = list(choices)
+    if not isinstance(value, str) or value not in choices:
+        hint = suggest(str(value).lower(), choices)
+        raise ValueError(f"{name} must be one of {preview(choices)}; received {value!r}.{hint}")
+    return value
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False; received {value!r}.")
+    return bool(value)

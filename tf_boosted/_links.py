@@ -1,0 +1,42 @@
+"""Links from logits to predictions, for arrays and for tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+
+class Link(NamedTuple):
+    of_array: Callable[[np.ndarray], np.ndarray]
+    of_tensor: Callable[[Any], Any]
+
+    def __call__(self, logits: Any) -> Any:
+        if not isinstance(logits, np.ndarray):
+            return self.of_tensor(logits)
+        with np.errstate(over="ignore"):
+            return self.of_array(logits)
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+IDENTITY = Link(lambda logits: logits, lambda logits: logits)
+EXP = Link(np.exp, tf.exp)
+# Keras's own activations let its losses recover the logits, and so stay stable.
+SIGMOID = Link(lambda logits: 1 / (1 + np.exp(-logits)), keras.activations.sigmoid)
+SOFTMAX = Link(_softmax, keras.activations.softmax)
+
+
+def sorted_like(values: tuple[float, ...]) -> Link:
+    """Rearranges each row into the order of `values`."""
+    ranks = np.argsort(np.argsort(values))
+    return Link(
+        lambda logits: np.sort(logits, axis=1)[:, ranks],
+        lambda logits: tf.gather(tf.sort(logits, axis=1), ranks, axis=1),
+    )

@@ -1,0 +1,1 @@
+"""From the containers that users bring to the typed rows that the ops take."""

@@ -1,0 +1,204 @@
+"""Matches a table to a schema, and hands out its rows as batches of features."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tf_boosted._checks import preview
+from tf_boosted.data import columns
+from tf_boosted.data.batch import Batch
+from tf_boosted.data.columns import Categories, Column, Numbers, Rows, Sets, SparseNumbers
+from tf_boosted.data.schema import ColumnSpec, Schema, learn_keys
+from tf_boosted.data.table import BARE, Table, check_present, describe
+
+T = TypeVar("T")
+
+
+def match_inputs(
+    schema: Schema,
+    inputs: Mapping[str, T],
+    width: Callable[[T], int | None],
+    member: Callable[[T, int], T],
+    group: Callable[[list[T]], T],
+    holds_text: bool,
+) -> Mapping[str, T]:
+    """The schema's inputs, by name or, where that is unambiguous, by position.
+
+    Arrays and traced tensors share these rules, each with its own way to take a matrix apart.
+    """
+    if BARE in schema.widths and BARE not in inputs:
+        positions = [str(index) for index in range(len(inputs))]
+        order = positions if set(positions) == set(inputs) else list(inputs)
+        inputs = {BARE: group([inputs[name] for name in order])}
+    elif BARE in inputs and BARE not in schema.widths:
+        names = list(schema.widths)
+        simple = all(s.index is None and s.kind != "sparse" for s in schema.columns)
+        coded = not holds_text and any(s.kind != "number" for s in schema.columns)
+        if not (schema.complete and simple) or coded:
+            raise ValueError(
+                f"This model was fitted on named columns ({preview(names)}), which a bare array "
+                "cannot be matched to. Pass a table or a dict with those names."
+            )
+        _check_width(BARE, width(inputs[BARE]), len(names))
+        inputs = {name: member(inputs[BARE], index) for index, name in enumerate(names)}
+    check_present(schema.widths, inputs, "as in training")
+    sets = {spec.source for spec in schema.sparse if spec.kind == "set"}
+    for name, expected in schema.widths.items():
+        if name not in sets:
+            _check_width(name, width(inputs[name]), expected)
+    return inputs
+
+
+def _check_width(name: str, found: int | None, expected: int) -> None:
+    if found is not None and found != expected:
+        hint = f" One row has shape [1, {expected}]; batch a dataset." if found == 1 else ""
+        raise ValueError(
+            f"{describe(name)} has {found} columns; this model expects {expected}. "
+            f"Pass the training columns.{hint}"
+        )
+
+
+def _as_sets(column: Column) -> Column:
+    """A plain column is a set of one category, and a matrix a set of as many as it is wide."""
+    if isinstance(column, (Sets, SparseNumbers)):
+        return column
+    width, count = columns.width_of(column), len(column)
+    members = [columns.member_of(column, index) for index in range(width)]
+    items: Any = columns.concatenate("A set-valued column", members)
+    by_row = np.arange(width * count).reshape(width, count).T.ravel()
+    return Sets(np.arange(count + 1) * width, columns.as_categories(items).take(by_row))
+
+
+def _conform(spec: ColumnSpec, source: Column, absent: float) -> Column:
+    """The column as the kind that it had in training."""
+    column: Column | None = source
+    if spec.kind == "set":
+        column = _as_sets(source)
+    elif spec.kind == "sparse":
+        if not isinstance(source, (SparseNumbers, Sets)):
+            members = [columns.member_of(source, i) for i in range(columns.width_of(source))]
+            number = ColumnSpec(spec.source, None, "number")
+            typed: list[Any] = [_conform(number, member, absent) for member in members]
+            dense = np.column_stack([numbers.relative_to(0) for numbers in typed])
+            column = SparseNumbers.from_dense(dense, absent)
+    else:
+        column = columns.member_of(source, spec.index or 0)
+        if spec.kind == "category" and isinstance(column, Numbers):
+            column = columns.as_categories(column)
+        elif spec.kind != "category" and isinstance(column, Categories):
+            texts = [
+                v for v in column.values if not (columns.is_number(v) or columns.is_missing(v))
+            ]
+            if texts:
+                raise TypeError(
+                    f"Column {spec.name!r} held {spec.kind}s in training, but now holds "
+                    f"{preview(texts, 3)}. Convert it to {spec.kind}s."
+                )
+            column = columns.as_numbers(column)
+    kinds = {"category": Categories, "set": Sets, "sparse": SparseNumbers}
+    if column is None or not isinstance(column, kinds.get(spec.kind, Numbers)):
+        raise TypeError(
+            f"Column {spec.name!r} was a {spec.kind} column in training, but now holds "
+            f"{'lists' if isinstance(column, Sets) else 'sparse numbers'}."
+        )
+    return column
+
+
+def _sources(schema: Schema, table: Table) -> Mapping[str, Column]:
+    holds_text = isinstance(table.columns.get(BARE), (columns.Group, Categories))
+    inputs = dict(table.columns)
+    if BARE not in schema.widths and isinstance(matrix := inputs.get(BARE), SparseNumbers):
+        inputs[BARE] = Numbers(matrix.to_dense(schema.absent))
+    return match_inputs(
+        schema, inputs, columns.width_of, columns.member_of, columns.Group, holds_text
+    )
+
+
+def _conformed(schema: Schema, sources: Mapping[str, Column]) -> list[Column]:
+    sources = dict(sources)
+    for spec in schema.dense:
+        if isinstance(source := sources[spec.source], SparseNumbers):
+            sources[spec.source] = Numbers(source.to_dense(schema.absent))
+    return [_conform(spec, sources[spec.source], schema.absent) for spec in schema.columns]
+
+
+def extend_schema(schema: Schema, table: Table, whole_data: bool) -> Schema:
+    """The schema after seeing a training table: all of the data, or one batch of it."""
+    if schema.is_plain_matrix:
+        return schema
+    return learn_keys(schema, _conformed(schema, _sources(schema, table)), whole_data)
+
+
+def _positions(spec: ColumnSpec, column: Categories) -> np.ndarray:
+    """Each row's position among the spec's keys; -1 for missing and unseen alike."""
+    values, codes = column.values, column.codes
+    if len(values) > len(codes):  # A few rows of a column with many categories.
+        used, codes = np.unique(codes, return_inverse=True)
+        values = [None if code < 0 else values[code] for code in used.tolist()]
+    known = spec.positions
+    return np.array([*(known.get(columns.category_text(v), -1) for v in values), -1])[codes]
+
+
+def _narrowest_float(dtypes: list[np.dtype]) -> type:
+    return np.float32 if all(np.can_cast(dtype, np.float32) for dtype in dtypes) else np.float64
+
+
+class EncodedTable:
+    """Converts rows only as they are asked for, so a large input is never copied whole."""
+
+    def __init__(self, schema: Schema, table: Table) -> None:
+        self.num_rows = table.num_rows
+        self._schema = schema
+        sources = _sources(schema, table)
+        self._matrix = None
+        self._dense: list[np.ndarray] = []
+        self._sparse: list[SparseNumbers] = []  # Indexed by feature; -1 for those never seen.
+        matrix = sources.get(BARE)
+        if schema.is_plain_matrix and isinstance(matrix, (Numbers, SparseNumbers)):
+            self._matrix = matrix
+            return
+        for spec, column in zip(schema.columns, _conformed(schema, sources), strict=True):
+            if isinstance(column, Numbers):
+                self._dense.append(column.relative_to(spec.origin))
+            elif isinstance(column, Categories):
+                ids = _positions(spec, column).astype(np.float32)
+                self._dense.append(np.where(ids < 0, np.float32(np.nan), ids))
+            elif isinstance(column, Sets):
+                features = np.array([*spec.features, -1], np.int32)[_positions(spec, column.items)]
+                self._sparse.append(
+                    SparseNumbers(column.splits, features, np.ones(len(features)), 0)
+                )
+            elif isinstance(column, SparseNumbers):
+                keys, features = spec.sorted_features
+                at = np.searchsorted(keys, column.indices)
+                features = np.where(keys[at] == column.indices, features[at], -1)
+                self._sparse.append(SparseNumbers(column.splits, features, column.values, 0))
+
+    def batch(self, rows: Rows) -> Batch:
+        if self._matrix is not None:
+            part = self._matrix.take(rows)
+            if isinstance(part, SparseNumbers):
+                return Batch(part.to_dense(self._schema.absent))
+            values = part.relative_to(0).reshape(len(part), self._schema.num_features)
+            return Batch(np.ascontiguousarray(values, _narrowest_float([values.dtype])))
+        count = len(range(self.num_rows)[rows]) if isinstance(rows, slice) else len(rows)
+        dense = np.empty(
+            (count, len(self._dense)), _narrowest_float([v.dtype for v in self._dense])
+        )
+        for index, values in enumerate(self._dense):
+            dense[:, index] = values[rows]
+        return Batch(dense, *self._sparse_rows(rows, count)) if self._sparse else Batch(dense)
+
+    def _sparse_rows(self, rows: Rows, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        parts = [column.take(rows) for column in self._sparse]
+        keys = np.concatenate([columns.rows_of(p.splits) << 32 | p.indices for p in parts])
+        values = np.concatenate([part.values for part in parts], dtype=np.float64)
+        known = keys >= 0  # A feature of -1 sets every bit.
+        keys, values = keys[known], values[known]
+        if (np.diff(keys) <= 0).any():
+            keys, first = np.unique(keys, return_index=True)
+            values = values[first]
+        return columns.splits_of(keys >> 32, count), (keys & 0xFFFFFFFF).astype(np.int32), values

@@ -1,0 +1,151 @@
+"""From the labels that users bring to the numbers that losses take, and back."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tf_boosted._checks import preview
+from tf_boosted.data import columns
+from tf_boosted.data.columns import Categories, Column, Numbers
+from tf_boosted.data.table import real_values
+
+MAX_OUTPUTS = 1 << 14
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelSpec:
+    num_outputs: int  # The width of the logits.
+    classes: tuple[Any, ...] = ()  # A classifier's labels, in the order of its probabilities.
+    one_hot: bool = False  # Whether they came one-hot, as a custom loss then expects them.
+    spread: float = 1.0  # The labels' mean distance from their median, where a loss needs it.
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.num_outputs <= MAX_OUTPUTS:
+            raise ValueError(
+                f"y needs {self.num_outputs} outputs or classes; the limit is {MAX_OUTPUTS}."
+            )
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> LabelSpec:
+        return cls(**{**saved, "classes": tuple(saved["classes"])})
+
+    def class_array(self) -> np.ndarray:
+        mixed = len({isinstance(label, str) for label in self.classes}) > 1
+        return np.array(self.classes, object if mixed else None)
+
+
+def real_labels(y: Column) -> np.ndarray:
+    """float64 [rows, width], all finite."""
+    values = real_values("y", y)
+    values = values[:, None] if values.ndim == 1 else values
+    if not np.isfinite(values).all():
+        row = np.flatnonzero(~np.isfinite(values).all(axis=1))[0]
+        raise ValueError(
+            f"y must be finite, but row {row} is {values[row].squeeze()}. Drop or fill such rows."
+        )
+    return values
+
+
+def plain_label(label: Any) -> Any:
+    """The label as a type that JSON keeps."""
+    label = label.item() if isinstance(label, np.generic) else label
+    return label if isinstance(label, (bool, int, float)) else columns.category_text(label)
+
+
+def _class_column(y: Column) -> Categories:
+    """Class labels without missing ones; one-hot rows become their positions."""
+    if columns.width_of(y) > 1:
+        values = real_labels(y)
+        bad = np.flatnonzero(
+            ((values != 0) & (values != 1)).any(axis=1) | (values.sum(axis=1) != 1)
+        )
+        if len(bad):
+            raise ValueError(
+                f"y has {values.shape[1]} columns, so it must be one-hot, but row {bad[0]} is "
+                f"{values[bad[0]]}. For several labels a row, use heads.MultiLabelHead."
+            )
+        return Categories(values.argmax(axis=1), range(values.shape[1]))
+    if not isinstance(y, (Numbers, Categories)):
+        raise TypeError("y must hold one class in each row; received sparse or ragged values.")
+    if isinstance(y, Numbers) and y.missing is None and ((y.values == 0) | (y.values == 1)).all():
+        return Categories(y.values.astype(np.int64), np.array([0, 1], y.values.dtype).tolist())
+    found = columns.as_categories(y)
+    bad_values = [columns.is_missing(v) or v in (np.inf, -np.inf) for v in found.values]
+    bad = np.flatnonzero(np.array([*bad_values, True])[found.codes])
+    if len(bad):
+        raise ValueError(
+            f"y must have a class in every row, but row {bad[0]} is missing, NaN or infinite. "
+            "Drop or fill such rows."
+        )
+    return found
+
+
+def _present(found: Categories) -> list[Any]:
+    counts = np.bincount(found.codes, minlength=len(found.values))
+    return [plain_label(found.values[code]) for code in np.flatnonzero(counts).tolist()]
+
+
+def infer_classes(y: Column, n_classes: int | None) -> tuple[Any, ...]:
+    """Sorted. Labels that are class indices may leave out some of `n_classes`."""
+    found = _class_column(y)
+    if columns.width_of(y) > 1:
+        present = list(range(columns.width_of(y)))
+    else:
+        present = list({columns.category_text(label): label for label in _present(found)}.values())
+    if fractions := [x for x in present if isinstance(x, float) and not x.is_integer()]:
+        raise ValueError(
+            f"y must hold classes, but has continuous values such as {fractions[0]}. Use a "
+            "regressor, or list the classes in label_keys."
+        )
+    present.sort(key=lambda label: (isinstance(label, str), label))
+    expected = n_classes or max(len(present), 2)
+    if len(present) < expected and all(label in range(expected) for label in present):
+        kind = type(present[0]) if expected == 2 and present else int
+        return tuple(kind(index) for index in range(expected))
+    if n_classes is not None and (len(present) > n_classes or len(present) < n_classes > 2):
+        raise ValueError(
+            f"n_classes is {n_classes}, but y has {len(present)} classes: {preview(present)}. "
+            "Change n_classes, or list the classes in label_keys."
+        )
+    return tuple(present)
+
+
+def class_indices(y: Column, classes: Sequence[Any]) -> np.ndarray:
+    """int64 [rows]."""
+    found = _class_column(y)
+    if columns.width_of(y) > 1:
+        if columns.width_of(y) != len(classes):
+            raise ValueError(
+                f"y is one-hot over {columns.width_of(y)} classes; the model has {len(classes)}."
+            )
+        return found.codes
+    # Equal numbers hash alike, so 1, 1.0 and True are one class.
+    index_of = {label: index for index, label in enumerate(classes)}
+    indices = np.array([index_of.get(plain_label(v), -1) for v in found.values], np.int64)[
+        found.codes
+    ]
+    if (indices < 0).any():
+        unknown = _present(found.take(np.flatnonzero(indices < 0)))
+        raise ValueError(
+            f"y has the label {preview(unknown)}, which is not among the model's classes "
+            f"({preview(classes)}). To name every class beforehand, pass label_keys or n_classes."
+        )
+    return indices
+
+
+def class_factors(class_weight: Any, classes: Sequence[Any]) -> np.ndarray:
+    """A weight for each class. Keys are the labels or, failing that, class indices."""
+    if not classes:
+        raise ValueError("class_weight is only for classifiers. Pass sample_weight instead.")
+    if not isinstance(class_weight, Mapping):
+        raise TypeError(f"class_weight must be a dict from class to weight; got {class_weight!r}.")
+    given = {plain_label(label): weight for label, weight in class_weight.items()}
+    for keys in (classes, range(len(classes))):
+        if all(label in keys for label in given):
+            return np.array([given.get(key, 1.0) for key in keys], np.float64)
+    unknown = [label for label in given if label not in classes]
+    raise ValueError(f"class_weight names {preview(unknown)}; the classes are {preview(classes)}.")

@@ -1,0 +1,271 @@
+"""Reads one column, or one matrix, from any container. The caller's data is never changed."""
+
+from __future__ import annotations
+
+import datetime
+import itertools
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted.data.columns import (
+    NOT_A_TIME,
+    Categories,
+    Column,
+    Group,
+    Numbers,
+    Sets,
+    SparseNumbers,
+    as_categories,
+    as_numbers,
+    factorize,
+    is_missing,
+    splits_of,
+)
+
+_COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+
+
+def library_of(value: Any) -> str:
+    """Which known library defines the value's class, found without importing any."""
+    for cls in type(value).__mro__:
+        library = cls.__module__.partition(".")[0]
+        if library in ("pandas", "polars", "pyarrow", "scipy"):
+            return library
+    return ""
+
+
+def read_column(name: str, values: Any, *, bare: bool = False) -> Column:
+    """`name` is for messages. `bare` marks the whole input, where sparse integers are numbers."""
+    if isinstance(values, np.ndarray):
+        return _from_array(name, values)
+    library = library_of(values)
+    if library == "pandas" and getattr(values, "ndim", 0) == 1:
+        return _from_pandas(name, values)
+    if library == "polars" and not hasattr(values, "columns"):
+        return _from_polars(name, values)
+    if library == "pyarrow" and hasattr(values, "type"):
+        return _from_arrow(name, values)
+    if library == "scipy" and hasattr(values, "tocsr"):
+        return _from_scipy(name, values)
+    if isinstance(values, tf.SparseTensor):
+        return _from_sparse_tensor(name, values, bare)
+    if isinstance(values, tf.RaggedTensor):
+        return _from_ragged_tensor(name, values)
+    if isinstance(values, (list, tuple, range)):
+        return _from_list(name, values, bare)
+    if not hasattr(values, "__array__"):
+        raise TypeError(
+            f"{name} must be an array, a list, a table, a dict of columns or a tensor; "
+            f"received {type(values).__name__}."
+        )
+    return _from_array(name, np.asarray(values))
+
+
+def _from_array(name: str, array: np.ndarray) -> Column:
+    if isinstance(array, np.ma.MaskedArray):
+        array = np.where(np.ma.getmaskarray(array), None, array.data)
+    array = np.asarray(array)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim not in (1, 2):
+        remedy = "Batch the data." if array.ndim == 0 else "Flatten each row."
+        raise ValueError(
+            f"{name} must have shape [rows] or [rows, columns]; received {array.shape}. {remedy}"
+        )
+    kind = array.dtype.kind
+    if kind in "biuf":
+        return Numbers(array)
+    if kind in "mM":
+        return _from_times(array)
+    if kind not in "OUST":
+        if kind == "V" and np.can_cast(array.dtype, np.float32):  # bfloat16 and its kin
+            return Numbers(array.astype(np.float32))
+        raise TypeError(f"{name} has type {array.dtype}; pass real numbers, text or dates.")
+    if array.ndim == 2:
+        return Group([_from_array(name, column) for column in array.T])
+    return _from_objects(name, array.tolist())
+
+
+def _from_times(array: np.ndarray) -> Numbers:
+    unit = "datetime64" if array.dtype.kind == "M" else "timedelta64"
+    missing = np.isnat(array)
+    nanoseconds = array
+    if array.dtype != f"{unit}[ns]":
+        # Far dates, such as the year 9999 for "never", become the largest value that fits.
+        most = np.iinfo(np.int64).max // 1000
+        ticks = np.clip(array.astype(f"{unit}[us]").view(np.int64), -most, most)
+        nanoseconds = np.where(missing, NOT_A_TIME, ticks * 1000)
+    return Numbers(nanoseconds.view(np.int64), missing if missing.any() else None, is_date=True)
+
+
+def _as_time(value: Any) -> Any:
+    if is_missing(value):
+        return None
+    if hasattr(value, "to_numpy"):  # A pandas scalar, which keeps its nanoseconds.
+        return value.to_numpy()
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        return value.astimezone(datetime.timezone.utc).replace(tzinfo=None)
+    return value
+
+
+def _from_objects(name: str, values: list[Any]) -> Column:
+    try:
+        column = factorize(values)
+    except TypeError:  # Lists cannot be hashed.
+        return _from_collections(name, values)
+    return _typed(name, column)
+
+
+def _typed(name: str, column: Categories) -> Column:
+    """What a column of Python objects turns out to hold."""
+    present = (value for value in column.values if not is_missing(value))
+    first = next(present, None)
+    if isinstance(first, _COLLECTIONS):
+        return _from_collections(name, [column.values[code] for code in column.codes])
+    for types, unit in (
+        ((datetime.date, np.datetime64), "datetime64"),
+        ((datetime.timedelta, np.timedelta64), "timedelta64"),
+    ):
+        if isinstance(first, types) and all(isinstance(value, types) for value in present):
+            times = np.array([*map(_as_time, column.values), None], unit)
+            return _from_times(times[column.codes])
+    if any(isinstance(value, (str, bytes)) for value in column.values) and first is None:
+        return column
+    numbers = None if isinstance(first, (str, bytes)) else as_numbers(column)
+    return column if numbers is None else numbers
+
+
+def _from_collections(name: str, rows: list[Any]) -> Sets:
+    sets = [r if isinstance(r, _COLLECTIONS) else () if r is None else (r,) for r in rows]
+    try:
+        items = factorize(itertools.chain.from_iterable(sets))
+    except TypeError as error:
+        raise TypeError(f"{name} must hold numbers, text, dates or flat lists: {error}.") from None
+    return Sets(np.cumsum([0, *map(len, sets)], dtype=np.int64), items)
+
+
+def _from_list(name: str, values: Any, bare: bool) -> Column:
+    if not any(isinstance(row, _COLLECTIONS) or tf.is_tensor(row) for row in values):
+        return _from_objects(name, list(values))
+    lengths = {len(row) if hasattr(row, "__len__") else -1 for row in values}
+    if bare and len(lengths) > 1:
+        raise ValueError(f"The rows of {name} differ in length: {sorted(lengths)}.")
+    if len(lengths) == 1 and not isinstance(values[0], (set, frozenset)):
+        array = np.asarray(values)
+        # A named column of lists is a set of categories, unless it is plainly a matrix of floats.
+        if array.dtype.kind == "f" and (bare or array.size):
+            return _from_array(name, array)
+        if bare:
+            return _from_array(
+                name, array if array.dtype.kind in "biu" else np.array(values, object)
+            )
+    return _from_collections(name, list(values))
+
+
+def _from_pandas(name: str, series: Any) -> Column:
+    import pandas as pd
+
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return _from_array(name, np.asarray(series))
+    if isinstance(dtype, pd.CategoricalDtype):
+        held = pd.Categorical(series)
+        return Categories(held.codes.astype(np.int64), held.categories.tolist(), declared=True)
+    if isinstance(dtype, pd.ArrowDtype):
+        import pyarrow as pa
+
+        return _from_arrow(name, pa.array(series))
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return _from_times(series.to_numpy(f"datetime64[{dtype.unit}]"))
+    if isinstance(dtype, pd.SparseDtype):
+        return _from_array(name, np.asarray(series))
+    if dtype.kind == "f":
+        return Numbers(series.to_numpy(dtype.numpy_dtype, na_value=np.nan))
+    if dtype.kind in "biu":
+        return Numbers(series.to_numpy(dtype.numpy_dtype, na_value=0), np.asarray(pd.isna(series)))
+    if len(series) < 256:  # pandas's own factorize takes longer to start than this to finish.
+        return _from_objects(name, series.tolist())
+    try:
+        codes, values = pd.factorize(series)
+    except TypeError:
+        return _from_collections(name, series.tolist())
+    return _typed(name, Categories(codes, values.tolist()))
+
+
+def _from_polars(name: str, series: Any) -> Column:
+    kind = type(series.dtype).__name__
+    if kind in ("String", "Categorical", "Enum"):
+        column = factorize(series.to_list())
+        return Categories(column.codes, column.values, declared=kind != "String")
+    if kind == "List":
+        return _from_collections(name, series.to_list())
+    if series.dtype.is_integer() and series.null_count():
+        return Numbers(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
+    return _from_array(name, series.to_numpy())
+
+
+def _from_arrow(name: str, array: Any) -> Column:
+    import pyarrow as pa
+
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    declared = pa.types.is_dictionary(array.type)
+    if declared or "string" in str(array.type).partition("<")[0]:
+        held = array if declared else array.dictionary_encode()
+        codes = held.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+        return Categories(codes, held.dictionary.to_pylist(), declared)
+    if pa.types.is_nested(array.type):
+        return _from_collections(name, array.to_pylist())
+    if pa.types.is_integer(array.type) and array.null_count:
+        return Numbers(array.fill_null(0).to_numpy(), array.is_null().to_numpy(False))
+    return _from_array(name, array.to_numpy(zero_copy_only=False))
+
+
+def _from_scipy(name: str, matrix: Any) -> SparseNumbers:
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be a matrix of real numbers; received {matrix!r}.")
+    rows = matrix.tocsr()
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    stored = slice(rows.indptr[-1])
+    splits = rows.indptr.astype(np.int64)
+    return SparseNumbers(splits, rows.indices[stored], rows.data[stored], rows.shape[1])
+
+
+def _items(name: str, values: np.ndarray) -> Categories:
+    column = _from_array(name, values)
+    if not isinstance(column, (Numbers, Categories)):
+        raise TypeError(f"{name} must hold a flat list of categories in each row.")
+    return as_categories(column)
+
+
+def _from_sparse_tensor(name: str, tensor: tf.SparseTensor, bare: bool) -> Column:
+    shape, indices, values = (
+        t.numpy() for t in (tensor.dense_shape, tensor.indices, tensor.values)
+    )
+    if len(shape) != 2:
+        raise ValueError(f"{name} must have shape [rows, columns]; received {shape.tolist()}.")
+    if ((indices < 0) | (indices >= shape)).any():
+        raise ValueError(f"{name} has an index outside its shape, {shape.tolist()}.")
+    row_steps, column_steps = np.diff(indices, axis=0).T
+    if ((row_steps < 0) | ((row_steps == 0) & (column_steps <= 0))).any():
+        order = np.lexsort(indices.T[::-1])
+        indices, values = indices[order], values[order]
+        if (np.diff(indices, axis=0) == 0).all(axis=1).any():
+            raise ValueError(f"{name} stores two values at one index. Sum or drop the repeats.")
+    splits = splits_of(indices[:, 0], shape[0])
+    if tensor.dtype.is_floating or (bare and tensor.dtype != tf.string):
+        return SparseNumbers(splits, indices[:, 1], values, int(shape[1]))
+    return Sets(splits, _items(name, values))
+
+
+def _from_ragged_tensor(name: str, tensor: tf.RaggedTensor) -> Sets:
+    if tensor.shape.rank != 2 or tensor.dtype.is_floating:
+        raise TypeError(
+            f"{name} is ragged, so it must hold a flat list of integers or strings in each row; "
+            f"received {tensor.dtype.name} of shape {tensor.shape}."
+        )
+    return Sets(tensor.row_splits.numpy().astype(np.int64), _items(name, tensor.values.numpy()))

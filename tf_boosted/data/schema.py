@@ -1,0 +1,261 @@
+"""What a model knows about its input: which columns it reads, and as what.
+
+Features are numbered dense columns first. Each dimension of a sparse column, and each category of
+a set-valued one, becomes a sparse feature when it is first seen. Numbers never change afterwards.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tf_boosted._checks import preview, suggest, warn
+from tf_boosted.data import columns
+from tf_boosted.data.batch import Kind
+from tf_boosted.data.columns import Categories, Column, Numbers, Sets, SparseNumbers
+from tf_boosted.data.table import BARE, Table
+
+DENSE_KINDS = ("number", "date", "category")
+SPARSE_KINDS = ("sparse", "set")
+MAX_CATEGORIES = 65533
+# In a column of more categories than this, those seen only once say nothing about any other row.
+_MANY_CATEGORIES = 1024
+_LOOKS_NUMERIC = re.compile(r"\s*[-+]?(\d[\d,. ]*|[.,]\d+)([eE][-+]?\d+)?\s*")
+
+
+@dataclasses.dataclass(frozen=True)
+class ColumnSpec:
+    source: str  # The input that it comes from.
+    index: int | None  # Its place in that input, if the input is a dense matrix.
+    kind: str
+    origin: int = 0  # Subtracted from integers that float64 could not tell apart.
+    keys: tuple[Any, ...] = ()  # Categories, or the dimensions of a sparse column.
+    features: tuple[int, ...] = ()  # The feature of each key, in sparse and set-valued columns.
+
+    @property
+    def name(self) -> str:
+        if self.index is not None:
+            return _member_name(self.source, self.index)
+        return "x" if self.source == BARE else self.source
+
+    @functools.cached_property
+    def positions(self) -> dict[Any, int]:
+        return {key: position for position, key in enumerate(self.keys)}
+
+    @functools.cached_property
+    def sorted_features(self) -> tuple[np.ndarray, np.ndarray]:
+        """A sparse column's dimensions, ascending, and their features; then a sentinel of -1."""
+        keys = np.array([*self.keys, np.iinfo(np.int64).max], np.int64)
+        order = np.argsort(keys)
+        return keys[order], np.array([*self.features, -1], np.int32)[order]
+
+
+def _member_name(source: str, index: int) -> str:
+    return str(index) if source == BARE else f"{source}_{index}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    columns: tuple[ColumnSpec, ...]
+    widths: Mapping[str, int]  # Of each input that is read, in the order of the training table.
+    absent_is_zero: bool
+    complete: bool  # Whether those were all of that table's features, so that positions match.
+
+    @property
+    def absent(self) -> float:
+        return 0.0 if self.absent_is_zero else np.nan
+
+    @functools.cached_property
+    def dense(self) -> tuple[ColumnSpec, ...]:
+        return tuple(spec for spec in self.columns if spec.kind in DENSE_KINDS)
+
+    @functools.cached_property
+    def sparse(self) -> tuple[ColumnSpec, ...]:
+        return tuple(spec for spec in self.columns if spec.kind in SPARSE_KINDS)
+
+    @functools.cached_property
+    def is_plain_matrix(self) -> bool:
+        """Whether the input is a matrix whose columns are the features as they stand."""
+        plain = all(spec.kind == "number" and not spec.origin for spec in self.columns)
+        return plain and self.widths.get(BARE) == len(self.columns)
+
+    @functools.cached_property
+    def num_features(self) -> int:
+        return len(self.dense) + sum(len(spec.keys) for spec in self.sparse)
+
+    def _by_feature(self, dtype: Any, value_of: Any) -> np.ndarray:
+        values = np.empty(self.num_features, dtype)
+        values[: len(self.dense)] = [value_of(spec) for spec in self.dense]
+        for spec in self.sparse:
+            values[list(spec.features)] = value_of(spec)
+        return values
+
+    @functools.cached_property
+    def kinds(self) -> np.ndarray:
+        sparse = Kind.SPARSE_ZERO if self.absent_is_zero else Kind.SPARSE_MISSING
+        kinds = {"category": Kind.CATEGORY, "sparse": sparse, "set": Kind.SPARSE_ZERO}
+        return self._by_feature(np.int32, lambda spec: kinds.get(spec.kind, Kind.NUMBER))
+
+    @functools.cached_property
+    def is_indicator(self) -> np.ndarray:
+        """Which features say whether a set holds a category."""
+        return self._by_feature(bool, lambda spec: spec.kind == "set")
+
+    @functools.cached_property
+    def num_categories(self) -> np.ndarray:
+        return self._by_feature(np.int32, lambda s: len(s.keys) if s.kind == "category" else 0)
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """The name that each feature is reported under; a set's categories share their column's."""
+        names = self._by_feature(object, lambda spec: spec.name)
+        for spec in self.sparse:
+            if spec.kind == "sparse":
+                names[list(spec.features)] = [_member_name(spec.source, k) for k in spec.keys]
+        return names.tolist()
+
+    @functools.cached_property
+    def column_ids(self) -> np.ndarray:
+        """What features are sampled by. A matrix gives the same ids whether dense or sparse."""
+        starts = np.cumsum([0, *(width % 2**31 for width in self.widths.values())]).tolist()
+        start_of = dict(zip(self.widths, starts, strict=False))
+        ids = self._by_feature(np.int64, lambda spec: start_of[spec.source] + (spec.index or 0))
+        for spec in self.sparse:
+            if spec.kind == "sparse":
+                ids[list(spec.features)] += np.array(spec.keys, np.int64)
+        return (ids % (2**31 - 1)).astype(np.int32)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = [field.name for field in dataclasses.fields(ColumnSpec)]
+        return {
+            "columns": [{name: getattr(spec, name) for name in fields} for spec in self.columns],
+            "widths": list(self.widths.items()),
+            "absent_is_zero": self.absent_is_zero,
+            "complete": self.complete,
+        }
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Schema:
+        specs = tuple(
+            ColumnSpec(**{**spec, "keys": tuple(spec["keys"]), "features": tuple(spec["features"])})
+            for spec in saved["columns"]
+        )
+        schema = cls(specs, dict(saved["widths"]), saved["absent_is_zero"], saved["complete"])
+        features = sorted(feature for spec in schema.sparse for feature in spec.features)
+        if (
+            len(schema.dense) + len(schema.sparse) != len(specs)
+            or any(not 0 <= (spec.index or 0) < schema.widths[spec.source] for spec in specs)
+            or features != list(range(len(schema.dense), schema.num_features))
+        ):
+            raise ValueError("its list of columns is inconsistent")
+        return schema
+
+
+def _members(table: Table) -> Iterator[tuple[str, int | None, Column]]:
+    for source, column in table.columns.items():
+        width = columns.width_of(column)
+        if isinstance(column, (SparseNumbers, Sets)) or (width == 1 and source != BARE):
+            yield source, None, column
+        else:
+            for index in range(width):
+                yield source, index, columns.member_of(column, index)
+
+
+def _origin_of(column: Numbers) -> int:
+    values = column.values if column.missing is None else column.values[~column.missing]
+    if values.dtype.kind not in "iu" or values.itemsize < 8 or not len(values):
+        return 0
+    if max(int(values.max()), -int(values.min())) <= 2**53:
+        return 0
+    return int(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
+def _warn_if_numbers_as_text(name: str, column: Categories) -> None:
+    counts = column.counts()
+    numeric = [text for text in counts if _LOOKS_NUMERIC.fullmatch(text)]
+    if numeric and sum(counts[text] for text in numeric) >= 0.8 * sum(counts.values()):
+        others = counts.keys() - set(numeric)
+        warn(
+            f"Column {name!r} holds text that looks like numbers ({preview(numeric, 3)}"
+            f"{f'; also {preview(sorted(others), 3)}' if others else ''}) and is read as "
+            "categories. Convert it to numbers, or list it in categorical_features."
+        )
+
+
+def _spec_of(source: str, index: int | None, column: Column, categorical: bool) -> ColumnSpec:
+    spec = ColumnSpec(source, index, "category")
+    if isinstance(column, Sets):
+        if index is not None:
+            raise TypeError(f"Column {spec.name!r} holds lists. Pass it as a named column.")
+        return dataclasses.replace(spec, kind="set")
+    if isinstance(column, SparseNumbers):
+        if categorical:
+            raise ValueError(f"categorical_features names {spec.name!r}, a sparse matrix.")
+        return dataclasses.replace(spec, kind="sparse")
+    if isinstance(column, Numbers) and not categorical:
+        kind = "date" if column.is_date else "number"
+        return dataclasses.replace(spec, kind=kind, origin=_origin_of(column))
+    if isinstance(column, Categories) and not (categorical or column.declared):
+        _warn_if_numbers_as_text(spec.name, column)
+    return spec
+
+
+def infer_schema(
+    table: Table,
+    selected: Sequence[str] | None,
+    categorical: Sequence[str] | None,
+    absent_is_zero: bool,
+) -> Schema:
+    """A schema that has seen no categories or sparse dimensions yet."""
+    members = [(ColumnSpec(s, i, "").name, s, i, column) for s, i, column in _members(table)]
+    known = {name for member in members for name in member[:2]} - {BARE}
+    for argument, names in (("feature_columns", selected), ("categorical_features", categorical)):
+        if unknown := [name for name in names or () if name not in known]:
+            raise ValueError(
+                f"{argument} names {preview(unknown)}, but x has no such column."
+                f"{suggest(unknown[0], known)} Its columns are {preview(m[0] for m in members)}."
+            )
+    chosen, as_category = set(known if selected is None else selected), set(categorical or ())
+    specs = tuple(
+        _spec_of(source, index, column, bool({name, source} & as_category))
+        for name, source, index, column in members
+        if {name, source} & chosen
+    )
+    if not specs:
+        raise ValueError("x has no feature columns.")
+    widths = {spec.source: columns.width_of(table.columns[spec.source]) for spec in specs}
+    return Schema(specs, widths, absent_is_zero, complete=len(widths) == len(table.columns))
+
+
+def _new_categories(spec: ColumnSpec, column: Categories, whole_data: bool) -> list[str]:
+    counts = column.counts()
+    fewest = 2 if whole_data and len(counts) > _MANY_CATEGORIES else 1
+    new = sorted(k for k, count in counts.items() if count >= fewest and k not in spec.positions)
+    room = MAX_CATEGORIES - len(spec.keys)
+    if len(new) > room:
+        new = sorted(sorted(new, key=lambda key: -counts[key])[:room])
+    return new
+
+
+def learn_keys(schema: Schema, found: Sequence[Column], whole_data: bool) -> Schema:
+    """Adds the categories and sparse dimensions in `found`, which has a column for each spec."""
+    specs, next_feature, changed = [], schema.num_features, False
+    for spec, column in zip(schema.columns, found, strict=True):
+        new: list[Any] = []
+        if isinstance(column, (Categories, Sets)):
+            items = column.items if isinstance(column, Sets) else column
+            new = _new_categories(spec, items, whole_data)
+        elif isinstance(column, SparseNumbers):
+            new = np.setdiff1d(column.indices, spec.sorted_features[0]).tolist()
+        if new:
+            count = len(new) if spec.kind in SPARSE_KINDS else 0
+            features = (*spec.features, *range(next_feature, next_feature + count))
+            spec = dataclasses.replace(spec, keys=(*spec.keys, *new), features=features)
+            next_feature, changed = next_feature + count, True
+        specs.append(spec)
+    return dataclasses.replace(schema, columns=tuple(specs)) if changed else schema

@@ -1,0 +1,144 @@
+"""Named columns of equal length."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted._checks import preview, suggest
+from tf_boosted.data import columns
+from tf_boosted.data.columns import Categories, Column, Numbers, Rows, Sets, SparseNumbers
+from tf_boosted.data.readers import library_of, read_column
+
+# The key of an input that is one matrix with no names. No column can be given this name.
+BARE = "\0"
+
+
+def describe(name: str) -> str:
+    return "x" if name == BARE else f"Column {name!r}"
+
+
+def check_present(names: Iterable[str], found: Iterable[str], purpose: str) -> None:
+    found = set(found)
+    if absent := [name for name in dict.fromkeys(names) if name not in found]:
+        hint = " Pass a table or a dict of named columns." if BARE in found else ""
+        raise ValueError(
+            f"x lacks {preview(absent)}, needed {purpose}.{hint or suggest(absent[0], found)}"
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    columns: Mapping[str, Column]
+    num_rows: int
+
+    @property
+    def is_bare(self) -> bool:
+        return BARE in self.columns
+
+    def take(self, rows: Rows) -> Table:
+        count = len(range(self.num_rows)[rows]) if isinstance(rows, slice) else len(rows)
+        return Table({name: column.take(rows) for name, column in self.columns.items()}, count)
+
+    def without(self, names: Iterable[str]) -> Table:
+        names = set(names)
+        return Table({k: v for k, v in self.columns.items() if k not in names}, self.num_rows)
+
+    def numbers(self, name: str, argument: str) -> np.ndarray:
+        """A column that has a job besides being a feature, as float64."""
+        check_present([name], self.columns, f"for {argument}")
+        return real_values(f"{argument} column {name!r}", self.columns[name])
+
+    def to_tensors(self) -> Any:
+        """A dict of tensors, or one tensor if the input had no names."""
+        tensors = {name: _to_tensor(name, column) for name, column in self.columns.items()}
+        if not self.is_bare:
+            return tensors
+        return tensors[BARE][:, None] if tensors[BARE].shape.rank == 1 else tensors[BARE]
+
+    @classmethod
+    def concatenate(cls, tables: Sequence[Table]) -> Table:
+        names = tables[0].columns.keys()
+        for table in tables:
+            if table.columns.keys() != names:
+                odd = sorted(names ^ table.columns.keys())
+                raise ValueError(
+                    f"Every batch must have the same columns; some lack {preview(odd)}."
+                )
+        joined = {
+            n: columns.concatenate(describe(n), [t.columns[n] for t in tables]) for n in names
+        }
+        return cls(joined, sum(table.num_rows for table in tables))
+
+
+def real_values(name: str, column: Column) -> np.ndarray:
+    """float64 [rows] or [rows, width], with NaN for missing."""
+    if isinstance(column, columns.Group):
+        return np.column_stack([real_values(name, member) for member in column.members])
+    numbers = columns.as_numbers(column) if isinstance(column, Categories) else column
+    if not isinstance(numbers, Numbers):
+        found = preview(column.values, 3) if isinstance(column, Categories) else "a sparse column"
+        raise TypeError(f"{name} must hold numbers; received {found}.")
+    return np.asarray(numbers.relative_to(0), np.float64)
+
+
+def named_columns(x: Any) -> list[tuple[Any, Any]] | None:
+    if isinstance(x, np.ndarray):
+        return [(name, x[name]) for name in x.dtype.names] if x.dtype.names else None
+    if isinstance(x, Mapping):
+        return list(x.items())
+    library = library_of(x)
+    if library == "pandas" and hasattr(x, "columns"):
+        return list(x.items())
+    if library == "polars" and hasattr(x, "get_columns"):
+        return [(series.name, series) for series in x.get_columns()]
+    if library == "pyarrow" and hasattr(x, "column_names"):
+        return list(zip(x.column_names, x.columns, strict=True))
+    return None
+
+
+def read_table(x: Any, wanted: Iterable[str] | None = None) -> Table:
+    """With `wanted`, other columns are left unread, so they may hold anything."""
+    pairs = named_columns(x)
+    if pairs is None:
+        matrix = read_column("x", x, bare=True)
+        return Table({BARE: matrix}, len(matrix))
+    if not pairs:
+        raise ValueError("x has no columns.")
+    pairs = [(str(name), values) for name, values in pairs]
+    if wanted is not None:
+        wanted = set(wanted)
+        pairs = [pair for pair in pairs if pair[0] in wanted] or pairs
+    read = {name: read_column(describe(name), values) for name, values in pairs}
+    if len(read) < len(pairs) or BARE in read:
+        counts = collections.Counter([BARE, *(name for name, _ in pairs)])
+        repeated = [name for name, count in counts.items() if count > 1]
+        raise ValueError(f"Column names must be distinct, but x repeats {preview(repeated)}.")
+    lengths = {len(column): name for name, column in read.items()}
+    if len(lengths) > 1:
+        sizes = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
+        raise ValueError(f"All columns must have the same number of rows, but {sizes}.")
+    return Table(read, next(iter(lengths)))
+
+
+def _to_tensor(name: str, column: Column) -> Any:
+    if isinstance(column, Numbers):
+        return tf.constant(column.values if column.is_date else column.relative_to(0))
+    if isinstance(column, Categories):
+        texts = [text.encode("utf-8", "surrogateescape") for text in column.texts()]
+        return tf.constant(np.array([*texts, b""], object)[column.codes], tf.string)
+    if isinstance(column, SparseNumbers):
+        indices = np.column_stack([columns.rows_of(column.splits), column.indices])
+        values = column.values.astype(np.result_type(column.values, np.float32))
+        return tf.SparseTensor(indices, values, [len(column), column.width])
+    if isinstance(column, Sets):
+        return tf.RaggedTensor.from_row_splits(_to_tensor(name, column.items), column.splits)
+    members = [_to_tensor(name, member) for member in column.members]
+    if len({member.dtype for member in members}) > 1:
+        raise TypeError(f"{describe(name)} mixes types, so it is no tensor. Pass named columns.")
+    return tf.stack(members, axis=1)

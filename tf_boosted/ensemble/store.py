@@ -1,0 +1,55 @@
+"""Keeps a model's state and its Keras weights in step, copying only when one of them is read."""
+
+from __future__ import annotations
+
+import threading
+
+import tensorflow as tf
+
+from tf_boosted._keras_internals import GrowingWeight
+from tf_boosted.ensemble.state import UNTRAINED_ARRAYS, State
+
+
+class Store:
+    def __init__(self) -> None:
+        self._state: State | None = State()  # None after a weight has been assigned.
+        self._written: State | None = None  # What the weights hold, if known.
+        self._lock = threading.RLock()
+        self._traced = False
+        self.weights = {
+            name: GrowingWeight(empty, name, self) for name, empty in UNTRAINED_ARRAYS.items()
+        }
+        self._written = self._state
+
+    @property
+    def state(self) -> State:
+        """A new object whenever anything has changed, so identity tells if a cache is current."""
+        state = self._state
+        if state is None:
+            with self._lock, tf.init_scope():
+                arrays = {name: weight.read() for name, weight in self.weights.items()}
+                state = self._state = self._written = State.from_arrays(arrays)
+        return state
+
+    def commit(self, state: State) -> None:
+        """One assignment, so an interruption leaves either the old model or the new."""
+        self._state = state
+        if self._traced:
+            self.before_read()
+
+    def variables_for_graph(self) -> dict[str, tf.Variable]:
+        """A graph reads variables without asking, so from now on every commit writes them."""
+        self._traced = True
+        return {name: weight.value for name, weight in self.weights.items()}
+
+    def before_read(self) -> None:
+        state = self._state
+        if state is None or state is self._written:
+            return
+        with self._lock, tf.init_scope():
+            for name, array in state.to_arrays().items():
+                self.weights[name].write(array)
+            self._written = state
+
+    def after_write(self) -> None:
+        self._state = self._written = None

@@ -1,0 +1,62 @@
+"""Metrics that Keras lacks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_boosted._checks import check_optional_integer
+from tf_boosted._keras_internals import higher_is_better
+
+__all__ = ["NDCG"]
+
+
+@keras.saving.register_keras_serializable("tf_boosted")
+class NDCG(keras.metrics.Mean):
+    """Normalised discounted cumulative gain over the top `k` places, averaged over queries.
+
+    A ranker with `query_column` supplies the queries. On its own the metric takes `y_true` of
+    shape `[rows, 2]`: the relevance and a query number. An item's gain is `2 ** relevance - 1`.
+    Tied scores count in the worst order, and a query with nothing relevant scores 1.
+    """
+
+    def __init__(self, k: int | None = 10, name: str = "ndcg", dtype: Any = None) -> None:
+        super().__init__(name=name, dtype=dtype)
+        self.k = check_optional_integer("k", k, 1)
+        higher_is_better(self)
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        y_true = tf.cast(y_true, tf.float64)
+        if y_true.shape.rank != 2 or y_true.shape[1] != 2:
+            raise ValueError(
+                "NDCG needs each row's relevance and query: use a ranker with query_column, or "
+                f"pass y_true of shape [rows, 2]. Received {y_true.shape}."
+            )
+        gains, scores = 2 ** y_true[:, 0] - 1, tf.cast(tf.reshape(y_pred, [-1]), tf.float64)
+        distinct, queries = tf.unique(y_true[:, 1])
+        ideal = self._discounted_gains(gains, gains, queries)
+        reached = self._discounted_gains(gains, scores, queries)
+        if sample_weight is not None:
+            sample_weight = tf.reshape(tf.cast(sample_weight, tf.float64), [-1])
+            sample_weight = tf.math.unsorted_segment_mean(sample_weight, queries, tf.size(distinct))
+        super().update_state(
+            tf.where(ideal > 0, reached / ideal, tf.ones_like(ideal)), sample_weight
+        )
+
+    def _discounted_gains(
+        self, gains: tf.Tensor, scores: tf.Tensor, queries: tf.Tensor
+    ) -> tf.Tensor:
+        order = tf.range(tf.size(gains))
+        for key in (gains, -scores, queries):
+            order = tf.gather(order, tf.argsort(tf.gather(key, order), stable=True))
+        queries = tf.gather(queries, order)
+        places = tf.cast(tf.range(tf.size(queries)) - tf.searchsorted(queries, queries), tf.float64)
+        discounted = tf.gather(gains, order) / tf.math.log(places + 2)
+        if self.k is not None:
+            discounted *= tf.cast(places < self.k, tf.float64)
+        return tf.math.segment_sum(discounted, queries)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "k": self.k}

@@ -1,0 +1,360 @@
+"""What all tree models share: their arguments, `compile`, `fit` and `evaluate`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_boosted import _callables
+from tf_boosted._checks import check_flag, check_optional_integer, warn
+from tf_boosted._head import Head
+from tf_boosted.callbacks import StopAfterNTrees
+from tf_boosted.config import LearnerConfig
+from tf_boosted.data.examples import is_endless
+from tf_boosted.models import arguments
+from tf_boosted.models.inference import TreeInferenceModel
+from tf_boosted.training import evaluation
+from tf_boosted.training.epochs import StreamTrainer
+from tf_boosted.training.loop import FitLoop, Trainer
+from tf_boosted.training.memory import MemoryTrainer
+from tf_boosted.training.optimizer import BoostingRate
+from tf_boosted.training.ranking import QueryTask
+from tf_boosted.training.scorecard import resolve_metric
+from tf_boosted.training.sources import Source
+from tf_boosted.training.streaming import StreamLearner
+from tf_boosted.training.task import Task
+
+
+@dataclasses.dataclass
+class _Session:
+    """Passing state, kept where Keras will not track it."""
+
+    stream: StreamLearner | None = None
+    step_override: int | None = None  # Set when a tree limit has stopped the present `fit`.
+
+
+def _flat_list(name: str, given: Any) -> tuple[Any, ...]:
+    if given is not None and not isinstance(given, (list, tuple)):
+        raise TypeError(f"{name} must be a list; received {given!r}.")
+    return tuple(given or ())
+
+
+class BoostedTreesModel(TreeInferenceModel):
+    """Gradient boosted trees. `docs/settings.md` describes the arguments."""
+
+    def __init__(
+        self,
+        head: Head,
+        learner_config: LearnerConfig | None = None,
+        examples_per_layer: int | Callable[[int], int] | None = None,
+        make_task: Callable[..., Task] = Task,
+        /,
+        *,
+        num_trees: int | None = None,
+        center_bias: bool = True,
+        feature_columns: Sequence[Any] | None = None,
+        categorical_features: Sequence[Any] | None = None,
+        sparse_absent: str = "zero",
+        weight_column_name: str | None = None,
+        offset_column_name: str | None = None,
+        feature_engineering_fn: Callable[..., Any] | None = None,
+        logits_modifier_function: Callable[..., Any] | None = None,
+        output_leaf_index: bool = False,
+        override_global_step_value: int | None = None,
+        seed: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        config, keras_arguments = arguments.split_keywords(type(self), learner_config, kwargs)
+        task = make_task(
+            **arguments.task_arguments(
+                head,
+                feature_columns=feature_columns,
+                categorical_features=categorical_features,
+                sparse_absent=sparse_absent,
+                weight_column_name=weight_column_name,
+                offset_column_name=offset_column_name,
+                feature_engineering_fn=feature_engineering_fn,
+                logits_modifier_function=logits_modifier_function,
+            )
+        )
+        super().__init__(**keras_arguments)
+        self._plan = arguments.make_plan(
+            config, task, examples_per_layer, center_bias, seed, self.variable_dtype
+        )
+        self._session = _Session()
+        self.num_trees = num_trees
+        self.output_leaf_index = check_flag("output_leaf_index", output_leaf_index)
+        self.override_global_step_value = check_optional_integer(
+            "override_global_step_value", override_global_step_value, 0
+        )
+        step = self.global_step
+        with tf.device("/CPU:0"):
+            rate = BoostingRate(config.learning_rate, lambda: step)
+            super().compile(optimizer=rate, jit_compile=False, auto_scale_loss=False)
+
+    @property
+    def num_trees(self) -> int | None:
+        """The number of rounds at which training stops. Raise it to train further."""
+        return self._num_trees
+
+    @num_trees.setter
+    def num_trees(self, value: int | None) -> None:
+        self._num_trees = check_optional_integer("num_trees", value, 1)
+
+    @property
+    def learner_config(self) -> LearnerConfig:
+        return self._plan.config
+
+    @property
+    def examples_per_layer(self) -> int | Callable[[int], int] | None:
+        return self._plan.examples_per_layer
+
+    @property
+    def center_bias(self) -> bool:
+        return self._plan.center_bias
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "dtype": self._plan.dtype,
+            "trainable": self.trainable,
+            "num_trees": self.num_trees,
+            "output_leaf_index": self.output_leaf_index,
+            "override_global_step_value": self.override_global_step_value,
+            **arguments.plan_config(self._plan),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> BoostedTreesModel:
+        with keras.saving.custom_object_scope(custom_objects or {}):
+            return cls(**arguments.arguments_from_config(config))
+
+    def compile(
+        self,
+        optimizer: Any = None,
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Sequence[Any] | None = None,
+        weighted_metrics: Sequence[Any] | None = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: bool | str = "auto",
+        auto_scale_loss: bool = True,
+    ) -> None:
+        """Optional. Sets the metrics, and any Keras loss or callable in place of the task's own.
+
+        `run_eagerly` applies to those. Trees need no optimizer and are never compiled by XLA.
+        """
+        if loss_weights is not None:
+            raise ValueError("A tree model has one loss, so it takes no loss_weights.")
+        if loss is not None and isinstance(self._plan.task, QueryTask):
+            raise ValueError("loss and query_column cannot be combined: queries use LambdaMART.")
+        metrics, weighted = (
+            _flat_list("metrics", metrics),
+            _flat_list("weighted_metrics", weighted_metrics),
+        )
+        for metric in (*metrics, *weighted):
+            resolve_metric(metric, multi_class=False)
+        self._plan = dataclasses.replace(
+            self._plan,
+            loss=None if loss is None else keras.losses.get(loss),
+            metrics=metrics,
+            weighted_metrics=weighted,
+            run_eagerly=bool(run_eagerly),
+        )
+        self.loss = loss
+        if optimizer is not None and optimizer is not self.optimizer:
+            warn(
+                "Trees are not trained by an optimizer, so it is ignored. The learning rate stays "
+                f"{self._learning_rate():.4g}; set it with the model's learning_rate argument."
+            )
+        if jit_compile is True:
+            warn("Trees are not compiled by XLA, so jit_compile=True is ignored.")
+
+    def get_compile_config(self) -> dict[str, Any]:
+        plan = self._plan
+        given = {
+            "loss": self.loss,
+            "metrics": plan.metrics,
+            "weighted_metrics": plan.weighted_metrics,
+        }
+        saved = {name: _callables.serialize(name, value) for name, value in given.items()}
+        return {**saved, "run_eagerly": plan.run_eagerly}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**_callables.deserialize(config))
+
+    @property
+    def metrics(self) -> list[keras.metrics.Metric]:
+        metadata = self._store.state.metadata
+        scorecard = metadata and self._plan.scorecard(metadata.labels)
+        return [*super().metrics, *([scorecard.group] if scorecard else [])]
+
+    def _learning_rate(self) -> float:
+        return float(self.optimizer.learning_rate.numpy())
+
+    def _count_step(self) -> None:
+        self.global_step.value.assign_add(1, read_value=False)
+
+    def _stop_growing(self, step_override: int | None) -> None:
+        """What StopAfterNTrees does when its rule is met."""
+        if self._store.state.trees.has_unfinished:
+            self._stream_learner().finish_round()
+        if step_override is not None:
+            self.global_step.assign(step_override)
+            self._session.step_override = step_override
+        self.stop_training = True
+
+    def _stream_learner(self) -> StreamLearner:
+        session = self._session
+        if session.stream is None or session.stream.plan is not self._plan:
+            session.stream = StreamLearner(self._store, self._plan, self._learning_rate)
+        return session.stream
+
+    def _trainer(
+        self,
+        source: Source,
+        validation: Source | None,
+        class_weight: Any,
+        batch_size: int | None,
+        shuffle: bool,
+    ) -> Trainer:
+        if self.distribute_strategy.num_replicas_in_sync > 1:
+            raise ValueError(
+                "Trees cannot be trained across replicas yet. Leave the strategy's scope."
+            )
+        store, plan = self._store, self._plan
+        if plan.examples_per_layer is None:
+            return MemoryTrainer(store, plan, self._learning_rate, source, validation, class_weight)
+        learner = self._stream_learner()
+        return StreamTrainer(store, learner, source, validation, class_weight, batch_size, shuffle)
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int | None = None,
+        verbose: int | str = "auto",
+        callbacks: Any = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        class_weight: Any = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int | Container[int] = 1,
+    ) -> keras.callbacks.History:
+        """Adds trees until `num_trees` or `epochs` is reached; with neither, a default number.
+
+        In memory an epoch is one boosting round, a dataset is read once, and `batch_size` and
+        `shuffle` have no effect. With `examples_per_layer` an epoch is one pass over the data.
+        `docs/training.md` has the details.
+        """
+        batch_size = check_optional_integer("batch_size", batch_size, 1)
+        loop = FitLoop(self, callbacks, epochs, initial_epoch, validation_freq, verbose)
+        if loop.is_complete():
+            history = keras.callbacks.History()
+            history.set_model(self)
+            history.on_train_begin()
+            return history
+        task = self._plan.task
+        source, validation = (
+            Source(task, x, y, sample_weight, steps_per_epoch, "steps_per_epoch"),
+            None,
+        )
+        if validation_data is not None:
+            validation = Source.for_validation(task, validation_data, validation_steps)
+        elif validation_split:
+            validation = source.split_off(validation_split)
+        if steps_per_epoch is None and not loop.has_tree_limit and is_endless(x):
+            raise ValueError(
+                "The dataset never ends. Pass steps_per_epoch, or remove its repeat()."
+            )
+        trainer = self._trainer(source, validation, class_weight, batch_size, shuffle)
+        self._session.step_override, self._lends_weights = None, True
+        try:
+            loop.run(trainer, has_validation=validation is not None)
+        finally:
+            self._lends_weights = False
+            trainer.close()
+        if self._session.step_override is not None:  # EarlyStopping may have restored an old step.
+            self.global_step.assign(self._session.step_override)
+        return self.history
+
+    def train_on_batch(
+        self,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """One step: with `examples_per_layer` it adds to the layer, and otherwise it is a round.
+
+        Sets `model.stop_training` once the model has its `num_trees`, and then only evaluates.
+        """
+        source = Source(self._plan.task, x, y, sample_weight, None, "steps")
+        limit = self._tree_limit()
+        if limit is not None and limit.is_reached():
+            self.stop_training = True
+            return _report(
+                evaluation.evaluate(self._store.state, self._plan, source.one_pass()), return_dict
+            )
+        self.stop_training = False
+        trainer = self._trainer(
+            source, None, class_weight, max(len(source.whole()), 1), shuffle=False
+        )
+        trainer.start()
+        (logs,) = [trainer.step(batch) for batch in trainer.epoch()]
+        self._count_step()
+        if limit is not None:
+            limit.on_train_batch_end(0)
+        return _report(logs, return_dict)
+
+    def _tree_limit(self) -> StopAfterNTrees | None:
+        if self.num_trees is None:
+            return None
+        limit = StopAfterNTrees(self.num_trees, self.override_global_step_value)
+        limit.set_model(self)
+        return limit
+
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        sample_weight: Any = None,
+        steps: int | None = None,
+        callbacks: Any = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """The loss and the compiled metrics, exactly. `batch_size` has no effect."""
+        batches = Source(self._plan.task, x, y, sample_weight, steps, "steps").one_pass()
+        listeners = keras.callbacks.CallbackList(
+            callbacks, add_progbar=verbose != 0, model=self, verbose=verbose, epochs=1, steps=1
+        )
+        listeners.on_test_begin()
+        listeners.on_test_batch_begin(0)
+        logs = evaluation.evaluate(self._store.state, self._plan, batches)
+        listeners.on_test_batch_end(0, logs)
+        listeners.on_test_end(logs)
+        return _report(logs, return_dict)
+
+    def test_on_batch(
+        self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
+    ) -> Any:
+        return self.evaluate(x, y, verbose=0, sample_weight=sample_weight, return_dict=return_dict)
+
+
+def _report(logs: evaluation.Logs, as_dict: bool) -> Any:
+    values = list(logs.values())
+    return logs if as_dict else values[0] if len(values) == 1 else values

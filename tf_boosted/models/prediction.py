@@ -1,0 +1,74 @@
+"""Two ways from inputs to logits: the native op when eager, and stock ops when traced."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted.data.batch import blocks
+from tf_boosted.data.encoding import EncodedTable
+from tf_boosted.data.table import BARE, Table, check_present, read_table
+from tf_boosted.data.tensors import encode_tensors, named_tensors
+from tf_boosted.ensemble.graph import TreeGraph
+from tf_boosted.ensemble.state import State
+from tf_boosted.ensemble.store import Store
+from tf_boosted.training.evaluation import ensemble_logits
+from tf_boosted.training.plan import Plan
+
+
+def logits_of(state: State, plan: Plan, table: Table, num_rounds: int | None) -> np.ndarray:
+    logits = ensemble_logits(state, plan, table, num_rounds)
+    if plan.task.logits_modifier_function is None:
+        return logits
+    return plan.task.modify(
+        tf.constant(logits.astype(plan.dtype)), table.to_tensors(), "infer"
+    ).numpy()
+
+
+def predictions_of(state: State, plan: Plan, table: Table, num_rounds: int | None) -> np.ndarray:
+    link = plan.task.head.link(state.known.labels)
+    return link(logits_of(state, plan, table, num_rounds).astype(plan.dtype, copy=False))
+
+
+def leaves_of(state: State, table: Table, num_rounds: int | None) -> np.ndarray:
+    """int32 [rows, trees]. The bias, if centred, comes first, as a tree of one leaf."""
+    encoded, first = EncodedTable(state.known.schema, table), int(state.has_bias_tree)
+    count = len(state.trees) if num_rounds is None else state.trees.count_in(num_rounds)
+    leaves = np.zeros((table.num_rows, first + count), np.int32)
+    for rows in blocks(table.num_rows):
+        leaves[rows, first:] = state.predictor.leaves(encoded.batch(rows), count)
+    return leaves
+
+
+def classes_of(state: State, logits: np.ndarray) -> np.ndarray:
+    spec = state.known.labels
+    if not spec.classes:
+        raise ValueError("This model has no classes. Use predict.")
+    indices = logits.argmax(axis=1) if spec.num_outputs > 1 else (logits[:, 0] > 0).astype(int)
+    return spec.class_array()[np.minimum(indices, len(spec.classes) - 1)]
+
+
+def traced_outputs(store: Store, plan: Plan, x: Any, with_leaves: bool) -> Any:
+    state, task = store.state, plan.task
+    schema, spec = state.known.schema, state.known.labels
+    if not all(tf.is_tensor(part) for part in (x.values() if isinstance(x, dict) else [x])):
+        is_constant = not any(tf.is_tensor(part) for part in tf.nest.flatten(x))
+        x = read_table(x).to_tensors() if is_constant else x
+    with tf.device("/CPU:0"):
+        inputs = named_tensors(x)
+        inputs = named_tensors(task.engineer(inputs.get(BARE, inputs), None)[0])
+        rows, graph = encode_tensors(schema, inputs), TreeGraph(store.variables_for_graph(), state)
+        logits = graph.logits(rows, plan.config)
+        if (name := task.offset_column_name) is not None:
+            check_present([name], inputs, "for offset_column_name")
+            offsets = tf.cast(inputs[name], tf.float64)
+            logits += offsets[:, None] if offsets.shape.rank == 1 else offsets
+        logits = task.modify(tf.cast(logits, plan.dtype), inputs.get(BARE, inputs), "infer")
+        predictions = task.head.link(spec)(tf.ensure_shape(logits, [None, spec.num_outputs]))
+        return (
+            {"predictions": predictions, "leaf_index": graph.leaves(rows)}
+            if with_leaves
+            else predictions
+        )

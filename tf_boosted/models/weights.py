@@ -1,0 +1,119 @@
+"""The part of a tree model that owns its weights, and saves and loads them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted.ensemble.state import UNTRAINED_ARRAYS, State, check_version
+from tf_boosted.ensemble.store import Store
+
+_NAMES = ("global_step", *UNTRAINED_ARRAYS)
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
+    checksum = 0
+    for name in _NAMES:
+        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).tobytes(), checksum)
+    return checksum
+
+
+@contextlib.contextmanager
+def _replacing(filepath: Any, suffix: str, in_one_piece: bool) -> Iterator[Any]:
+    """A path to write to, which takes the place of an existing file only once it is whole."""
+    path = os.fspath(filepath) if isinstance(filepath, os.PathLike) else filepath
+    if not (
+        in_one_piece and isinstance(path, str) and path.endswith(suffix) and os.path.isfile(path)
+    ):
+        yield filepath
+        return
+    path = os.path.realpath(path)
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(path), prefix=".saving-") as folder:
+        draft = os.path.join(folder, f"draft{suffix}")
+        yield draft
+        shutil.copymode(path, draft)
+        os.replace(draft, path)
+
+
+class TreeWeightsModel(keras.Model):
+    """The list of weights is fixed from the start, so a new model can load any trained one's."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.supports_jit = False
+        with tf.device("/CPU:0"):
+            self.global_step = self.add_weight(
+                shape=(), initializer="zeros", dtype="int64", trainable=False, name="global_step"
+            )
+        self._store = Store()
+        for name, weight in self._store.weights.items():
+            setattr(self, f"ensemble_{name}", weight)
+        self._lends_weights = False
+        self.built = True
+
+    def build(self, input_shape: Any = None) -> None:
+        """Does nothing: the weights exist from the start, and `fit` learns the input's form."""
+
+    def _check_state(self, state: State) -> None:
+        """Refuses a valid state that is not one of this kind of model."""
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {
+            "global_step": np.asarray(self.global_step.numpy()),
+            **self._store.state.to_arrays(),
+        }
+
+    def _set_arrays(self, arrays: Mapping[str, Any]) -> None:
+        state = State.from_arrays({name: np.array(arrays[name]) for name in UNTRAINED_ARRAYS})
+        self._check_state(state)
+        self.global_step.assign(arrays["global_step"])
+        self._store.commit(state)
+
+    def get_weights(self) -> list[np.ndarray]:
+        # EarlyStopping asks after every good round. The arrays are read-only and never change, so
+        # during `fit` they are lent; copying them would make training quadratic.
+        arrays = self._arrays().values()
+        return list(arrays) if self._lends_weights else [np.array(array) for array in arrays]
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        if len(weights) != len(_NAMES):
+            raise ValueError(f"This model has {len(_NAMES)} weights; received {len(weights)}.")
+        self._set_arrays(dict(zip(_NAMES, weights, strict=True)))
+
+    def save_own_variables(self, store: Any) -> None:
+        arrays = self._arrays()
+        for name, array in arrays.items():
+            store[name] = array
+        store["checksum"] = np.array(_checksum(arrays), np.int64)
+
+    def load_own_variables(self, store: Any) -> None:
+        found = set(store.keys())
+        check_version(store["header"] if "header" in found else None)
+        if absent := sorted({*_NAMES, "checksum"} - found):
+            raise ValueError(f"This tf_boosted model is incomplete: it lacks {absent}.")
+        arrays = {name: np.asarray(store[name]) for name in _NAMES}
+        if not np.array_equal(store["checksum"], _checksum(arrays)):
+            raise ValueError("This tf_boosted model is damaged: its checksum does not match.")
+        self._set_arrays(arrays)
+
+    def save(self, filepath: Any, overwrite: bool = True, zipped: Any = None, **kwargs: Any) -> Any:
+        # Anything that cannot be serialised is refused before a file is touched.
+        self.get_config()
+        self.get_compile_config()
+        if str(filepath).endswith((".h5", ".hdf5")):
+            raise ValueError("Save to a path that ends in .keras, or call save_weights.")
+        with _replacing(filepath, ".keras", overwrite and zipped is not False) as path:
+            return super().save(path, overwrite=overwrite, zipped=zipped, **kwargs)
+
+    def save_weights(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> Any:
+        with _replacing(filepath, ".weights.h5", overwrite and not any(kwargs.values())) as path:
+            return super().save_weights(path, overwrite=overwrite, **kwargs)

@@ -1,0 +1,191 @@
+"""The learner's two accumulators, for use on their own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf_boosted._checks import check_integer, check_number
+from tf_boosted.data.batch import Batch, Kind
+from tf_boosted.data.examples import read_weights
+from tf_boosted.data.readers import read_column
+from tf_boosted.data.table import real_values
+from tf_boosted.ops.library import num_threads, run
+from tf_boosted.ops.sketch import Sketches
+
+_NUMBER = np.array([Kind.NUMBER], np.int32)
+
+
+def _one_feature(values: Any) -> Batch:
+    found = real_values("values", read_column("values", values, bare=True))
+    if found.ndim != 1:
+        raise ValueError(f"values must have shape [rows]; received {found.shape}.")
+    return Batch(found[:, None])
+
+
+class QuantileAccumulator:
+    """A weighted, mergeable sketch of one feature.
+
+    The weighted rank of each quantile is within `epsilon` times the total weight of the one asked
+    for, however the data was divided and merged. With at most `1 / epsilon` distinct values the
+    answers are exact.
+    """
+
+    def __init__(self, epsilon: float = 0.01) -> None:
+        self.epsilon = check_number("epsilon", epsilon, "(0, 1)")
+        self._sketches = Sketches(splits=np.zeros(2, np.int64))
+
+    def __len__(self) -> int:
+        """The number of values that the sketch keeps."""
+        return len(self._sketches.entries)
+
+    @property
+    def total_weight(self) -> float:
+        """Of the values that were not NaN."""
+        return float(self._sketches.entries[-1, 3]) if len(self) else 0.0
+
+    def add(self, values: Any, weights: Any = None) -> QuantileAccumulator:
+        """NaN values and zero weights are ignored. Weights are held as float32."""
+        batch, weights = _one_feature(values), read_weights(weights)
+        self._sketches = self._sketches.add(batch, _NUMBER, weights, self.epsilon)
+        return self
+
+    def merge(self, other: QuantileAccumulator) -> QuantileAccumulator:
+        """Takes in what `other` has seen. The larger of the two epsilons then holds."""
+        self.epsilon = max(self.epsilon, other.epsilon)
+        self._sketches = self._sketches.merge(other._sketches, self.epsilon)
+        return self
+
+    def quantiles(self, levels: Any) -> np.ndarray:
+        """Observed values, one for each level in [0, 1]. 0 and 1 give the extremes exactly."""
+        levels = np.asarray(levels, np.float64)
+        if not len(self) or not ((levels >= 0) & (levels <= 1)).all():
+            raise ValueError("quantiles needs levels in [0, 1], and a sketch that has seen values.")
+        values, weights, min_ranks, max_ranks = self._sketches.entries.T
+        # Between two values, the middle of the ranks at which one may end and the next begin.
+        borders = ((min_ranks + weights)[:-1] + (max_ranks - weights)[1:]) / 2
+        at = np.searchsorted(borders, levels * self.total_weight)
+        return values[np.where(levels == 1, len(values) - 1, at)]
+
+    def cuts(self, num_quantiles: int) -> np.ndarray:
+        """Thresholds, midway between values, for at most so many bins of about equal weight."""
+        return np.array(self._sketches._replace(total_weight=0.0).cuts(num_quantiles).cuts)
+
+
+def bucketize(values: Any, cuts: Sequence[float]) -> np.ndarray:
+    """int32 bins: 0 for NaN, and otherwise 1 more than the number of cuts below the value."""
+    edges = np.asarray(cuts, np.float64)
+    edges = edges if len(edges) else np.array([np.inf])
+    bins = run(
+        "bucketize",
+        _one_feature(values),
+        kinds=_NUMBER,
+        cuts=edges,
+        cut_splits=np.array([0, len(edges)], np.int64),
+        num_categories=np.zeros(1, np.int32),
+        num_threads=num_threads(),
+    )
+    return np.array(bins[:, 0])
+
+
+class Statistics(NamedTuple):
+    """Sums by node and bin."""
+
+    gradients: np.ndarray  # [nodes, bins, outputs]
+    hessians: np.ndarray  # [nodes, bins, outputs], or [nodes, bins, outputs, outputs] if full
+    counts: np.ndarray  # [nodes, bins]
+
+
+class StatsAccumulator:
+    """Sums one feature's gradients and Hessians by node and bin, over any number of batches.
+
+    Bin 0 is for missing values, as in `bucketize`. For a categorical feature, category `c` is bin
+    `c + 1`. Within a batch the sums are exact, so they do not depend on the order of the rows.
+    """
+
+    def __init__(
+        self, num_nodes: int, num_bins: int, num_outputs: int = 1, full_hessian: bool = False
+    ) -> None:
+        self.num_nodes = check_integer("num_nodes", num_nodes, 1)
+        self.num_bins = check_integer("num_bins", num_bins, 2, 65536)
+        self.num_outputs = check_integer("num_outputs", num_outputs, 1)
+        self.full_hessian = bool(full_hessian)
+        none = np.empty((0, self.num_outputs))
+        # The totals, then the bins: [nodes, 1 + bins, lanes].
+        self.histograms = np.array(self._sum(np.empty(0, np.int32), np.empty(0), none, none, None))
+
+    def _sum(
+        self, nodes: np.ndarray, ids: np.ndarray, gradients: Any, hessians: Any, cross: Any
+    ) -> np.ndarray:
+        num_cross = self.num_outputs * (self.num_outputs - 1) // 2 * self.full_hessian
+        return run(
+            "accumulate_stats",
+            Batch(ids.astype(np.float32)[:, None]),
+            kinds=np.array([Kind.CATEGORY], np.int32),
+            cuts=np.empty(0),
+            cut_splits=np.zeros(2, np.int64),
+            num_categories=np.array([self.num_bins - 1], np.int32),
+            node_ids=nodes,
+            num_nodes=self.num_nodes,
+            gradients=gradients.astype(np.float32),
+            hessians=hessians.astype(np.float32),
+            cross=np.zeros((0, num_cross), np.float32)
+            if cross is None
+            else cross.astype(np.float32),
+            full_hessian=self.full_hessian,
+            num_threads=num_threads(),
+        )["histograms"]
+
+    def add(self, node_ids: Any, bins: Any, gradients: Any, hessians: Any) -> StatsAccumulator:
+        """`gradients` is [rows, outputs]; so is `hessians`, or [rows, outputs, outputs] if full.
+
+        With one output, [rows] does for both. Weights are the caller's to multiply in.
+        """
+        nodes, bins, size = np.asarray(node_ids), np.asarray(bins), self.num_outputs
+        for name, ids, limit in (
+            ("node_ids", nodes, self.num_nodes),
+            ("bins", bins, self.num_bins),
+        ):
+            if ids.ndim != 1 or (
+                ids.size and (ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= limit)
+            ):
+                raise ValueError(f"{name} must be a vector of integers from 0 to {limit - 1}.")
+        gradients, hessians = np.asarray(gradients), np.asarray(hessians)
+        width = size * size if self.full_hessian else size
+        if (len(nodes), gradients.size, hessians.size) != tuple(
+            len(bins) * n for n in (1, size, width)
+        ):
+            raise ValueError(
+                f"For {len(bins)} rows, the node ids, gradients or Hessians have the wrong size."
+            )
+        gradients, hessians = gradients.reshape(len(bins), size), hessians.reshape(len(bins), width)
+        cross = np.empty((len(bins), 0))
+        if self.full_hessian:
+            square = hessians.reshape(len(bins), size, size)
+            hessians, cross = np.diagonal(square, 0, 1, 2), square[(..., *np.triu_indices(size, 1))]
+        if (hessians < 0).any():
+            raise ValueError("hessians must not be negative on the diagonal.")
+        self.histograms += self._sum(nodes.astype(np.int32), bins - 1.0, gradients, hessians, cross)
+        return self
+
+    def merge(self, other: StatsAccumulator) -> StatsAccumulator:
+        """Adds what `other` has summed."""
+        sizes = [(a.num_nodes, a.num_bins, a.num_outputs, a.full_hessian) for a in (self, other)]
+        if sizes[0] != sizes[1]:
+            raise ValueError(f"Cannot merge accumulators of sizes {sizes[0]} and {sizes[1]}.")
+        self.histograms += other.histograms
+        return self
+
+    def reset(self) -> None:
+        self.histograms[...] = 0
+
+    def result(self) -> Statistics:
+        size, sums = self.num_outputs, self.histograms[:, 1:].copy()
+        hessians, end = sums[..., size : 2 * size], 2 * size
+        if self.full_hessian:
+            rows, columns = np.triu_indices(size, 1)
+            hessians, end = hessians[..., None] * np.eye(size), end + len(rows)
+            hessians[..., rows, columns] = hessians[..., columns, rows] = sums[..., 2 * size : end]
+        return Statistics(sums[..., :size], hessians, sums[..., end].astype(np.int64))

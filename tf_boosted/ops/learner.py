@@ -1,0 +1,94 @@
+"""The native learner's workspace: binned rows, their logits and the tree that is growing."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf_boosted.data.batch import blocks
+from tf_boosted.data.encoding import EncodedTable
+from tf_boosted.ops.library import Handle, num_threads, run, weights_input
+from tf_boosted.ops.losses import Derivatives
+
+TRAINING_SET, VALIDATION_SET, SAMPLE_SET = range(3)
+
+
+class RoundUpdate(NamedTuple):
+    trees: dict[str, np.ndarray]  # The newest round, in place of any unfinished trees.
+    finished: bool
+    earlier_weights: np.ndarray  # Empty, unless dropout has changed them.
+
+
+class NativeLearner:
+    """`inputs` are those of the op TfbtLearnerCreate."""
+
+    def __init__(self, **inputs: Any) -> None:
+        created = run("learner_create", **inputs)
+        self._handle = Handle(created["handle"])
+        self._num_outputs = len(inputs["bias"])
+        self._threads = num_threads()
+        # Where each feature's bins begin in a histogram, and where the last one's end.
+        self.offsets: np.ndarray = created["offsets"]
+
+    def close(self) -> None:
+        self._handle.close()
+
+    def _run(self, op: str, **inputs: Any) -> Any:
+        return run(f"learner_{op}", handle=self._handle.id, num_threads=self._threads, **inputs)
+
+    def load(
+        self,
+        row_set: int,
+        table: EncodedTable,
+        labels: np.ndarray,
+        weights: np.ndarray | None,
+        offsets: np.ndarray | None,
+    ) -> None:
+        weights = weights_input(weights)
+        offsets = np.empty((0, self._num_outputs)) if offsets is None else offsets
+        for rows in blocks(table.num_rows):
+            self._run(
+                "load",
+                batch=table.batch(rows),
+                row_set=row_set,
+                num_rows=table.num_rows,
+                first_row=rows.start,
+                labels=labels[rows],
+                example_weights=weights[rows],
+                logit_offsets=offsets[rows],
+            )
+
+    def logits(
+        self, row_set: int, tree_weights: np.ndarray | None = None, for_training: bool = False
+    ) -> np.ndarray:
+        weights = weights_input(tree_weights)
+        return self._run("logits", row_set=row_set, tree_weights=weights, for_training=for_training)
+
+    def total_loss(self, row_set: int, tree_weights: np.ndarray | None = None) -> float:
+        return float(self._run("loss", row_set=row_set, tree_weights=weights_input(tree_weights)))
+
+    def set_derivatives(self, derivatives: Derivatives) -> None:
+        _, gradients, hessians, cross = derivatives
+        cross = np.empty((len(gradients), 0), np.float32) if cross is None else cross
+        self._run("set_derivatives", gradients=gradients, hessians=hessians, cross=cross)
+
+    def _update(self, op: str, **inputs: Any) -> RoundUpdate:
+        trees = self._run(op, **inputs)
+        finished, earlier_weights = bool(trees.pop("finished")), trees.pop("earlier_weights")
+        return RoundUpdate(trees, finished, earlier_weights)
+
+    def boost(self, learning_rate: float) -> RoundUpdate:
+        """Grows from the loaded rows, for as long as the present derivatives hold."""
+        return self._update("boost", learning_rate=learning_rate)
+
+    def accumulate(self) -> tuple[np.ndarray, float]:
+        """The loaded rows' histograms, [leaves, bins, lanes], and their native loss."""
+        found = self._run("accumulate")
+        return found["histograms"], float(found["total_loss"])
+
+    def grow(self, histograms: np.ndarray, learning_rate: float) -> RoundUpdate:
+        return self._update("grow", histograms=histograms, learning_rate=learning_rate)
+
+    def finish(self, learning_rate: float) -> RoundUpdate:
+        return self._update("finish", learning_rate=learning_rate)

@@ -1,0 +1,101 @@
+"""Loads the op library, and runs its ops on NumPy arrays."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import re
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted.data.batch import Batch
+
+LIBRARY_PATH = Path(__file__).with_name("_tfbt_ops.so")
+_MAX_THREADS = 1024
+_DECORATION = re.compile(r"\{\{.*?\}\} ?| ?\[Op:.*", re.DOTALL)
+
+
+@functools.cache
+def load() -> Any:
+    """The module of raw ops."""
+    try:
+        return tf.load_op_library(str(LIBRARY_PATH))
+    except tf.errors.OpError as error:
+        raise ImportError(
+            f"tf_boosted cannot load its op library into TensorFlow {tf.__version__}: "
+            f"{error.message}\nIn a source checkout, build it with `pip install -e .`; "
+            "otherwise install the package again with `pip install --force-reinstall --no-deps`."
+        ) from None
+
+
+def _cgroup_cpus() -> float:
+    for paths in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            text = " ".join(Path("/sys/fs/cgroup", path).read_text() for path in paths)
+            quota, period = map(int, text.split())
+        except (OSError, ValueError):  # No such file, or the quota is "max".
+            continue
+        if quota > 0:
+            return math.ceil(quota / period)
+    return math.inf
+
+
+@functools.cache
+def _usable_cpus() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(min(allowed or 1, _cgroup_cpus()))
+
+
+def num_threads() -> int:
+    """TensorFlow's intra-op setting if there is one, and otherwise the usable CPUs."""
+    variable = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
+    chosen = tf.config.threading.get_intra_op_parallelism_threads()
+    chosen = chosen or (int(variable) if variable.isdecimal() else 0) or _usable_cpus()
+    return max(1, min(chosen, _MAX_THREADS))
+
+
+def run(op: str, batch: Batch | None = None, **inputs: Any) -> Any:
+    """Runs `tfbt_<op>` on the CPU. Returns an array, or a dict of them if there are several.
+
+    The arrays are read-only views of the op's outputs.
+    """
+    try:
+        with tf.device("/CPU:0"):
+            if batch is not None:
+                inputs.update(batch._asdict(), dense=tf.convert_to_tensor(batch.dense))
+            outputs = getattr(load(), f"tfbt_{op}")(**inputs)
+    except tf.errors.InvalidArgumentError as error:
+        raise ValueError(_DECORATION.sub("", error.message)) from None
+    except tf.errors.ResourceExhaustedError as error:
+        raise MemoryError(_DECORATION.sub("", error.message)) from None
+    if isinstance(outputs, tuple):
+        return {name: _view(tensor) for name, tensor in outputs._asdict().items()}  # type: ignore[attr-defined]
+    return None if outputs is None else _view(outputs)
+
+
+def _view(tensor: tf.Tensor) -> np.ndarray:
+    return np.asarray(memoryview(tensor))
+
+
+class Handle:
+    """Owns a native object, until it is closed or collected."""
+
+    def __init__(self, handle: Any) -> None:
+        self.id = int(handle)
+        self.close = weakref.finalize(self, _release, self.id)
+        self.close.atexit = False
+
+
+def _release(handle: int) -> None:
+    # The collector may strike while a function is being traced.
+    with tf.init_scope():
+        run("release", handle=handle)
+
+
+def weights_input(weights: np.ndarray | None) -> np.ndarray:
+    return np.empty(0, np.float32) if weights is None else np.asarray(weights, np.float32)

@@ -1,0 +1,52 @@
+"""Native losses and their derivatives."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tf_boosted.ops.library import num_threads, run, weights_input
+
+
+class Derivatives(NamedTuple):
+    """`total_loss` is a weighted sum. The rest are float32, by row, and not weighted."""
+
+    total_loss: float
+    gradients: np.ndarray
+    hessians: np.ndarray
+    cross: np.ndarray | None = None  # The Hessian's upper triangle, by rows.
+
+
+class NativeLoss(NamedTuple):
+    name: str
+    parameters: tuple[float, ...] = ()
+
+    def derive(
+        self, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
+    ) -> Derivatives:
+        found = run(
+            "derivatives",
+            logits=logits,
+            labels=labels,
+            example_weights=weights_input(weights),
+            loss=self.name,
+            loss_parameters=np.array(self.parameters, np.float64),
+            num_threads=num_threads(),
+        )
+        return Derivatives(float(found["total_loss"]), found["gradients"], found["hessians"])
+
+
+def lambda_rank(
+    scores: np.ndarray, relevance: np.ndarray, query_splits: np.ndarray, truncation: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's loss (its query's 1 - NDCG), gradient and Hessian."""
+    found = run(
+        "lambda_rank",
+        scores=scores,
+        relevance=relevance,
+        query_splits=query_splits,
+        truncation=truncation,
+        num_threads=num_threads(),
+    )
+    return found["losses"], found["gradients"], found["hessians"]

@@ -1,0 +1,76 @@
+"""Quantile sketches of many features at once, and the bins that they lead to."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tf_boosted.data.batch import Batch, Kind
+from tf_boosted.ops.library import num_threads, run, weights_input
+
+
+class Cuts(NamedTuple):
+    """Feature f's cuts are `cuts[cut_splits[f]:cut_splits[f + 1]]`."""
+
+    cuts: np.ndarray = np.empty(0, np.float64)
+    cut_splits: np.ndarray = np.zeros(1, np.int64)
+
+
+class Sketches(NamedTuple):
+    """Plain arrays, so they can be saved and sent. `entries` is (value, weight, ranks) by row."""
+
+    entries: np.ndarray = np.empty((0, 4), np.float64)
+    splits: np.ndarray = np.zeros(1, np.int64)
+    total_weight: float = 0.0  # Of the rows seen, missing values included.
+
+    def _covering(self, kinds: np.ndarray) -> Sketches:
+        """With sketches for new features too, which were absent from all earlier rows."""
+        zeros = (kinds[len(self.splits) - 1 :] == Kind.SPARSE_ZERO) & (self.total_weight > 0)
+        if not len(zeros):
+            return self
+        entry = [0.0, self.total_weight, 0.0, self.total_weight]
+        entries = np.concatenate([self.entries, np.tile(entry, (zeros.sum(), 1))])
+        splits = np.concatenate([self.splits, self.splits[-1] + np.cumsum(zeros)])
+        return Sketches(entries, splits, self.total_weight)
+
+    def add(
+        self, batch: Batch, kinds: np.ndarray, weights: np.ndarray | None, epsilon: float
+    ) -> Sketches:
+        known, weights = self._covering(kinds), weights_input(weights)
+        added = run(
+            "sketch_add",
+            batch,
+            entries=known.entries,
+            splits=known.splits,
+            kinds=kinds,
+            example_weights=weights,
+            epsilon=epsilon,
+            num_threads=num_threads(),
+        )
+        weight = float(weights.sum(dtype=np.float64)) if len(weights) else len(batch.dense)
+        return Sketches(added["new_entries"], added["new_splits"], self.total_weight + weight)
+
+    def merge(self, other: Sketches, epsilon: float) -> Sketches:
+        merged = run(
+            "sketch_merge",
+            entries=self.entries,
+            splits=self.splits,
+            other_entries=other.entries,
+            other_splits=other.splits,
+            epsilon=epsilon,
+        )
+        total_weight = self.total_weight + other.total_weight
+        return Sketches(merged["new_entries"], merged["new_splits"], total_weight)
+
+    def cuts(self, num_quantiles: int) -> Cuts:
+        return Cuts(
+            **run(
+                "sketch_cuts",
+                entries=self.entries,
+                splits=self.splits,
+                num_quantiles=num_quantiles,
+                total_weight=self.total_weight,
+                num_threads=num_threads(),
+            )
+        )

@@ -1,0 +1,126 @@
+"""The learner's split finding, for use on its own: the best split of each node on one feature."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tf_boosted._checks import check_choice
+from tf_boosted.data.batch import Kind
+from tf_boosted.ops.accumulators import StatsAccumulator
+from tf_boosted.ops.library import num_threads, run
+
+_OPTIONS: dict[str, Any] = {
+    "l1": 0.0,
+    "l2": 0.0,
+    "tree_complexity": 0.0,
+    "min_node_weight": 0.0,
+    "min_examples_per_leaf": 1.0,
+    "category_smoothing": 0.0,
+    "max_categories_per_split": 64,
+    "oblivious": False,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Rows go left if at or below `threshold`, or among `categories`."""
+
+    gain: float  # Net of tree_complexity, so it may be negative.
+    threshold: float | None
+    categories: tuple[int, ...] | None
+    missing_left: bool
+    left_value: np.ndarray
+    right_value: np.ndarray
+
+
+def _find(
+    stats: StatsAccumulator,
+    histograms: np.ndarray,
+    kind: Kind,
+    cuts: Sequence[float],
+    set_splits: bool,
+    options: dict[str, Any],
+) -> list[Split | None]:
+    if unknown := sorted(options.keys() - _OPTIONS.keys()):
+        raise TypeError(f"Unknown options {unknown}; the options are {list(_OPTIONS)}.")
+    categorical = kind == Kind.CATEGORY
+    if not categorical and len(cuts) + 2 != stats.num_bins:
+        raise ValueError(
+            f"{len(cuts)} cuts make {len(cuts) + 2} bins, but there are {stats.num_bins}."
+        )
+    stumps = run(
+        "find_splits",
+        histograms=histograms,
+        num_outputs=stats.num_outputs,
+        full_hessian=stats.full_hessian,
+        kinds=np.array([kind], np.int32),
+        cuts=np.array(cuts if len(cuts) or categorical else [math.inf], np.float64),
+        cut_splits=np.array([0, 0 if categorical else max(len(cuts), 1)], np.int64),
+        num_categories=np.array([(stats.num_bins - 1) * categorical], np.int32),
+        set_splits=set_splits,
+        dead_node_threshold=0.0,
+        max_step=math.inf,
+        num_threads=num_threads(),
+        **{name: type(default)(options.get(name, default)) for name, default in _OPTIONS.items()},
+    )
+
+    def split_at(root: int) -> Split | None:
+        feature, left, missing_left = stumps["nodes"][root].tolist()
+        if feature < 0:
+            return None
+        keys = stumps["categories"]
+        return Split(
+            float(stumps["node_stats"][root, 0]),
+            None if categorical else float(stumps["thresholds"][root]),
+            tuple((keys[keys >> 32 == root] & 0xFFFFFFFF).tolist()) if categorical else None,
+            bool(missing_left),
+            *np.array(stumps["values"][left : left + 2]),
+        )
+
+    return [split_at(root) for root in stumps["trees"][:, 0]]
+
+
+def find_dense_splits(
+    stats: StatsAccumulator, cuts: Sequence[float], **options: Any
+) -> list[Split | None]:
+    """For each node its best threshold and side for missing values; None if no split is feasible.
+
+    The options are `l1`, `l2`, `tree_complexity`, `min_node_weight` and `min_examples_per_leaf`,
+    as in `LearnerConfig` but off by default, and `oblivious`, for one split shared by all nodes.
+    """
+    return _find(stats, stats.histograms, Kind.NUMBER, cuts, False, options)
+
+
+def find_sparse_splits(
+    stats: StatsAccumulator,
+    totals: StatsAccumulator,
+    cuts: Sequence[float],
+    sparse_absent: str = "zero",
+    **options: Any,
+) -> list[Split | None]:
+    """As `find_dense_splits`, where `stats` has summed only the rows that store a value.
+
+    `totals` has summed all rows, in any bins. The rest count as "zero" or as "missing".
+    """
+    kinds = {"zero": Kind.SPARSE_ZERO, "missing": Kind.SPARSE_MISSING}
+    check_choice("sparse_absent", sparse_absent, kinds)
+    if totals.histograms[:, 0].shape != stats.histograms[:, 0].shape:
+        raise ValueError("totals must have the same nodes and outputs as stats.")
+    histograms = np.concatenate([totals.histograms[:, :1], stats.histograms[:, 1:]], axis=1)
+    return _find(stats, histograms, kinds[sparse_absent], cuts, False, options)
+
+
+def find_categorical_splits(
+    stats: StatsAccumulator, categorical_split: str = "set", **options: Any
+) -> list[Split | None]:
+    """As `find_dense_splits`, for a "set" of categories, or by "equality" for one.
+
+    Sets also take the options `category_smoothing` and `max_categories_per_split`.
+    """
+    check_choice("categorical_split", categorical_split, ("set", "equality"))
+    return _find(stats, stats.histograms, Kind.CATEGORY, (), categorical_split == "set", options)

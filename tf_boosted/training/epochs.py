@@ -1,0 +1,100 @@
+"""Divides a stream into the epochs of `fit`. A step is one batch."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tf_boosted.data.examples import Examples
+from tf_boosted.ensemble.store import Store
+from tf_boosted.training.evaluation import Logs, evaluate, mean_loss
+from tf_boosted.training.preparation import prepare
+from tf_boosted.training.sources import Source
+from tf_boosted.training.streaming import StreamLearner
+
+MAX_DEFAULT_BATCH = 1 << 16
+# A new model reads this far ahead to learn its columns and classes.
+_PREVIEW_ROWS = 1 << 12
+
+
+class StreamTrainer:
+    def __init__(
+        self,
+        store: Store,
+        learner: StreamLearner,
+        source: Source,
+        validation: Source | None = None,
+        class_weight: Any = None,
+        batch_size: int | None = None,
+        shuffle: bool = False,
+    ) -> None:
+        self._store, self._learner, self._plan = store, learner, learner.plan
+        self._source, self._validation, self._class_weight = source, validation, class_weight
+        self._batch_size = batch_size or min(self._plan.layer_size(0), MAX_DEFAULT_BATCH)
+        self._shuffle = shuffle
+        self.steps_per_epoch = source.steps
+        self._batches: Iterator[Examples] | None = None  # The pass that is under way.
+        self._total_loss, self._num_examples = 0.0, 0
+
+    def close(self) -> None:
+        self._learner.close()
+
+    def finish_round(self) -> None:
+        self._learner.finish_round()
+
+    def _new_pass(self) -> Iterator[Examples]:
+        # Keyed on the progress so far, so that a resumed run shuffles as an unbroken one would.
+        progress = int(self._store.state.stream.sketches.total_weight)
+        rng = np.random.default_rng([self._plan.seed, progress]) if self._shuffle else None
+        return self._source.batches(self._batch_size, rng)
+
+    def start(self) -> None:
+        state, plan, arrays = self._store.state, self._plan, self._source.arrays
+        if state.metadata is None:
+            batches, ahead, count = self._new_pass(), [], 0
+            for batch in batches:
+                ahead.append(batch)
+                count += len(batch)
+                if count >= _PREVIEW_ROWS or len(ahead) == self._source.steps:
+                    break
+            if not ahead:
+                raise ValueError("There is nothing to train on: the dataset has no rows.")
+            # A stream may be readable only once. Arrays start again, from any restored state.
+            self._batches = itertools.chain(ahead, batches) if arrays is None else None
+            seen = Examples.concatenate(ahead) if arrays is None else arrays
+            state, _, _ = prepare(state, plan, seen, self._class_weight, whole_data=False)
+        if self._validation is not None and self._validation.arrays is not None:
+            evaluate(state, plan, [self._validation.arrays])  # To fail now, if at all.
+        self._store.commit(state)
+
+    def epoch(self) -> Iterator[Examples]:
+        """One pass or, with `steps_per_epoch`, the next batches of one pass after another."""
+        self._total_loss, self._num_examples = 0.0, 0
+        self._plan.scorecard(self._store.state.known.labels).reset()
+        steps, count = self._source.steps, 0
+        while count == 0 or (steps is not None and count < steps):
+            is_new = self._batches is None
+            self._batches = self._batches or self._new_pass()
+            before = count
+            for batch in itertools.islice(self._batches, None if steps is None else steps - count):
+                count += 1
+                yield batch
+            if count != steps:
+                self._batches = None
+            if is_new and count == before:
+                return  # A generator that has been used up.
+
+    def step(self, batch: Examples) -> Logs:
+        self._total_loss += self._learner.step(batch, self._class_weight)
+        self._num_examples += len(batch)
+        state = self._store.state
+        loss = mean_loss(self._total_loss, max(self._num_examples, 1), state)
+        return {"loss": loss, **self._plan.scorecard(state.known.labels).results()}
+
+    def validate(self) -> Logs | None:
+        if self._validation is None:
+            return None
+        return evaluate(self._store.state, self._plan, self._validation.one_pass())

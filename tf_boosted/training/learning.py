@@ -1,0 +1,99 @@
+"""What in-memory and streaming training share: starting the learner, and taking in its trees."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tf_boosted.ensemble.state import State
+from tf_boosted.ops.learner import TRAINING_SET, NativeLearner, RoundUpdate
+from tf_boosted.training.plan import Plan
+from tf_boosted.training.task import Items
+from tf_boosted.training.template import template_arrays
+
+# The fields that are compared with sums of weighted derivatives.
+_SUM_FIELDS = (
+    "l1",
+    "l2",
+    "tree_complexity",
+    "min_node_weight",
+    "dead_node_threshold",
+    "category_smoothing",
+)
+_PLAIN_FIELDS = (
+    "max_tree_depth",
+    "weak_learner_type",
+    "growing_mode",
+    "pruning_mode",
+    "multi_class_strategy",
+    "max_categories_per_split",
+    "subsample",
+    "dropout_probability",
+    "probability_of_skipping_dropout",
+)
+# Beyond this ratio of weights, 16-bit statistics would blur the lightest rows.
+_MOST_NARROW_WEIGHT_RATIO = 64
+
+
+def even_weights(items: Items) -> bool:
+    weights = items.weights
+    return weights is None or weights.max() <= _MOST_NARROW_WEIGHT_RATIO * weights.min()
+
+
+def start_learner(
+    state: State, plan: Plan, bins: Mapping[str, Any], *, streaming: bool, allow_narrow: bool
+) -> NativeLearner:
+    """A learner that goes on from `state`, an unfinished tree included."""
+    config, metadata = plan.config, state.known
+    native = plan.objective(metadata.labels).native
+    given = {name: getattr(config, name) for name in _SUM_FIELDS}
+    sums = {name: metadata.defaults[name] if v is None else v for name, v in given.items()}
+    template = template_arrays(config.each_tree_start, metadata.schema)
+    return NativeLearner(
+        **bins,
+        **state.trees.arrays,
+        **{f"start_{name}": array for name, array in template.items()},
+        **{name: value / metadata.weight_unit for name, value in sums.items()},
+        **{name: getattr(config, name) for name in _PLAIN_FIELDS},
+        columns=metadata.schema.column_ids,
+        bias=state.bias,
+        attempt=state.num_attempts - state.trees.has_unfinished,
+        loss="external" if native is None else native.name,
+        loss_parameters=np.array(() if native is None else native.parameters, np.float64),
+        counted=streaming or config.min_examples_per_leaf > 1,
+        allow_narrow=allow_narrow,
+        weight_unit=metadata.weight_unit,
+        min_examples_per_leaf=float(config.min_examples_per_leaf),
+        max_step=config.max_step or plan.task.head.max_step,
+        set_splits=config.categorical_split == "set",
+        feature_fraction_per_tree=config.feature_fraction_per_tree or 1.0,
+        feature_fraction_per_level=config.feature_fraction_per_level or 1.0,
+        max_unique_columns=config.max_number_of_unique_feature_columns or 0,
+        seed=plan.seed,
+    )
+
+
+def supply_derivatives(
+    learner: NativeLearner, state: State, plan: Plan, items: Items
+) -> float | None:
+    """Returns the total loss, or None if the loss is native and the learner derives it itself."""
+    objective = plan.objective(state.known.labels)
+    if objective.native is not None:
+        return None
+    full_hessian = plan.config.multi_class_strategy == "full_hessian"
+    logits = learner.logits(TRAINING_SET, for_training=True)
+    derivatives = objective.derive(logits, items, full_hessian)
+    learner.set_derivatives(derivatives)
+    return derivatives.total_loss
+
+
+def with_update(state: State, update: RoundUpdate) -> State:
+    """A step that finds no tree unfinished begins an attempt, whatever comes of it."""
+    return dataclasses.replace(
+        state,
+        trees=state.trees.with_round(update.trees, update.earlier_weights),
+        num_attempts=state.num_attempts + (not state.trees.has_unfinished),
+    )

@@ -1,0 +1,194 @@
+"""The loop behind `fit`. It drives the callbacks itself: a stock epoch costs more than a round."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Container, Iterator
+from typing import Any, Protocol
+
+import keras
+import tensorflow as tf
+
+from tf_boosted._checks import check_integer, check_optional_integer, warn
+from tf_boosted._keras_internals import take_resumed_epoch
+from tf_boosted.callbacks import StopAfterNTrees
+from tf_boosted.training.evaluation import Logs
+from tf_boosted.training.progress import TreeProgress
+
+# Rounds that one `fit` adds when neither `num_trees` nor `epochs` is given.
+DEFAULT_ROUNDS = 100
+DEFAULT_ROUNDS_WITH_EARLY_STOPPING = 2000
+_FEW_ROUNDS = 50
+
+
+class Trainer(Protocol):
+    steps_per_epoch: int | None
+
+    def start(self) -> Any: ...
+
+    def epoch(self) -> Iterator[Any]: ...
+
+    def step(self, batch: Any) -> Logs: ...
+
+    def validate(self) -> Logs | None: ...
+
+    def finish_round(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class FitLoop:
+    """Checks the arguments that say when to stop, before any data is read; then runs."""
+
+    def __init__(
+        self,
+        model: Any,
+        callbacks: Any,
+        epochs: int | None,
+        initial_epoch: int,
+        validation_freq: int | Container[int],
+        verbose: int | str,
+    ) -> None:
+        self._model, self._streaming = model, model.examples_per_layer is not None
+        self._epochs = self._given_epochs = check_optional_integer("epochs", epochs, 0)
+        self._first_epoch = check_integer("initial_epoch", initial_epoch, 0)
+        if not isinstance(validation_freq, Container):
+            check_integer("validation_freq", validation_freq, 1)
+        self._validation_freq = validation_freq
+        if verbose not in ("auto", 0, 1, 2):
+            raise ValueError(f"verbose must be 'auto', 0, 1 or 2; received {verbose!r}.")
+        self._verbose = 1 if verbose == "auto" else int(verbose)
+        if isinstance(callbacks, keras.callbacks.CallbackList):
+            callbacks = callbacks.callbacks
+        self._callbacks = [c for c in tf.nest.flatten(callbacks or []) if c is not None]
+
+        override = model.override_global_step_value
+        self._limits = [c for c in self._callbacks if isinstance(c, StopAfterNTrees)]
+        if model.num_trees is not None:
+            self._add_limit(StopAfterNTrees(model.num_trees, override))
+        self._is_budgeted = not self._limits and epochs is None
+        if self._is_budgeted:
+            stops_early = any(isinstance(c, keras.callbacks.EarlyStopping) for c in self._callbacks)
+            budget = DEFAULT_ROUNDS_WITH_EARLY_STOPPING if stops_early else DEFAULT_ROUNDS
+            if self._streaming:
+                self._add_limit(StopAfterNTrees(model.num_rounds + budget))
+            else:
+                self._epochs = self._first_epoch + budget
+        for limit in self._limits:
+            limit.set_model(model)
+
+    def _add_limit(self, limit: StopAfterNTrees) -> None:
+        # First, so that the other callbacks see the overridden step.
+        self._limits.append(limit)
+        self._callbacks.insert(0, limit)
+
+    @property
+    def has_tree_limit(self) -> bool:
+        return bool(self._limits)
+
+    def is_complete(self) -> bool:
+        """Whether the model has met a stopping rule already; if so, says how to go on."""
+        for limit in self._limits:
+            if limit.is_reached():
+                warn(
+                    f"The model has {self._model.num_rounds} trees from "
+                    f"{self._model.num_attempted_trees} attempts, which meets its limit of "
+                    f"{limit.n}, so nothing was trained. To go on, raise model.num_trees, or the "
+                    "n of StopAfterNTrees."
+                )
+                return True
+        return False
+
+    def _validates(self, epoch: int) -> bool:
+        every = self._validation_freq
+        return epoch + 1 in every if isinstance(every, Container) else (epoch + 1) % every == 0
+
+    def run(self, trainer: Trainer, has_validation: bool) -> None:
+        model = self._model
+        was_new, rounds = model.num_attempted_trees == 0, model.num_rounds
+        trainer.start()
+        targets = [limit.n for limit in self._limits]
+        if self._epochs is not None and not self._streaming:
+            targets.append(rounds + self._epochs - self._first_epoch)
+        target = min(targets, default=None)
+        progress = TreeProgress(target, self._verbose)
+        expected = self._epochs
+        if expected is None and target is not None and not self._streaming:
+            expected = self._first_epoch + target - rounds
+        callbacks = keras.callbacks.CallbackList(
+            [*self._callbacks, progress],
+            add_history=True,
+            model=model,
+            verbose=self._verbose,
+            epochs=expected,
+            steps=trainer.steps_per_epoch,
+        )
+        model.stop_training = False
+        logs: Logs = {}
+        try:
+            callbacks.on_train_begin()
+            first = take_resumed_epoch(model) or self._first_epoch
+            # A restored backup may be complete: test before stepping.
+            for limit in self._limits:
+                limit.on_train_batch_end(0)
+            for epoch in itertools.count(first):
+                if model.stop_training or (self._epochs is not None and epoch >= self._epochs):
+                    break
+                logs = self._epoch(epoch, trainer, callbacks, has_validation) or logs
+        finally:
+            progress.close()
+        callbacks.on_train_end(logs)
+        self._warn_if_short(was_new)
+
+    def _epoch(
+        self,
+        epoch: int,
+        trainer: Trainer,
+        callbacks: keras.callbacks.CallbackList,
+        has_validation: bool,
+    ) -> Logs | None:
+        model, logs = self._model, None
+        callbacks.on_epoch_begin(epoch)
+        for index, batch in enumerate(trainer.epoch()):
+            callbacks.on_train_batch_begin(index)
+            logs = trainer.step(batch)
+            model._count_step()
+            callbacks.on_train_batch_end(index, logs)
+            if model.stop_training:
+                break
+        if logs is None:
+            warn(
+                "The data ran out before training was over. A generator can be read only once: "
+                "pass a tf.data.Dataset, or a generator that repeats."
+            )
+            model.stop_training = True
+            return None
+        if has_validation and self._validates(epoch):
+            callbacks.on_test_begin()
+            results = trainer.validate() or {}
+            callbacks.on_test_end(results)
+            logs = logs | {f"val_{name}": value for name, value in results.items()}
+        callbacks.on_epoch_end(epoch, logs)
+        return logs
+
+    def _warn_if_short(self, was_new: bool) -> None:
+        model, epochs = self._model, self._given_epochs
+        if not was_new or model.stop_training or not epochs:
+            return
+        wanted = min((limit.n for limit in self._limits), default=None)
+        if self._streaming and not model.num_rounds:
+            warn(
+                f"Training ended after epochs={epochs}, before any tree was finished: each layer "
+                "needs examples_per_layer examples. Lower it, raise epochs, or leave epochs out."
+            )
+        elif wanted is not None:
+            warn(
+                f"epochs={epochs} ended training at {model.num_rounds} of {wanted} trees. "
+                "Leave epochs out to train them all."
+            )
+        elif model.num_rounds < _FEW_ROUNDS and (self._streaming or epochs < _FEW_ROUNDS):
+            unit = "one pass over the stream" if self._streaming else "one boosting round"
+            warn(
+                f"An epoch is {unit}, so epochs={epochs} gave only {model.num_rounds} trees. "
+                "Leave epochs out, and set num_trees or use EarlyStopping."
+            )

@@ -1,0 +1,143 @@
+"""Training on data that is kept as bins. A step, and so an epoch, is one boosting round."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tf_boosted._checks import warn
+from tf_boosted.data.encoding import EncodedTable
+from tf_boosted.ensemble.averaging import averages, prediction_weights
+from tf_boosted.ensemble.state import State
+from tf_boosted.ensemble.store import Store
+from tf_boosted.ops.learner import SAMPLE_SET, TRAINING_SET, VALIDATION_SET, NativeLearner
+from tf_boosted.ops.sketch import Sketches
+from tf_boosted.training import binning, centring, learning
+from tf_boosted.training.evaluation import Logs, mean_loss
+from tf_boosted.training.plan import Plan
+from tf_boosted.training.preparation import prepare
+from tf_boosted.training.sources import Source
+from tf_boosted.training.task import Items
+
+# Compiled training metrics use a fixed sample of so many rows: on a million, Keras's AUC takes
+# longer than the round.
+METRIC_SAMPLE_ROWS = 1 << 14
+
+
+class MemoryTrainer:
+    steps_per_epoch: int | None = 1
+
+    def __init__(
+        self,
+        store: Store,
+        plan: Plan,
+        learning_rate: Callable[[], float],
+        source: Source,
+        validation: Source | None = None,
+        class_weight: Any = None,
+    ) -> None:
+        self._store, self._plan, self._learning_rate = store, plan, learning_rate
+        self._examples, self._class_weight = source.whole(), class_weight
+        self._validation = None if validation is None else validation.whole()
+        if self._validation is not None and not len(self._validation):
+            raise ValueError("validation_data has no rows.")
+        self._state: State | None = None  # What the learner's rows and logits reflect.
+        self._learner: NativeLearner | None = None
+        self._items: dict[int, Items] = {}
+
+    def close(self) -> None:
+        if self._learner is not None:
+            self._learner.close()
+        self._state = self._learner = None
+
+    def start(self) -> NativeLearner:
+        """Bins the data, unless that is done and no one has assigned the weights since.
+
+        The model changes only once all of the data has been accepted.
+        """
+        if self._learner is not None and self._store.state is self._state:
+            return self._learner
+        self.close()
+        plan = self._plan
+        state, examples, items = prepare(
+            self._store.state, plan, self._examples, self._class_weight, True
+        )
+        schema, spec, unit = state.known.schema, state.known.labels, state.known.weight_unit
+        sets = {TRAINING_SET: items}
+        if self._validation is not None:
+            sets[VALIDATION_SET] = plan.task.items(self._validation, spec, unit)
+        if plan.scorecard(spec) and len(examples) > METRIC_SAMPLE_ROWS:
+            rows = next(plan.task.batches(examples, METRIC_SAMPLE_ROWS, np.random.default_rng(0)))
+            sets[SAMPLE_SET] = plan.task.items(examples.take(rows), spec, unit)
+        tables = {row_set: EncodedTable(schema, rows.table) for row_set, rows in sets.items()}
+
+        sketches = binning.sketch_rows(
+            Sketches(), tables[TRAINING_SET], schema, items.weights, plan.config
+        )
+        bins = binning.bin_inputs(schema, sketches.cuts(binning.num_bins(plan.config)))
+        if not len(bins["cuts"]) and not any(_varies(tables[TRAINING_SET], bins)):
+            warn("Every feature is constant or missing, so the model can only predict a constant.")
+        if centring.is_centring(state, plan):
+            state = centring.centre_in_memory(state, plan, items)
+        learner = learning.start_learner(
+            state, plan, bins, streaming=False, allow_narrow=learning.even_weights(items)
+        )
+        for row_set, loaded in sets.items():
+            learner.load(row_set, tables[row_set], loaded.labels, loaded.weights, loaded.offsets)
+        self._learner, self._items = learner, sets
+        self._commit(state)
+        return learner
+
+    def _commit(self, state: State) -> None:
+        self._state = state
+        self._store.commit(state)
+
+    def epoch(self) -> Iterator[None]:
+        yield None
+
+    def step(self, batch: None = None) -> Logs:
+        learner, rate = self.start(), self._learning_rate()
+        state, finished = self._store.state, False
+        while not finished:
+            learning.supply_derivatives(learner, state, self._plan, self._items[TRAINING_SET])
+            update = learner.boost(rate)
+            state, finished = learning.with_update(state, update), update.finished
+        self._commit(state)
+        metric_set = SAMPLE_SET if SAMPLE_SET in self._items else TRAINING_SET
+        return self._logs(TRAINING_SET, metric_set, len(self._examples), None)
+
+    def finish_round(self) -> None:
+        """Every step does."""
+
+    def validate(self) -> Logs | None:
+        if self._validation is None:
+            return None
+        self.start()
+        config, state = self._plan.config, self._store.state
+        weights = (
+            prediction_weights(state, config, state.trees.num_rounds) if averages(config) else None
+        )
+        return self._logs(VALIDATION_SET, VALIDATION_SET, len(self._validation), weights)
+
+    def _logs(self, loss_set: int, metric_set: int, count: int, weights: np.ndarray | None) -> Logs:
+        learner, state = self.start(), self._store.state
+        spec = state.known.labels
+        objective, scorecard = self._plan.objective(spec), self._plan.scorecard(spec)
+        if objective.native is not None:
+            total = learner.total_loss(loss_set, weights)
+        else:
+            total = objective.total_loss(learner.logits(loss_set, weights), self._items[loss_set])
+        scorecard.reset()
+        if scorecard:
+            logits = learner.logits(metric_set, weights)
+            scorecard.update(logits, self._items[metric_set], state.known.weight_unit)
+        return {"loss": mean_loss(total, count, state), **scorecard.results()}
+
+
+def _varies(table: EncodedTable, bins: dict[str, Any]) -> Iterator[bool]:
+    """For each categorical feature with any category, whether two rows differ in it."""
+    for feature in np.flatnonzero(bins["num_categories"]):
+        several = bins["num_categories"][feature] > 1
+        yield several or bool(np.isnan(table.batch(slice(None)).dense[:, feature]).any())

@@ -1,0 +1,165 @@
+"""What training minimises, and where its derivatives come from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted.data.labels import LabelSpec
+from tf_boosted.ops.losses import Derivatives, NativeLoss, lambda_rank
+from tf_boosted.training import conventions
+from tf_boosted.training.ranking import QueryTask
+from tf_boosted.training.task import Items, Task
+
+_LAMBDA_RANK_PLACES = 30
+# A row's curvature counts as absent below this share of its stand-in.
+_FLAT = 1e-3
+# The share of the mean loss that is added to each row's, to bound the stand-in near a kink.
+_LOSS_FLOOR = 0.05
+
+
+def _weighted_sum(losses: np.ndarray, weights: np.ndarray | None) -> float:
+    return float(np.sum(losses if weights is None else losses * weights, dtype=np.float64))
+
+
+class Objective:
+    """Takes float64 logits [items, outputs], offsets included."""
+
+    native: NativeLoss | None = None  # If set, the learner derives it without leaving C++.
+    is_heads_loss = False  # Whether the head's curvature applies.
+
+    def derive(self, logits: np.ndarray, items: Items, full_hessian: bool = False) -> Derivatives:
+        raise NotImplementedError
+
+    def total_loss(self, logits: np.ndarray, items: Items) -> float:
+        return self.derive(logits, items).total_loss
+
+
+class NativeObjective(Objective):
+    native: NativeLoss
+    is_heads_loss = True
+
+    def __init__(self, native: NativeLoss) -> None:
+        self.native = native
+
+    def derive(self, logits: np.ndarray, items: Items, full_hessian: bool = False) -> Derivatives:
+        return self.native.derive(logits, items.labels, items.weights)
+
+
+class LambdaRankObjective(Objective):
+    def derive(self, logits: np.ndarray, items: Items, full_hessian: bool = False) -> Derivatives:
+        assert items.query_splits is not None
+        losses, gradients, hessians = lambda_rank(
+            logits[:, 0], items.labels[:, 0], items.query_splits, _LAMBDA_RANK_PLACES
+        )
+        return Derivatives(_weighted_sum(losses, items.weights), gradients, hessians)
+
+
+class AutodiffObjective(Objective):
+    """Differentiates a Keras loss, or the head's own, through whatever the task puts before it."""
+
+    def __init__(self, task: Task, spec: LabelSpec, loss: Any, dtype: str, eager: bool) -> None:
+        self._task, self._spec, self._loss, self._dtype = task, spec, loss, dtype
+        self.is_heads_loss = loss is None
+        wrap = (lambda function: function) if eager else tf.function(reduce_retracing=True)
+        self._run_losses, self._run_derivatives = wrap(self._losses), wrap(self._derivatives)
+
+    def _arguments(self, logits: np.ndarray, items: Items) -> tuple[Any, ...]:
+        """A row for each example, which for a pair holds both of its items' logits."""
+        size = self._task.items_per_example
+        folded = logits.reshape(-1, size * logits.shape[1]).astype(self._dtype)
+        features = items.tensors if self._task.logits_modifier_function else None
+        return tf.constant(folded), tf.constant(items.labels[::size].astype(self._dtype)), features
+
+    def _losses(self, folded: tf.Tensor, labels: tf.Tensor, features: Any, mode: str) -> tf.Tensor:
+        task, loss = self._task, self._loss
+        logits = tf.reshape(folded, [-1, self._spec.num_outputs])
+        logits = task.example_logits(task.modify(logits, features, mode))
+        if loss is None:
+            losses = task.head.example_losses(labels, logits)
+        else:
+            arguments = conventions.keras_arguments(loss, task.head, self._spec, labels, logits)
+            losses = (loss.call if isinstance(loss, keras.losses.Loss) else loss)(*arguments)
+        losses = tf.cast(losses, folded.dtype)
+        if losses.shape.rank == 0:  # Already the mean over the rows.
+            return tf.fill(tf.shape(folded)[:1], losses)
+        if not losses.shape[:1].is_compatible_with(folded.shape[:1]):
+            raise ValueError(
+                f"The loss must have a value for each row; its shape is {losses.shape}."
+            )
+        return tf.reduce_mean(losses, axis=list(range(1, losses.shape.rank)))
+
+    def _derivatives(
+        self, folded: tf.Tensor, labels: tf.Tensor, features: Any, full_hessian: bool
+    ) -> tuple[tf.Tensor, ...]:
+        with tf.GradientTape(persistent=True) as outer:
+            outer.watch(folded)
+            with tf.GradientTape() as inner:
+                inner.watch(folded)
+                losses = self._losses(folded, labels, features, "train")
+            gradients = inner.gradient(losses, folded)
+            if gradients is None:
+                raise ValueError("The loss has no gradient with respect to the predictions.")
+            slopes = tf.unstack(tf.convert_to_tensor(gradients), folded.shape[1], axis=1)
+        # Examples are independent, so one pass for each output gives that row of every Hessian.
+        rows = [outer.gradient(slope, folded, unconnected_gradients="zero") for slope in slopes]
+        hessians = tf.stack([row[:, k] for k, row in enumerate(rows)], axis=1)
+        cross = tf.concat([row[:, k + 1 :] for k, row in enumerate(rows)], axis=1)
+
+        # Where the loss is flat or concave, Newton's step is useless. The stand-in curvature makes
+        # a row's step the one along which its loss would fall to zero.
+        sizes, heights = tf.abs(gradients), tf.abs(losses)[:, None]
+        reach = heights + _LOSS_FLOOR * tf.reduce_mean(heights)
+        stand_in = tf.math.divide_no_nan(sizes * tf.reduce_sum(sizes, 1, keepdims=True), reach)
+        curved = hessians >= _FLAT * stand_in
+        finite = tf.where(tf.math.is_finite(hessians), tf.abs(hessians), tf.zeros_like(hessians))
+        hessians = tf.where(curved, finite, tf.maximum(finite, stand_in))
+        cross *= tf.cast(tf.reduce_all(curved, 1, keepdims=True), cross.dtype)
+        results = (gradients, hessians, cross) if full_hessian else (gradients, hessians)
+        return losses, *(tf.cast(result, tf.float32) for result in results)
+
+    def _total(self, losses: tf.Tensor, items: Items) -> float:
+        size, weights = self._task.items_per_example, items.weights
+        return _weighted_sum(losses.numpy(), None if weights is None else weights[::size])
+
+    def derive(self, logits: np.ndarray, items: Items, full_hessian: bool = False) -> Derivatives:
+        full_hessian = full_hessian and logits.shape[1] > 1
+        losses, gradients, hessians, *cross = self._run_derivatives(
+            *self._arguments(logits, items), full_hessian
+        )
+        return Derivatives(
+            self._total(losses, items),
+            gradients.numpy().reshape(logits.shape),
+            hessians.numpy().reshape(logits.shape),
+            cross[0].numpy() if cross else None,
+        )
+
+    def total_loss(self, logits: np.ndarray, items: Items) -> float:
+        return self._total(self._run_losses(*self._arguments(logits, items), "eval"), items)
+
+
+def _is_heads_own(loss: Any, task: Task, spec: LabelSpec) -> bool:
+    name, settings = conventions.builtin_name(loss), conventions.settings_of(loss)
+    if spec.classes and spec.num_outputs > 1 and name == "binarycrossentropy":
+        raise ValueError(
+            f"The loss is binary cross-entropy, but the model has {spec.num_outputs} logits, one "
+            "for each class. Leave the loss out, or use 'sparse_categorical_crossentropy'."
+        )
+    plain = not settings.get("label_smoothing") and settings.get("ignore_class") is None
+    return plain and name in [own.replace("_", "") for own in task.head.keras_losses]
+
+
+def choose_objective(task: Task, spec: LabelSpec, loss: Any, dtype: str, eager: bool) -> Objective:
+    """`loss` is what `compile` was given, resolved, or None."""
+    if isinstance(task, QueryTask):
+        return LambdaRankObjective()
+    if loss is not None and _is_heads_own(loss, task, spec):
+        loss = None
+    native = task.head.native_loss(spec)
+    direct = task.logits_modifier_function is None and task.items_per_example == 1
+    if native is not None and loss is None and direct:
+        return NativeObjective(native)
+    return AutodiffObjective(task, spec, loss, dtype, eager)

@@ -1,0 +1,102 @@
+"""Ranking, on pairs of items or on the lists that answer queries."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tf_boosted import _head
+from tf_boosted._checks import preview
+from tf_boosted.data import columns
+from tf_boosted.data.columns import Categories, Numbers, Rows
+from tf_boosted.data.examples import Examples
+from tf_boosted.data.labels import LabelSpec
+from tf_boosted.data.table import Table, check_present
+from tf_boosted.training.task import Items, Task
+
+
+@dataclasses.dataclass(frozen=True)
+class PairTask(Task):
+    """Columns `<key>.<name>` describe a pair; other columns are shared by both of its items."""
+
+    keys: tuple[str, ...] = ()
+
+    items_per_example: ClassVar[int] = 2
+
+    def _sides(self, table: Table) -> list[Table]:
+        prefixes = tuple(f"{key}." for key in self.keys)
+        shared = {k: v for k, v in table.columns.items() if not k.startswith(prefixes)}
+        sides = [
+            {k.removeprefix(prefix): v for k, v in table.columns.items() if k.startswith(prefix)}
+            for prefix in prefixes
+        ]
+        if not sides[0] or sides[0].keys() != sides[1].keys():
+            raise ValueError(
+                f"With ranking_model_pair_keys={self.keys}, x needs the same columns named "
+                f"'{prefixes[0]}<name>' and '{prefixes[1]}<name>'; it has {preview(table.columns)}."
+            )
+        return [Table({**shared, **side}, table.num_rows) for side in sides]
+
+    def items(self, examples: Examples, spec: LabelSpec, weight_unit: float) -> Items:
+        if spec.num_outputs != 1:
+            raise ValueError(f"A ranker has one logit, but these labels need {spec.num_outputs}.")
+        sides = [dataclasses.replace(examples, table=side) for side in self._sides(examples.table)]
+        alternating = np.arange(2 * len(examples)).reshape(2, -1).T.ravel()
+        return super().items(Examples.concatenate(sides).take(alternating), spec, weight_unit)
+
+    def example_logits(self, item_logits: Any) -> Any:
+        return item_logits[0::2] - item_logits[1::2]
+
+
+class RelevanceHead(_head.ValueHead):
+    """Graded relevance. Its loss depends on the whole query, so it is not the head's."""
+
+    label_range = (0.0, 100.0)
+    max_step = _head.MAX_LOGIT_STEP
+
+    def _width(self) -> int:
+        return 1
+
+
+@dataclasses.dataclass(frozen=True)
+class QueryTask(Task):
+    query_column: str = ""
+
+    @property
+    def reserved_columns(self) -> list[str]:
+        return [*super().reserved_columns, self.query_column]
+
+    def _queries(self, table: Table) -> np.ndarray:
+        """A number for each row's query, in the order in which the queries first appear."""
+        check_present([self.query_column], table.columns, "for query_column")
+        column = table.columns[self.query_column]
+        if not isinstance(column, (Numbers, Categories)) or columns.width_of(column) != 1:
+            raise TypeError(f"query_column {self.query_column!r} must hold one id in each row.")
+        found = columns.as_categories(column)
+        if np.array([*map(columns.is_missing, found.values), True])[found.codes].any():
+            raise ValueError(f"query_column {self.query_column!r} has missing values.")
+        _, first_rows, queries = np.unique(found.codes, return_index=True, return_inverse=True)
+        return np.argsort(np.argsort(first_rows))[queries]
+
+    def items(self, examples: Examples, spec: LabelSpec, weight_unit: float) -> Items:
+        queries = self._queries(examples.table)
+        if (np.diff(queries) < 0).any():
+            examples = examples.take(np.argsort(queries, kind="stable"))
+        items = super().items(examples, spec, weight_unit)
+        return dataclasses.replace(items, query_splits=columns.splits_of(queries, 0))
+
+    def batches(
+        self, examples: Examples, size: int, rng: np.random.Generator | None
+    ) -> Iterator[Rows]:
+        """Whole queries: each batch ends with the query that brings it to `size` rows."""
+        queries = self._queries(examples.table)
+        if rng is not None:
+            queries = rng.permutation(queries.max() + 1)[queries]
+        order, ends, first = np.argsort(queries, kind="stable"), np.cumsum(np.bincount(queries)), 0
+        while first < len(order):
+            end = ends[np.searchsorted(ends, min(first + size, len(order)))]
+            yield order[first:end]
+            first = end

@@ -1,0 +1,129 @@
+"""The compiled metrics."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted import _callables
+from tf_boosted._keras_internals import metric_group
+from tf_boosted.data import columns
+from tf_boosted.data.labels import LabelSpec
+from tf_boosted.metrics import NDCG
+from tf_boosted.training import conventions
+from tf_boosted.training.ranking import QueryTask
+from tf_boosted.training.task import Items, Task
+
+_BY_TASK = {
+    "accuracy": (keras.metrics.BinaryAccuracy, keras.metrics.SparseCategoricalAccuracy),
+    "crossentropy": (keras.metrics.BinaryCrossentropy, keras.metrics.SparseCategoricalCrossentropy),
+}
+_BY_TASK |= {"acc": _BY_TASK["accuracy"], "ce": _BY_TASK["crossentropy"]}
+
+
+def resolve_metric(given: Any, multi_class: bool) -> tuple[keras.metrics.Metric, Any]:
+    """The metric, and the object whose conventions it follows."""
+    if isinstance(given, str) and given.lower() in _BY_TASK:
+        metric = _BY_TASK[given.lower()][multi_class](name=given)
+    else:
+        metric = NDCG() if given == "ndcg" else keras.metrics.get(given)
+    if isinstance(metric, keras.metrics.Metric):
+        if isinstance(given, str):
+            metric.name = given
+        return metric, metric
+    name = given if isinstance(given, str) else getattr(metric, "name", None) or metric.__name__
+    return keras.metrics.MeanMetricWrapper(metric, name=name), metric
+
+
+class Scorecard:
+    """Metrics over any number of batches, from `reset` to `results`."""
+
+    def __init__(
+        self,
+        task: Task,
+        spec: LabelSpec,
+        metrics: Sequence[Any],
+        weighted_metrics: Sequence[Any],
+        dtype: str,
+        eager: bool,
+    ) -> None:
+        self._task, self._spec, self._dtype = task, spec, dtype
+        if isinstance(task, QueryTask) and not metrics and not weighted_metrics:
+            metrics = [NDCG()]
+        multi_class = bool(spec.classes) and spec.num_outputs > 1
+        self._entries: dict[str, tuple[keras.metrics.Metric, Any, bool]] = {}
+        for weighted, listed in ((False, metrics), (True, weighted_metrics)):
+            for given in listed:
+                metric, source = resolve_metric(given, multi_class)
+                if weighted and metric.name in self._entries:
+                    metric.name = f"weighted_{metric.name}"
+                if metric.name in self._entries or metric.name == "loss":
+                    raise ValueError(f"Two metrics are named {metric.name!r}. Rename one.")
+                self._entries[metric.name] = metric, source, weighted
+        self._metrics_fn: Callable[..., Any] | None = getattr(task.head, "metrics_fn", None)
+        self._extras: dict[str, float] = {}  # The sums of metrics_fn's values over the rows.
+        self._num_rows = 0
+        self._fresh = True
+        self._latest: dict[str, Any] = {}
+        self._step = self._update if eager else tf.function(self._update, reduce_retracing=True)
+        self.group = metric_group([metric for metric, _, _ in self._entries.values()])
+
+    def __bool__(self) -> bool:
+        return bool(self._entries or self._metrics_fn)
+
+    def reset(self) -> None:
+        self._fresh, self._latest, self._extras, self._num_rows = True, {}, {}, 0
+
+    def _update(
+        self, fresh: Any, logits: Any, labels: Any, weights: Any, queries: Any, features: Any
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        task, spec = self._task, self._spec
+        logits = task.example_logits(task.modify(logits, features, "eval"))
+        if fresh:
+            for metric, _, _ in self._entries.values():
+                metric.reset_state()
+        results, extras = {}, {}
+        for name, (metric, source, weighted) in self._entries.items():
+            y_true, y_pred = conventions.keras_arguments(source, task.head, spec, labels, logits)
+            if isinstance(metric, NDCG) and queries is not None:
+                y_true = tf.concat([tf.cast(y_true, tf.float64), queries[:, None]], axis=1)
+            metric.update_state(y_true, y_pred, sample_weight=weights if weighted else None)
+            result = metric.result()
+            results.update(result if isinstance(result, dict) else {name: result})
+        if self._metrics_fn is not None:
+            weights = tf.ones_like(labels[:, 0]) if weights is None else weights
+            arguments = labels, task.head.link(spec)(logits), weights[:, None]
+            values = self._metrics_fn(*arguments[: _callables.arity(self._metrics_fn, 3)])
+            extras = {name: tf.reduce_mean(tf.cast(v, tf.float64)) for name, v in values.items()}
+        return results, extras
+
+    def update(self, logits: np.ndarray, items: Items, weight_unit: float) -> None:
+        if not self or not len(logits):
+            return
+        size, weights, splits = self._task.items_per_example, items.weights, items.query_splits
+        with tf.device("/CPU:0"):
+            results, extras = self._step(
+                tf.constant(self._fresh),
+                tf.constant(logits.astype(self._dtype)),
+                tf.constant(items.labels[::size].astype(self._dtype)),
+                None
+                if weights is None
+                else tf.constant(weights[::size] * weight_unit, self._dtype),
+                None if splits is None else tf.constant(columns.rows_of(splits), tf.float64),
+                items.tensors if self._task.logits_modifier_function else None,
+            )
+        self._fresh, self._latest = False, results
+        self._num_rows += len(logits)
+        for name, value in extras.items():
+            self._extras[name] = self._extras.get(name, 0.0) + float(value) * len(logits)
+
+    def results(self) -> dict[str, Any]:
+        # A traced function returns its keys sorted; logs follow the order given to compile.
+        names = dict.fromkeys([*(n for n in self._entries if n in self._latest), *self._latest])
+        values = {name: np.asarray(self._latest[name]) for name in names}
+        logs = {name: v.item() if v.size == 1 else v for name, v in values.items()}
+        return logs | {name: total / self._num_rows for name, total in self._extras.items()}

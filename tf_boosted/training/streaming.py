@@ -1,0 +1,164 @@
+"""Training on a stream: batches add to sums, and every so many examples the newest tree grows.
+
+All that lasts from batch to batch is in the model's state, so it can be saved at any step.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tf_boosted.data.encoding import EncodedTable
+from tf_boosted.data.examples import Examples
+from tf_boosted.ensemble.state import Accumulators, State
+from tf_boosted.ensemble.store import Store
+from tf_boosted.ops.learner import TRAINING_SET, NativeLearner, RoundUpdate
+from tf_boosted.training import binning, centring, learning
+from tf_boosted.training.plan import Plan
+from tf_boosted.training.preparation import constant_logits, prepare
+from tf_boosted.training.task import Items
+
+# Once there are cuts, a batch refines them with a sample of this many rows.
+_REFINING_ROWS = 1 << 11
+
+
+def _with_stream(state: State, **changes: Any) -> State:
+    return dataclasses.replace(state, stream=dataclasses.replace(state.stream, **changes))
+
+
+def _sums_at(stream: Accumulators, offsets: np.ndarray) -> np.ndarray:
+    """The sums so far, moved to where the bins are now that vocabularies have grown."""
+    old = stream.offsets
+    if np.array_equal(old, offsets):
+        return stream.sums
+    sizes = np.minimum(np.diff(old, prepend=0), np.diff(offsets, prepend=0)[: len(old)])
+    within = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    source, target = (
+        np.repeat(np.r_[0, at[: len(old) - 1]], sizes) + within for at in (old, offsets)
+    )
+    moved = np.zeros((len(stream.sums), offsets[-1], stream.sums.shape[2]))
+    moved[:, target] = stream.sums[:, source]
+    return moved
+
+
+class StreamLearner:
+    def __init__(self, store: Store, plan: Plan, learning_rate: Callable[[], float]) -> None:
+        self.plan = plan
+        self._store, self._learning_rate = store, learning_rate
+        self._state: State | None = None  # The last that this object committed.
+        self._learner: NativeLearner | None = None
+        self._layout = b""
+
+    def close(self) -> None:
+        if self._learner is not None:
+            self._learner.close()
+        self._learner = None
+
+    def _take_state(self) -> State:
+        """Until the next commit the learner counts as stale, so a failed step cannot poison it."""
+        state, known, self._state = self._store.state, self._state, None
+        if state is not known:
+            self.close()
+        return state
+
+    def _commit(self, state: State) -> None:
+        self._store.commit(state)
+        self._state = state
+
+    def _learner_for(self, state: State) -> NativeLearner:
+        schema = state.known.schema
+        capacity = binning.category_capacity(schema)
+        if self._learner is None or capacity.tobytes() != self._layout:
+            self.close()
+            bins = {**binning.bin_inputs(schema, state.stream.cuts), "num_categories": capacity}
+            self._learner = learning.start_learner(
+                state, self.plan, bins, streaming=True, allow_narrow=False
+            )
+            self._layout = capacity.tobytes()
+        return self._learner
+
+    def _is_warming_up(self, state: State) -> bool:
+        specs = state.known.schema.columns
+        return not state.stream.has_cuts and any(s.kind not in ("category", "set") for s in specs)
+
+    def step(self, examples: Examples, class_weight: Any) -> float:
+        """Takes in one batch, and returns its total loss before any change that it leads to."""
+        plan = self.plan
+        state, _, items = prepare(
+            self._take_state(), plan, examples, class_weight, whole_data=False
+        )
+        total_loss = 0.0
+        if items.table.num_rows:
+            state, total_loss = self._accumulate(state, items)
+        state = _with_stream(state, num_examples=state.stream.num_examples + len(examples))
+        if state.stream.num_examples >= plan.layer_size(state.trees.unfinished_layers):
+            state = self._flush(state)
+        self._commit(state)
+        return total_loss
+
+    def _accumulate(self, state: State, items: Items) -> tuple[State, float]:
+        plan, metadata, stream = self.plan, state.known, state.stream
+        table = EncodedTable(metadata.schema, items.table)
+        sketches = binning.sketch_rows(
+            stream.sketches,
+            table,
+            metadata.schema,
+            items.weights,
+            plan.config,
+            _REFINING_ROWS if stream.has_cuts else binning.SAMPLE_ROWS,
+            key=int(stream.sketches.total_weight),
+        )
+        scorecard = plan.scorecard(metadata.labels)
+        if centring.is_centring(state, plan):
+            logits = constant_logits(state.bias, items)
+            derivatives = plan.objective(metadata.labels).derive(logits, items)
+            sums = centring.bias_sums(derivatives, items)[None] + (
+                stream.sums if stream.sums.size else 0
+            )
+            scorecard.update(logits, items, metadata.weight_unit)
+            return _with_stream(state, sketches=sketches, sums=sums), derivatives.total_loss
+
+        # While warming up there are no cuts, and so nothing but totals to sum.
+        learner = self._learner_for(state)
+        learner.load(TRAINING_SET, table, items.labels, items.weights, items.offsets)
+        supplied_loss = learning.supply_derivatives(learner, state, plan, items)
+        sums, native_loss = learner.accumulate()
+        if stream.sums.size:
+            sums = sums + _sums_at(stream, learner.offsets)
+        if scorecard:
+            scorecard.update(learner.logits(TRAINING_SET), items, metadata.weight_unit)
+        state = _with_stream(state, sketches=sketches, sums=sums, offsets=learner.offsets)
+        return state, native_loss if supplied_loss is None else supplied_loss
+
+    def _flush(self, state: State) -> State:
+        if not state.stream.sums.size:  # Every row had zero weight.
+            return self._cleared(state, new_cuts=False)
+        if centring.is_centring(state, self.plan):
+            return self._cleared(centring.centre_on_stream(state, self.plan), new_cuts=True)
+        if self._is_warming_up(state):
+            state = dataclasses.replace(state, num_attempts=state.num_attempts + 1)
+            return self._cleared(state, new_cuts=True)
+        learner = self._learner_for(state)
+        sums = _sums_at(state.stream, learner.offsets)
+        return self._grown(state, learner.grow(sums, self._learning_rate()))
+
+    def _grown(self, state: State, update: RoundUpdate) -> State:
+        return self._cleared(learning.with_update(state, update), new_cuts=update.finished)
+
+    def _cleared(self, state: State, new_cuts: bool) -> State:
+        empty = Accumulators()
+        state = _with_stream(state, num_examples=0, sums=empty.sums, offsets=empty.offsets)
+        if not new_cuts:
+            return state
+        self.close()
+        cuts = state.stream.sketches.cuts(binning.num_bins(self.plan.config))
+        return _with_stream(state, cuts=cuts, has_cuts=True)
+
+    def finish_round(self) -> None:
+        """Prunes an unfinished tree and keeps what is left of it."""
+        if self._store.state.trees.has_unfinished:
+            state = self._take_state()
+            self._commit(self._grown(state, self._learner_for(state).finish(self._learning_rate())))

@@ -1,0 +1,139 @@
+"""How a model turns what the user passes into the rows that its trees score."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted import _callables
+from tf_boosted._head import Head
+from tf_boosted.data import examples as reading
+from tf_boosted.data.batch import blocks
+from tf_boosted.data.columns import Rows
+from tf_boosted.data.examples import Examples
+from tf_boosted.data.labels import LabelSpec
+from tf_boosted.data.schema import Schema
+from tf_boosted.data.table import BARE, Table, read_table
+
+
+@dataclasses.dataclass(frozen=True)
+class Items:
+    """One row for each thing that the trees score. An example is one item, or a pair of them."""
+
+    table: Table
+    labels: np.ndarray  # float64 [items, width]
+    weights: np.ndarray | None  # float32 [items], in the model's unit of weight
+    offsets: np.ndarray | None  # float64 [items, outputs]
+    query_splits: np.ndarray | None = None
+
+    @functools.cached_property
+    def tensors(self) -> Any:
+        return self.table.to_tensors()
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    head: Head
+    feature_columns: tuple[str, ...] | None = None
+    categorical_features: tuple[str, ...] | None = None
+    sparse_absent: str = "zero"
+    weight_column_name: str | None = None
+    offset_column_name: str | None = None
+    feature_engineering_fn: Callable[..., Any] | None = None
+    logits_modifier_function: Callable[..., Any] | None = None
+
+    items_per_example: ClassVar[int] = 1
+
+    @property
+    def reserved_columns(self) -> list[str]:
+        """Those that are no features."""
+        return [c for c in (self.weight_column_name, self.offset_column_name) if c is not None]
+
+    def engineer(self, features: Any, labels: Any) -> tuple[Any, Any]:
+        """Applies `feature_engineering_fn` to tensors. Outside training, `labels` is None."""
+        function = self.feature_engineering_fn
+        if function is None:
+            return features, labels
+        result = function(*(features, labels)[: _callables.arity(function, 2)])
+        return result if isinstance(result, tuple) else (result, labels)
+
+    def read(self, x: Any, y: Any, sample_weight: Any) -> Examples:
+        examples = Examples(
+            read_table(x), reading.read_labels(y), reading.read_weights(sample_weight)
+        )
+        if self.feature_engineering_fn is not None:
+            given = Table({"y": examples.labels}, len(examples)).to_tensors()["y"]
+            features, labels = self.engineer(examples.table.to_tensors(), given)
+            changed = examples.labels if labels is given else reading.read_labels(labels)
+            examples = Examples(read_table(features), changed, examples.weights)
+        name = self.weight_column_name
+        if name is not None:
+            weights = examples.table.numbers(name, "weight_column_name")
+            examples = examples.reweighted(reading.check_weights(f"Column {name!r}", weights))
+        return examples
+
+    def read_features(self, x: Any, schema: Schema) -> Table:
+        if self.feature_engineering_fn is not None:
+            return read_table(self.engineer(read_table(x).to_tensors(), None)[0])
+        if self.logits_modifier_function is not None or BARE in schema.widths:
+            return read_table(x)
+        return read_table(x, wanted=[*schema.widths, *self.reserved_columns])
+
+    def offsets(self, table: Table, num_outputs: int) -> np.ndarray | None:
+        name = self.offset_column_name
+        if name is None:
+            return None
+        offsets = table.numbers(name, "offset_column_name")
+        offsets = offsets[:, None] if offsets.ndim == 1 else offsets
+        if offsets.shape[1] not in (1, num_outputs) or not np.isfinite(offsets).all():
+            raise ValueError(
+                f"The offset column {name!r} must be finite, with one value in each row or one "
+                f"for each of the {num_outputs} outputs."
+            )
+        return np.broadcast_to(offsets, (len(offsets), num_outputs))
+
+    def items(self, examples: Examples, spec: LabelSpec, weight_unit: float) -> Items:
+        weights = examples.weights
+        return Items(
+            examples.table,
+            self.head.encode(examples.labels, spec),
+            None if weights is None else (weights / weight_unit).astype(np.float32),
+            self.offsets(examples.table, spec.num_outputs),
+        )
+
+    def modify(self, logits: tf.Tensor, features: Any, mode: str) -> tf.Tensor:
+        """Applies `logits_modifier_function`, which sees all floats in the type of the logits."""
+        function = self.logits_modifier_function
+        if function is None:
+            return logits
+
+        def cast(tensor: Any) -> Any:
+            return tf.cast(tensor, logits.dtype) if tensor.dtype.is_floating else tensor
+
+        named = isinstance(features, Mapping)
+        features = {k: cast(v) for k, v in features.items()} if named else cast(features)
+        modified = function(*(logits, features, mode)[: _callables.arity(function, 3)])
+        if not modified.shape.is_compatible_with(logits.shape):
+            raise ValueError(
+                f"logits_modifier_function must keep the logits' shape, {logits.shape}; "
+                f"it returned {modified.shape}."
+            )
+        return tf.reshape(modified, tf.shape(logits))
+
+    def example_logits(self, item_logits: Any) -> Any:
+        """What the head sees."""
+        return item_logits
+
+    def batches(
+        self, examples: Examples, size: int, rng: np.random.Generator | None
+    ) -> Iterator[Rows]:
+        """Divides the rows into batches, in a random order if there is a generator."""
+        if rng is None or size >= len(examples):
+            return blocks(len(examples), size)
+        order = rng.permutation(len(examples))
+        return (np.sort(order[rows]) for rows in blocks(len(examples), size))
