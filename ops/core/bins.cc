@@ -4,6 +4,8 @@
 #include <cfloat>
 #include <cmath>
 
+#include "core/search_avx2.h"
+
 namespace tfbt {
 namespace {
 
@@ -33,6 +35,11 @@ void Search(const std::vector<T>& cuts, const T* values, int64_t stride, Bin* bi
 template <class T, class Bin>
 void BinNumbers(const std::vector<T>& cuts, const T* values, int64_t stride, int64_t count,
                 Bin* bins) {
+#ifdef TFBT_X86
+  if constexpr (sizeof(Bin) == 1) {
+    if (UseAvx2()) return SearchAvx2(cuts, values, stride, count, bins);
+  }
+#endif
   constexpr int kWays = 8;
   int64_t i = 0;
   for (; i + kWays <= count; i += kWays) Search<kWays>(cuts, values + i * stride, stride, bins + i);
@@ -68,7 +75,7 @@ FeatureBins::FeatureBins(Kind kind, std::vector<double> cuts, int num_categories
   }
   // Nothing lies above a cut at +inf, so it needs no bin after it.
   num_bins_ = static_cast<int>(cuts_.size()) + (cuts_.back() == kInfinity ? 1 : 2);
-  size_t padded = 1;
+  size_t padded = 16;
   while (padded < static_cast<size_t>(num_bins_ - 1)) padded *= 2;
   cuts_.resize(padded, kInfinity);
   for (double cut : cuts_) cuts32_.push_back(RoundDown(cut));

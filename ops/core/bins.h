@@ -31,7 +31,8 @@ class FeatureBins {
  private:
   Kind kind_;
   int num_bins_, absent_bin_;
-  // Padded with +inf to a power of two. The float32 cuts are rounded down, which is exact.
+  // Padded with +inf to a power of two, 16 at least. The float32 cuts are rounded down, which is
+  // exact.
   std::vector<double> cuts_;
   std::vector<float> cuts32_;
 };

@@ -11,7 +11,7 @@ namespace tfbt {
 namespace {
 
 constexpr double kMaxHistogramBytes = 4.0 * (1 << 30);
-constexpr int64_t kBatchRows = 2048;       // Rows gathered at a time.
+constexpr int64_t kBatchRows = 2048;       // Rows listed at a time.
 constexpr int64_t kFewestTaskRows = 2048;  // Fewer do not repay writing out the sums.
 
 // One node's sums for one part of the features: a panel, or after those the sparse features.
@@ -33,7 +33,6 @@ template <class Sum, class Lanes>
 class TaskRunner {
   static constexpr bool kNarrow = std::is_same_v<Sum, int32_t>;
   static constexpr bool kSmallCells = !std::is_same_v<Lanes, int>;
-  static constexpr bool kPacked = kNarrow && std::is_same_v<Lanes, Constant<2>>;
 
  public:
   TaskRunner(const BinnedTable& table, const Statistics& statistics, const Task& task, Lanes lanes)
@@ -51,9 +50,9 @@ class TaskRunner {
     } else if (!bins_.sparse().empty()) {
       num_cells += bins_.total_bins() - bins_.offset(bins_.sparse()[0]);
     }
-    thread_local Buffer<Sum> sums, cells;
+    thread_local Buffer<Sum> sums, cell;
     sums_ = sums.Reserve(num_cells * lanes);
-    cells_ = cells.Reserve(kBatchRows * lanes);
+    cell_ = cell.Reserve(lanes);
     if (!fixed_) {
       std::fill_n(sums_, num_cells * lanes, 0);
       return;
@@ -71,8 +70,10 @@ class TaskRunner {
       const int64_t end = std::min(rows.size(), task_.end - seen);
       for (int64_t at = std::max<int64_t>(0, task_.begin - seen); at < end;) {
         const int64_t size = std::min(end - at, kBatchRows - count);
-        const uint32_t base = static_cast<uint32_t>(chunk * kChunkRows);
-        for (int64_t i = 0; i < size; ++i) rows_[count + i] = base + rows[at + i];
+        Vectorised([size, base = static_cast<uint32_t>(chunk * kChunkRows), in = &rows[at],
+                    out = rows_ + count] {
+          for (int64_t i = 0; i < size; ++i) out[i] = base + in[i];
+        });
         at += size;
         count += size;
         if (count == kBatchRows) AddBatch(std::exchange(count, 0));
@@ -80,68 +81,41 @@ class TaskRunner {
       seen += rows.size();
     }
     if (count > 0) AddBatch(count);
-    WriteOut();
+    Vectorised([&] { WriteOut(); });
   }
 
  private:
   void AddBatch(int64_t count) {
     std::fill_n(rows_ + count, kPrefetchRows, rows_[count - 1]);
-    Gather(count);
-    if (panel_ == nullptr) return AddSparse(count);
-    const uint8_t* bins = table_.PanelRows(task_.part);
-    const int num_columns = static_cast<int>(panel_->features.size());
-    if (panel_->bin_bytes == 2) {
-      AddDense<uint16_t>(bins, panel_->stride, starts_, num_columns, rows_, count, cells_, lanes_,
-                         sums_);
-    } else if constexpr (!kSmallCells) {
-      AddDense<uint8_t>(bins, panel_->stride, starts_, num_columns, rows_, count, cells_, lanes_,
-                        sums_);
+    RowBatch<Sum, Lanes> batch{rows_, count, nullptr, lanes_};
+    if constexpr (kNarrow) {
+      batch.statistics = statistics_.narrow();
     } else {
-      constexpr int kPassColumns = kPacked ? 16 : 8;
-      for (int first = 0; first < num_columns; first += kPassColumns) {
-        const auto pass = [&](auto columns) {
-          AddFixed<columns>(bins + first, panel_->stride, rows_, count, cells_, lanes_,
-                            sums_ + first * kColumnCells * lanes_);
-        };
-        const int columns = std::min(kPassColumns, num_columns - first);
-        columns <= 4    ? pass(Constant<4>())
-        : columns <= 8  ? pass(Constant<8>())
-        : columns <= 12 ? pass(Constant<12>())
-                        : pass(Constant<16>());
-      }
+      batch.statistics = statistics_.wide();
+    }
+    if (panel_ == nullptr) return Vectorised([&] { AddSparse(batch); });
+    const uint8_t* bins = table_.PanelRows(task_.part);
+    const Span<int64_t> starts(starts_, Size(panel_->features));
+    if (panel_->bin_bytes == 2) {
+      Vectorised([&] { AddDense<uint16_t>(batch, bins, panel_->stride, starts, cell_, sums_); });
+    } else if constexpr (kSmallCells) {
+      AddFixed(batch, bins, starts.size(), sums_);
+    } else {
+      Vectorised([&] { AddDense<uint8_t>(batch, bins, panel_->stride, starts, cell_, sums_); });
     }
   }
 
-  void Gather(int64_t count) {
-    const Lanes lanes = lanes_;
-    const auto* source = [&] {
-      if constexpr (kNarrow)
-        return statistics_.narrow();
-      else
-        return statistics_.wide();
-    }();
-    Sum* cells = cells_;
-    for (int64_t i = 0; i < count; ++i) {
-      const auto* row = source + size_t{rows_[i]} * lanes;
-      if constexpr (kPacked) {
-        reinterpret_cast<typename CellType<Sum, 2>::Type*>(cells)[i] =
-            row[0] + (int64_t{row[1]} << 32);
-      } else {
-        for (int lane = 0; lane < lanes; ++lane) cells[i * lanes + lane] = row[lane];
-      }
-    }
-  }
-
-  void AddSparse(int64_t count) {
-    const Lanes lanes = lanes_;
-    for (int64_t i = 0; i < count; ++i) {
-      const Sum* cell = cells_ + i * lanes;
-      AddCell(sums_, cell, lanes);
-      if (bins_.sparse().empty()) continue;
+  void AddSparse(const RowBatch<Sum, Lanes> batch) {
+    Sum *cell = cell_, *sums = sums_;
+    const bool has_features = !bins_.sparse().empty();
+    for (int64_t i = 0; i < batch.count; ++i) {
+      batch.LoadCell(i, cell);
+      AddCell(sums, cell, batch.lanes);
+      if (!has_features) continue;
       const BinnedTable::SparseChunk& chunk = table_.Sparse(rows_[i] / kChunkRows);
       const int64_t* splits = &chunk.row_splits[rows_[i] % kChunkRows];
       for (uint32_t at : Span<uint32_t>(chunk.cells).Slice(splits[0], splits[1])) {
-        AddCell(sums_ + (int64_t{at} + 1) * lanes, cell, lanes);
+        AddCell(sums + (int64_t{at} + 1) * batch.lanes, cell, batch.lanes);
       }
     }
   }
@@ -153,7 +127,7 @@ class TaskRunner {
     const double* __restrict quanta = statistics_.quanta().data();
     for (int64_t at = 0; at < num_bins * lanes; at += lanes) {
       for (int lane = 0; lane < lanes; ++lane) {
-        const int borrowed = kPacked && lane == 1 && in[at] < 0;
+        const int borrowed = kIsPacked<Sum, Lanes> && lane == 1 && in[at] < 0;
         const double value = kNarrow ? (in[at + lane] + borrowed) * quanta[lane] : in[at + lane];
         out[at + lane] = add ? out[at + lane] + value : value;
       }
@@ -184,7 +158,7 @@ class TaskRunner {
   bool fixed_ = false;
   int64_t starts_[Panel::kMaxBytes];
   uint32_t rows_[kBatchRows + kPrefetchRows];
-  Sum *sums_, *cells_;
+  Sum *sums_, *cell_;
 };
 
 // Any dense feature's bins add up to the totals.
@@ -237,7 +211,7 @@ void BuildHistograms(const BinnedTable& table, const Statistics& statistics,
     WithLanes(lanes, [&](auto width) {
       const auto run = [&](auto zero) {
         TaskRunner<decltype(zero), decltype(width)> runner(table, statistics, tasks[i], width);
-        Vectorised([&] { runner.Run(partition); });
+        runner.Run(partition);
       };
       statistics.is_narrow() ? run(int32_t{}) : run(double{});
     });

@@ -1,16 +1,17 @@
 // The inner loops that add rows to bins. Most of training's time is spent here.
 //
-// `Sum` is int32_t or double. A cell is one bin's lanes. `rows` lists the rows to add, and is
-// followed by kPrefetchRows more valid entries; `cells` holds their statistics in the same order.
+// `Sum` is int32_t, for narrow statistics, or double. A cell is one bin's lanes.
 #pragma once
 
 #include <cstring>
 
+#include "core/bins.h"
 #include "core/layout.h"
+#include "core/simd.h"
 
 namespace tfbt {
 
-constexpr int kPrefetchRows = 16;
+constexpr int kPrefetchRows = 32;
 // Cells from one column's bins to the next in the fixed layout. The extra ones keep equal bins of
 // different columns from lying a multiple of 4 KiB apart, which stalls loads behind stores.
 constexpr int kColumnCells = 256 + 8;
@@ -24,6 +25,35 @@ struct CellType {
 template <>
 struct CellType<int32_t, 2> {
   typedef int64_t Type __attribute__((may_alias));
+};
+
+template <class Sum, class Lanes>
+constexpr bool kIsPacked = std::is_same_v<Sum, int32_t> && std::is_same_v<Lanes, Constant<2>>;
+
+// Rows to add. `rows` is followed by kPrefetchRows more valid entries.
+template <class Sum, class Lanes>
+struct RowBatch {
+  using Statistic = std::conditional_t<std::is_same_v<Sum, int32_t>, int16_t, float>;
+
+  const uint32_t* rows;
+  int64_t count;
+  const Statistic* statistics;
+  Lanes lanes;
+
+  // Widens the statistics of the batch's row i.
+  void LoadCell(int64_t i, Sum* __restrict cell) const {
+    __builtin_prefetch(statistics + size_t{rows[i + kPrefetchRows]} * lanes);
+    const Statistic* row = statistics + size_t{rows[i]} * lanes;
+    if constexpr (kIsPacked<Sum, Lanes>) {
+      *reinterpret_cast<typename CellType<Sum, 2>::Type*>(cell) = row[0] + (int64_t{row[1]} << 32);
+    } else {
+      for (int lane = 0; lane < lanes; ++lane) cell[lane] = row[lane];
+    }
+  }
+  const uint8_t* Bins(int64_t i, const uint8_t* panel, size_t stride) const {
+    __builtin_prefetch(panel + rows[i + kPrefetchRows] * stride);
+    return panel + rows[i] * stride;
+  }
 };
 
 template <class Sum, int kLanes>
@@ -40,31 +70,57 @@ inline void AddCell(Sum* to, const Sum* cell, int lanes) {
   }
 }
 
-// Byte bins and small cells: a fixed number of columns, few enough that their bins stay in L1.
+// Keeps the compiler from folding constants into an index, where they cost an instruction each,
+// instead of into the address, where they are free.
+inline size_t Opaque(size_t index) {
+  asm("" : "+r"(index));
+  return index;
+}
+
+// Byte bins and small cells, fully unrolled. Reading four bins as one word, and whole rows at once
+// (though their bins overflow L1), both measure faster than the alternatives.
 template <int kColumns, class Sum, int kLanes>
-inline void AddFixed(const uint8_t* bins, size_t stride, const uint32_t* rows, int64_t count,
-                     const Sum* cells, Constant<kLanes>, Sum* sums) {
+inline void AddColumns(const RowBatch<Sum, Constant<kLanes>> batch, const uint8_t* panel,
+                       Sum* sums) {
+  static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+  constexpr size_t kStride = kColumns <= 8 ? kColumns : kColumns <= 16 ? 16 : 32;
   using Cell = typename CellType<Sum, kLanes>::Type;
-  Cell* out = reinterpret_cast<Cell*>(sums);
-  for (int64_t i = 0; i < count; ++i) {
-    __builtin_prefetch(bins + rows[i + kPrefetchRows] * stride);
-    const uint8_t* row = bins + rows[i] * stride;
-    const Cell cell = reinterpret_cast<const Cell*>(cells)[i];
-#pragma GCC unroll 16
-    for (int j = 0; j < kColumns; ++j) (out + j * kColumnCells)[row[j]] += cell;
+  for (int64_t i = 0; i < batch.count; ++i) {
+    const uint8_t* row = batch.Bins(i, panel, kStride);
+    Cell cell;
+    batch.LoadCell(i, reinterpret_cast<Sum*>(&cell));
+#pragma GCC unroll 8
+    for (int j = 0; j < kColumns; j += 4) {
+      uint32_t word;
+      std::memcpy(&word, row + j, sizeof word);
+      Cell* out = reinterpret_cast<Cell*>(sums) + j * kColumnCells;
+      const size_t low = word, high = Opaque(low >> 16);
+      out[Opaque(low & 0xFF)] += cell;
+      out[Opaque(low >> 8 & 0xFF) + kColumnCells] += cell;
+      out[Opaque(high & 0xFF) + 2 * kColumnCells] += cell;
+      out[Opaque(high >> 8) + 3 * kColumnCells] += cell;
+    }
   }
 }
 
-// Any bins and cells: column j's bins start at cell `starts[j]`.
+// Rounds the columns up to a multiple of four; a panel's spare bytes are bin 0.
+template <int kColumns = 4, class Batch, class Sum>
+void AddFixed(const Batch& batch, const uint8_t* panel, int64_t num_columns, Sum* sums) {
+  if constexpr (kColumns < Panel::kMaxBytes) {
+    if (num_columns > kColumns) return AddFixed<kColumns + 4>(batch, panel, num_columns, sums);
+  }
+  Vectorised([&] { AddColumns<kColumns>(batch, panel, sums); });
+}
+
+// Any bins and cells: column j's bins start at cell `starts[j]`. `cell` is room for one.
 template <class Bin, class Sum, class Lanes>
-inline void AddDense(const uint8_t* bins, size_t stride, const int64_t* starts, int num_columns,
-                     const uint32_t* rows, int64_t count, const Sum* cells, Lanes lanes,
-                     Sum* sums) {
-  for (int64_t i = 0; i < count; ++i) {
-    __builtin_prefetch(bins + rows[i + kPrefetchRows] * stride);
-    const Bin* row = reinterpret_cast<const Bin*>(bins + rows[i] * stride);
-    for (int j = 0; j < num_columns; ++j) {
-      AddCell(sums + (starts[j] + row[j]) * lanes, cells + i * lanes, lanes);
+inline void AddDense(const RowBatch<Sum, Lanes> batch, const uint8_t* panel, size_t stride,
+                     Span<int64_t> starts, Sum* cell, Sum* sums) {
+  for (int64_t i = 0; i < batch.count; ++i) {
+    const Bin* row = reinterpret_cast<const Bin*>(batch.Bins(i, panel, stride));
+    batch.LoadCell(i, cell);
+    for (int64_t j = 0; j < starts.size(); ++j) {
+      AddCell(sums + (starts[j] + row[j]) * batch.lanes, cell, batch.lanes);
     }
   }
 }

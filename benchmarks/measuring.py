@@ -1,0 +1,62 @@
+"""Data, losses, memory readings and fresh processes, for the benchmarks to share. Linux only."""
+
+from __future__ import annotations
+
+import json
+import multiprocessing
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def generated(num_rows: int, num_columns: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Normal float32 columns, and a noisy binary label with linear, curved and joint effects."""
+    slopes = np.random.default_rng(0).standard_normal(num_columns).astype(np.float32)
+    rng = np.random.default_rng([1, seed])
+    x = rng.standard_normal((num_rows, num_columns), np.float32)
+    signal = x @ slopes * 1.5 / np.sqrt(num_columns) + x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2])
+    return x, (signal + rng.logistic(size=num_rows) > 0).astype(np.int32)
+
+
+def log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    """`labels` are class indices; one column of probabilities is that of class 1."""
+    p = np.asarray(probabilities, np.float64).reshape(len(labels), -1)
+    p = np.hstack([1 - p, p]) if p.shape[1] == 1 else p
+    return float(-np.log(np.maximum(p[np.arange(len(labels)), labels], 1e-15)).mean())
+
+
+def _status_megabytes(field: str) -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+
+
+def watch_memory() -> Callable[[], float]:
+    """A function that gives how far, in MB, the process's peak has risen above its size now."""
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    start = _status_megabytes("VmRSS")
+    return lambda: _status_megabytes("VmHWM") - start
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def read_table(folder: Path, name: str) -> tuple[dict[str, Any], dict[str, tuple[Any, Any]]]:
+    """A table's description, and its features and labels by split. See docs/benchmarks.md."""
+    import pandas as pd
+
+    info = next(d for d in json.loads((folder / "datasets.json").read_text()) if d["name"] == name)
+    frame, targets = pd.read_parquet(folder / info["file"]), info["targets"]
+    return info, {
+        split: (rows.drop(columns=["split", *targets]), rows[targets].squeeze(axis=1))
+        for split, rows in frame.groupby("split")
+    }
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(row) + " |", flush=True)
