@@ -4,6 +4,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "core/avx512.h"
 #include "core/search_avx2.h"
 
 namespace tfbt {
@@ -79,6 +80,15 @@ FeatureBins::FeatureBins(Kind kind, std::vector<double> cuts, int num_categories
   while (padded < static_cast<size_t>(num_bins_ - 1)) padded *= 2;
   cuts_.resize(padded, kInfinity);
   for (double cut : cuts_) cuts32_.push_back(RoundDown(cut));
+#ifdef TFBT_X86
+  if (UseAvx512() && kind == Kind::kNumber && bin_bytes() == 1) {
+    search_tree_.resize(256, cuts32_.back());
+    for (size_t level = 1, step = 256; level < 256; level *= 2, step /= 2) {
+      for (size_t at = step / 2 - 1; at < padded; at += step)
+        search_tree_[level + at / step] = cuts32_[at];
+    }
+  }
+#endif
   if (kind != Kind::kSparseMissing) absent_bin_ = BinOf(0);
 }
 
@@ -90,6 +100,15 @@ int FeatureBins::BinOf(double value) const {
 
 template <class T>
 void FeatureBins::Bin(const T* values, int64_t stride, int64_t count, uint8_t* bins) const {
+#ifdef TFBT_X86
+  if constexpr (sizeof(T) == 4) {
+    if (!search_tree_.empty() && stride <= INT32_MAX / 16) {
+      const int64_t done =
+          SearchAvx512(search_tree_.data(), values, static_cast<int>(stride), count, bins);
+      values += done * stride, bins += done, count -= done;
+    }
+  }
+#endif
   const auto into = [&](auto* out) {
     if (kind_ == Kind::kCategory) return BinCategories(num_bins_, values, stride, count, out);
     if constexpr (sizeof(T) == 4) {

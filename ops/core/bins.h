@@ -35,6 +35,7 @@ class FeatureBins {
   // exact.
   std::vector<double> cuts_;
   std::vector<float> cuts32_;
+  std::vector<float> search_tree_;  // The float32 cuts as SearchAvx512 takes them, if it can.
 };
 
 // Dense features of one bin width whose bins are stored side by side, row after row.

@@ -38,9 +38,14 @@ RunningEnsemble EnsembleOf(const LearnerStart& start) {
     }
   }
   const int64_t outputs = Size(start.bias);
-  return {Forest(finished, start.kinds, outputs),
-          Forest(CoveringBins(start.kinds, start.cuts, start.num_categories, unfinished), outputs),
-          start.bias, weights};
+  Forest grown(CoveringBins(start.kinds, start.cuts, start.num_categories, unfinished), outputs);
+  // Trees that can run on the training bins spare the rows a second binning.
+  const auto runs = [&](const Tree& tree) { return CanTest(tree, grown.bins()); };
+  if (std::all_of(finished.begin(), finished.end(), runs)) {
+    for (const Tree& tree : finished) grown.Append(tree);
+    finished.clear();
+  }
+  return {Forest(finished, start.kinds, outputs), std::move(grown), start.bias, weights};
 }
 
 std::vector<Rows> SetsOf(const RunningEnsemble& ensemble, bool sampled) {

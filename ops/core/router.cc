@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/avx512.h"
 #include "core/simd.h"
 #include "core/sweep_avx2.h"
 
 namespace tfbt {
+
+// So many leaf values can be looked up in registers. Fewer are padded to as many.
+constexpr size_t kRegisterLeaves = 64;
 
 Router::Router(const Tree& tree, const BinMap& bins) : width_(tree.width), output_(tree.output) {
   const int num_nodes = static_cast<int>(tree.nodes.size());
@@ -30,6 +34,7 @@ Router::Router(const Tree& tree, const BinMap& bins) : width_(tree.width), outpu
   for (int64_t id : leaf_ids_) {
     values_.insert(values_.end(), &tree.values[id * width_], &tree.values[id * width_] + width_);
   }
+  if (values_.size() < kRegisterLeaves) values_.resize(kRegisterLeaves);
 }
 
 // The plain path: each split divides the list of rows that reached it.
@@ -75,12 +80,18 @@ void Router::Route(const BinnedTable& table, int64_t first, int64_t count,
 #ifdef TFBT_X86
   // Putting every split to every row wins while slots fit a byte and rows fill a register.
   if (UseAvx2() && leaf_ids_.size() <= 256 && count >= 16) {
-    alignas(32) uint8_t slots[kRouteRows] = {}, scratch[2 * kRouteRows];
+    alignas(64) uint8_t slots[kRouteRows] = {}, scratch[2 * kRouteRows];
+    const bool avx512 = UseAvx512();
     int to = 0;
     for (const Split& split : splits_) {
-      const int feature = split.test.feature;
-      SweepAvx2(split.test, table.Column(feature, first, count, scratch),
-                table.bins()[feature].bin_bytes(), split.slot, ++to, count, slots);
+      const BinTest& test = split.test;
+      const uint8_t* bins = table.Column(test.feature, first, count, scratch);
+      const int bin_bytes = table.bins()[test.feature].bin_bytes();
+      if (avx512 && bin_bytes == 1 && test.is_left.empty()) {
+        SweepAvx512(test, bins, split.slot, ++to, count, slots);
+      } else {
+        SweepAvx2(test, bins, bin_bytes, split.slot, ++to, count, slots);
+      }
     }
     return visit(slots);
   }
@@ -97,9 +108,17 @@ void Router::Add(const BinnedTable& table, int64_t first, int64_t count, float w
     const float* values = values_.data();
     const int64_t width = width_;
     double* out = logits + output_;
+    int64_t done = 0;
+#ifdef TFBT_X86
+    if constexpr (sizeof(*slots) == 1) {
+      if (UseAvx512() && num_outputs == 1 && values_.size() == kRegisterLeaves) {
+        done = AddLeavesAvx512(values, slots, count, scale, out);
+      }
+    }
+#endif
     Vectorised([=] {
       if (num_outputs == 1) {
-        for (int64_t i = 0; i < count; ++i) out[i] += scale * values[slots[i]];
+        for (int64_t i = done; i < count; ++i) out[i] += scale * values[slots[i]];
         return;
       }
       for (int64_t i = 0; i < count; ++i) {

@@ -9,8 +9,8 @@ namespace tfbt {
 
 // The finished trees, as a learner runs them.
 struct RunningEnsemble {
-  Forest prior;  // Those it started with, on bins of their own: they may come from other cuts.
-  Forest grown;  // Those it has grown since, on the training bins.
+  Forest prior;  // Those it started with, if they come from other cuts and need their own bins.
+  Forest grown;  // The rest, on the training bins.
   std::vector<double> bias;
   std::vector<float> weights;  // Prior, then grown.
 };

@@ -8,25 +8,32 @@
 #include <immintrin.h>
 #define TFBT_X86 1
 #define TFBT_AVX2 __attribute__((target("avx2,bmi,bmi2,popcnt")))
+#define TFBT_AVX512 __attribute__((target("avx2,bmi,bmi2,popcnt,avx512f,avx512bw")))
 #endif
 
 namespace tfbt {
 
-// False on other processors, and when TF_BOOSTED_SIMD=portable.
-inline bool UseAvx2() {
 #ifdef TFBT_X86
-  static const bool use = [] {
-    const char* choice = std::getenv("TF_BOOSTED_SIMD");
-    if (choice != nullptr && std::strcmp(choice, "portable") == 0) return false;
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
-  }();
-  return use;
-#else
-  return false;
-#endif
+// TF_BOOSTED_SIMD=portable or avx2 sets a ceiling.
+inline bool SimdIsCappedAt(const char* level) {
+  const char* choice = std::getenv("TF_BOOSTED_SIMD");
+  return choice != nullptr && std::strcmp(choice, level) == 0;
 }
 
-#ifdef TFBT_X86
+inline bool UseAvx2() {
+  static const bool use = !SimdIsCappedAt("portable") && __builtin_cpu_supports("avx2") &&
+                          __builtin_cpu_supports("bmi2");
+  return use;
+}
+
+// VBMI marks the processors that run wide registers without slowing down.
+inline bool UseAvx512() {
+  static const bool use = UseAvx2() && !SimdIsCappedAt("avx2") &&
+                          __builtin_cpu_supports("avx512bw") &&
+                          __builtin_cpu_supports("avx512vbmi");
+  return use;
+}
+
 template <class Body>
 TFBT_AVX2 __attribute__((flatten)) void RunWithAvx2(const Body& body) {
   body();

@@ -4,9 +4,12 @@
 #include <numeric>
 
 #include "core/random.h"
+#include "core/simd.h"
 #include "core/threads.h"
 
 namespace tfbt {
+
+constexpr int64_t kFillRows = 256;  // Few enough that a block stays cached across columns.
 
 void BinnedTable::Resize(int64_t num_rows) {
   num_rows_ = num_rows;
@@ -31,11 +34,16 @@ int64_t BinnedTable::ChunkSize(int64_t chunk) const {
 }
 
 void BinnedTable::Fill(int64_t chunk, const Batch& batch, int64_t batch_row) {
-  constexpr int64_t kBlockRows = 256;  // Few enough that the block stays cached across columns.
   batch.VisitDense([&](const auto* dense) {
-    ParallelBlocks(ChunkSize(chunk), kBlockRows, [&](int64_t first, int64_t count) {
+    ParallelBlocks(ChunkSize(chunk), kFillRows, [&](int64_t first, int64_t count) {
       const auto* block = dense + (batch_row + first) * batch.num_dense;
       first += chunk * kChunkRows;
+      // Columns stride through the block, which the hardware does not prefetch in time.
+      if (batch.num_dense <= 4 * Size(bins_.dense())) {
+        const char* bytes = reinterpret_cast<const char*>(block);
+        const int64_t size = std::min<int64_t>(count * batch.num_dense * sizeof *block, 1 << 18);
+        for (int64_t at = 0; at < size; at += 64) __builtin_prefetch(bytes + at, 0, 2);
+      }
       for (int feature : bins_.dense()) {
         bins_[feature].Bin(block + feature, batch.num_dense, count, DenseColumn(feature, first));
       }
@@ -45,18 +53,24 @@ void BinnedTable::Fill(int64_t chunk, const Batch& batch, int64_t batch_row) {
   if (!bins_.sparse().empty()) FillSparse(chunk, batch, batch_row);
 }
 
+// Four bytes of a row at a time: packing them vectorises, and leaves a quarter of the stores.
 void BinnedTable::CopyToPanels(int64_t first, int64_t count) {
   for (int64_t p = 0; p < Size(bins_.panels()); ++p) {
     const Panel& panel = bins_.panels()[p];
-    const int64_t stride = panel.stride;
-    uint8_t* out = rows_.data() + panel_starts_[p] + first * stride;
-    std::memset(out, 0, count * stride);
-    for (int feature : panel.features) {
-      VisitBins(DenseColumn(feature, first), panel.bin_bytes, [out, stride, count](auto* column) {
-        for (int64_t i = 0; i < count; ++i)
-          std::memcpy(out + i * stride, column + i, sizeof *column);
-      });
-      out += panel.bin_bytes;
+    const int64_t stride = panel.stride, per_word = 4 / panel.bin_bytes;
+    for (int64_t word = 0; word < stride / 4; ++word) {
+      uint32_t words[kFillRows] = {};
+      for (int64_t j = 0; j < per_word && word * per_word + j < Size(panel.features); ++j) {
+        const uint8_t* column = DenseColumn(panel.features[word * per_word + j], first);
+        VisitBins(column, panel.bin_bytes, [&](auto* bins) {
+          Vectorised([count, bins, packed = words, shift = static_cast<int>(8 * sizeof *bins * j)] {
+            for (int64_t i = 0; i < count; ++i) packed[i] |= uint32_t{bins[i]} << shift;
+          });
+        });
+      }
+      uint8_t* out = rows_.data() + panel_starts_[p] + first * stride + 4 * word;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < count; ++i) std::memcpy(out + i * stride, words + i, 4);
     }
   }
 }
@@ -99,10 +113,9 @@ void BinnedTable::FillSparse(int64_t chunk, const Batch& batch, int64_t batch_ro
   }
 }
 
-const uint8_t* BinnedTable::Column(int feature, int64_t first, int64_t count,
-                                   uint8_t* scratch) const {
+const uint8_t* BinnedTable::SpreadColumn(int feature, int64_t first, int64_t count,
+                                         uint8_t* scratch) const {
   const FeatureBins& bins = bins_[feature];
-  if (!IsSparse(bins.kind())) return DenseColumn(feature, first);
   const SparseChunk& chunk = sparse_[first / kChunkRows];
   first %= kChunkRows;
   const uint16_t* rows = chunk.rows.data();

@@ -32,7 +32,10 @@ class BinnedTable {
 
   // A used feature's bins for rows of one chunk. A sparse feature is spread out in `scratch`,
   // which needs two bytes a row. Up to 64 bytes past the end may be read.
-  const uint8_t* Column(int feature, int64_t first, int64_t count, uint8_t* scratch) const;
+  const uint8_t* Column(int feature, int64_t first, int64_t count, uint8_t* scratch) const {
+    if (IsSparse(bins_[feature].kind())) return SpreadColumn(feature, first, count, scratch);
+    return DenseColumn(feature, first);
+  }
 
   const uint8_t* PanelRows(int64_t panel) const { return rows_.data() + panel_starts_[panel]; }
   const SparseChunk& Sparse(int64_t chunk) const { return sparse_[chunk]; }
@@ -45,6 +48,7 @@ class BinnedTable {
     return columns_.data() + column_starts_[bins_.slot(feature)] +
            first * bins_[feature].bin_bytes();
   }
+  const uint8_t* SpreadColumn(int feature, int64_t first, int64_t count, uint8_t* scratch) const;
   void CopyToPanels(int64_t first, int64_t count);
   void FillSparse(int64_t chunk, const Batch& batch, int64_t batch_row);
 

@@ -50,6 +50,18 @@ BinTest TestOf(const Node& node, const BinMap& bins) {
   return test;
 }
 
+bool CanTest(const Tree& tree, const BinMap& bins) {
+  return std::all_of(tree.nodes.begin(), tree.nodes.end(), [&](const Node& node) {
+    if (node.is_leaf()) return true;
+    const FeatureBins& feature = bins[node.feature];
+    if (feature.num_bins() == 0) return false;
+    if (feature.kind() == Kind::kCategory) {
+      return node.categories.empty() || node.categories.back() + 1 < feature.num_bins();
+    }
+    return feature.UpperBound(feature.BinOf(node.threshold)) == node.threshold;
+  });
+}
+
 std::vector<Tree> ReadTrees(const Arrays& arrays, const std::vector<Kind>& kinds,
                             int64_t num_outputs) {
   const int64_t num_trees = arrays.weights.size(), num_nodes = arrays.thresholds.size();

@@ -33,6 +33,9 @@ struct Tree {
 // The test that a split makes on bins. Its threshold must be one of the feature's cuts, or +inf.
 BinTest TestOf(const Node& node, const BinMap& bins);
 
+// Whether TestOf holds for all of the tree's splits.
+bool CanTest(const Tree& tree, const BinMap& bins);
+
 // The arrays of an ensemble. `Array` is Span to read them and std::vector to write them.
 template <template <class...> class Array>
 struct EnsembleArrays {

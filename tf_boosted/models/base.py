@@ -125,13 +125,18 @@ class BoostedTreesModel(TreeInferenceModel):
             "num_trees": self.num_trees,
             "output_leaf_index": self.output_leaf_index,
             "override_global_step_value": self.override_global_step_value,
+            "output_width": self._output_width(),
             **arguments.plan_config(self._plan),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> BoostedTreesModel:
+        config = dict(config)
+        width = config.pop("output_width", None)
         with keras.saving.custom_object_scope(custom_objects or {}):
-            return cls(**arguments.arguments_from_config(config))
+            model = cls(**arguments.arguments_from_config(config))
+        model._saved_width = width
+        return model
 
     def compile(
         self,

@@ -162,8 +162,7 @@ class TreeInferenceModel(TreeWeightsModel):
         return prediction.traced_outputs(self._store, self._plan, inputs, self.output_leaf_index)
 
     def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        spec = self._label_spec()
-        width = self._saved_width if spec is None else spec.num_outputs
+        width = self._output_width()
         if width is None:
             raise ValueError("The width of this model's output is not known yet. Train it first.")
         rows = keras.tree.flatten(inputs)[0].shape[0]
@@ -172,12 +171,9 @@ class TreeInferenceModel(TreeWeightsModel):
             return predictions
         return {"predictions": predictions, "leaf_index": keras.KerasTensor((rows, None), "int32")}
 
-    def get_build_config(self) -> dict[str, Any]:
+    def _output_width(self) -> int | None:
         spec = self._label_spec()
-        return {"num_outputs": None if spec is None else spec.num_outputs}
-
-    def build_from_config(self, config: dict[str, Any]) -> None:
-        self._saved_width = config.get("num_outputs")
+        return self._saved_width if spec is None else spec.num_outputs
 
     def feature_importances(self, kind: str = "gain") -> dict[str, float]:
         """By column, largest first: the sum of gain times tree weight, or the "count" of splits."""

@@ -67,7 +67,7 @@ def run(op: str, batch: Batch | None = None, **inputs: Any) -> Any:
     try:
         with tf.device("/CPU:0"):
             if batch is not None:
-                inputs.update(batch._asdict(), dense=tf.convert_to_tensor(batch.dense))
+                inputs.update(batch._asdict())
             outputs = getattr(load(), f"tfbt_{op}")(**inputs)
     except tf.errors.InvalidArgumentError as error:
         raise ValueError(_DECORATION.sub("", error.message)) from None

@@ -35,12 +35,16 @@ def sketch_rows(
     schema: Schema,
     weights: np.ndarray | None,
     config: LearnerConfig,
-    most_rows: int = SAMPLE_ROWS,
-    key: int = 0,
+    refining: bool = False,
 ) -> Sketches:
-    """Adds the rows or, if there are many, a sample that stands for them, in fixed blocks."""
-    size = min(table.num_rows, max(most_rows, 8 * config.num_quantiles))
+    """Adds the rows or, if there are many, a sample that stands for them, in fixed blocks.
+
+    `refining` is for a stream that has cuts already, and pays for each batch: it takes less care.
+    """
+    most_rows = max(0 if refining else SAMPLE_ROWS, 4 * num_bins(config), 1024)
+    size, key = min(table.num_rows, most_rows), int(sketches.total_weight)
     sample = spread_sample(table.num_rows, size, key) if size < table.num_rows else None
+    epsilon = 1 / ((2 if refining else 4) * num_bins(config))
     copies = np.ones(size)
     if weights is not None and size:
         lightest = max(float(weights.min()), float(np.finfo(np.float32).tiny))
@@ -50,8 +54,27 @@ def sketch_rows(
     copies *= round(table.num_rows / max(size, 1))
     for rows in blocks(size):
         batch = table.batch(rows if sample is None else sample[rows])
-        sketches = sketches.add(batch, schema.kinds, copies[rows], 1 / (4 * num_bins(config)))
+        sketches = sketches.add(batch, schema.kinds, copies[rows], epsilon)
     return sketches
+
+
+def refreshed_cuts(old: Cuts, sketches: Sketches, config: LearnerConfig) -> Cuts:
+    """New cuts for a stream, but a feature that has a full set keeps it until its values drift.
+
+    Trees that share thresholds are much faster to run.
+    """
+    new = sketches.cuts(num_bins(config))
+    slack = num_bins(config) // 32
+    full = np.flatnonzero(np.diff(old.cut_splits) >= num_bins(config) - 1 - slack)
+    if not slack or not len(full):
+        return new
+    lists = np.split(new.cuts, new.cut_splits[1:-1])
+    for feature in full:
+        before, now = old.cuts[slice(*old.cut_splits[feature : feature + 2])], lists[feature]
+        drift = np.abs(np.searchsorted(before, now) - np.arange(len(now)))
+        if abs(len(now) - len(before)) <= slack and drift.max() <= slack:
+            lists[feature] = before
+    return Cuts(np.concatenate(lists), np.cumsum([0, *map(len, lists)], dtype=np.int64))
 
 
 def bin_inputs(schema: Schema, cuts: Cuts) -> dict[str, Any]:

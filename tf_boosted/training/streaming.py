@@ -21,9 +21,6 @@ from tf_boosted.training.plan import Plan
 from tf_boosted.training.preparation import constant_logits, prepare
 from tf_boosted.training.task import Items
 
-# Once there are cuts, a batch refines them with a sample of this many rows.
-_REFINING_ROWS = 1 << 11
-
 
 def _with_stream(state: State, **changes: Any) -> State:
     return dataclasses.replace(state, stream=dataclasses.replace(state.stream, **changes))
@@ -108,8 +105,7 @@ class StreamLearner:
             metadata.schema,
             items.weights,
             plan.config,
-            _REFINING_ROWS if stream.has_cuts else binning.SAMPLE_ROWS,
-            key=int(stream.sketches.total_weight),
+            refining=stream.has_cuts,
         )
         scorecard = plan.scorecard(metadata.labels)
         if centring.is_centring(state, plan):
@@ -154,7 +150,7 @@ class StreamLearner:
         if not new_cuts:
             return state
         self.close()
-        cuts = state.stream.sketches.cuts(binning.num_bins(self.plan.config))
+        cuts = binning.refreshed_cuts(state.stream.cuts, state.stream.sketches, self.plan.config)
         return _with_stream(state, cuts=cuts, has_cuts=True)
 
     def finish_round(self) -> None:

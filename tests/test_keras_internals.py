@@ -1,0 +1,70 @@
+"""One test for each private name that the package relies on."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted import _keras_internals as internals
+
+
+class Owner:
+    def __init__(self):
+        self.events = []
+
+    def before_read(self):
+        self.events.append("read")
+
+    def after_write(self):
+        self.events.append("write")
+
+
+def test_a_growing_weight_changes_shape_through_set_weights():
+    layer, owner = keras.layers.Layer(), Owner()
+    layer.table = internals.GrowingWeight(np.empty((0, 1), np.int32), "table", owner)
+    layer.set_weights([np.ones((3, 2), np.int32)])
+    assert owner.events[-1] == "write"
+    assert tuple(layer.table.shape) == (3, 2)
+    np.testing.assert_array_equal(layer.get_weights()[0], np.ones((3, 2)))
+    assert owner.events[-1] == "read"
+
+
+def test_a_checkpoint_restore_tells_the_owner(tmp_path):
+    saved, restored = (internals.GrowingWeight(np.empty(0), "w", Owner()) for _ in range(2))
+    saved.assign([1.0, 2.0])
+    tf.train.Checkpoint(w=restored).read(tf.train.Checkpoint(w=saved).write(str(tmp_path / "c")))
+    assert restored._owner.events[-1] == "write"
+    assert restored.read().tolist() == [1.0, 2.0]
+
+
+def test_raw_inputs_reach_call_unchanged():
+    layer = keras.layers.Identity()
+    internals.accept_raw_inputs(layer)
+    assert layer(tf.constant([1.0], tf.float64)).dtype == tf.float64
+    assert layer("text") == "text"
+
+
+def test_backup_and_restore_hands_over_its_epoch(tmp_path):
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    backup = keras.callbacks.BackupAndRestore(tmp_path)
+    backup.set_model(model)
+    backup.on_epoch_end(6)
+    backup.on_train_begin()
+    assert internals.take_resumed_epoch(model) == 7
+    assert internals.take_resumed_epoch(model) is None
+
+
+def test_early_stopping_finds_a_direction_in_a_metric_group():
+    metric = keras.metrics.Mean(name="score")
+    internals.higher_is_better(metric)
+
+    class Model:
+        metrics = (internals.metric_group([metric]),)
+        stop_training = False
+
+    stop = keras.callbacks.EarlyStopping("score")
+    stop.set_model(Model())
+    stop.on_train_begin()
+    for epoch, score in enumerate([1.0, 2.0]):
+        stop.on_epoch_end(epoch, {"score": score})
+    assert stop.best == 2.0
