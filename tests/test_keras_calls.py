@@ -128,9 +128,8 @@ def test_a_parent_model_trains_saves_and_exports_without_xla(tmp_path):
     loaded = keras.saving.load_model(tmp_path / "parent.keras")
     np.testing.assert_allclose(loaded.predict(X, verbose=0), expected, atol=1e-6)
     parent.export(tmp_path / "served", verbose=False)
-    np.testing.assert_allclose(
-        tf.saved_model.load(tmp_path / "served").serve(X), expected, atol=1e-6
-    )
+    served = tf.saved_model.load(tmp_path / "served")
+    np.testing.assert_allclose(served.serve(X), expected, atol=1e-6)
 
 
 def test_trees_stay_on_the_first_cpu_under_another_device():
@@ -138,7 +137,8 @@ def test_trees_stay_on_the_first_cpu_under_another_device():
     run_python("""
         import tensorflow as tf
         halves = [tf.config.LogicalDeviceConfiguration()] * 2
-        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
+        (cpu,) = tf.config.list_physical_devices("CPU")
+        tf.config.set_logical_device_configuration(cpu, halves)
         tf.config.set_soft_device_placement(False)
         from support import Regressor, fitted, numeric
         x, y = numeric()

@@ -203,7 +203,8 @@ def test_the_step_override_precedes_the_last_epoch_end_and_survives_a_restore(la
 
 
 def test_stop_after_too_many_attempts():
-    model = fitted(Regressor(num_trees=3, tree_complexity=1e9), X, Y)
+    with pytest.warns(tfbt.BoostedTreesWarning, match="No tree"):
+        model = fitted(Regressor(num_trees=3, tree_complexity=1e9), X, Y)
     assert (model.num_finalized_trees, model.num_attempted_trees) == (1, 9)
     np.testing.assert_allclose(model.predict(X), Y.mean(), rtol=1e-6)
 

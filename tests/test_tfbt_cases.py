@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import tf_boosted as tfbt
 
+pytestmark = pytest.mark.filterwarnings("ignore:No tree could be grown")
 CASES = {
     path.name[:2]: json.loads(path.read_text())
     for path in sorted(Path(__file__).with_name("tfbt_cases").glob("*.json"))

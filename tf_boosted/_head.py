@@ -18,6 +18,8 @@ from tf_boosted.ops.losses import NativeLoss
 
 # A Newton step on a logit runs away where the model is confident and wrong.
 MAX_LOGIT_STEP = 30.0
+# On a logarithm, its step upwards is the ratio of label to prediction, not the log of that.
+MAX_LOG_STEP = 3.0
 
 
 class Head:
@@ -25,7 +27,7 @@ class Head:
 
     # The Keras losses that are the same as this head's own, which is then used in their place.
     keras_losses: tuple[str, ...] = ()
-    max_step = math.inf
+    step_limit = math.inf
     weight_column_name: str | None = None
 
     def declared(self) -> LabelSpec | None:
@@ -57,8 +59,8 @@ class Head:
         """The Hessian that default regularisation counts as one example; None to measure it."""
         return None
 
-    def logit_scale(self, spec: LabelSpec) -> float:
-        return 1.0
+    def max_step(self, spec: LabelSpec) -> float:
+        return {"exp": MAX_LOG_STEP, "sigmoid": MAX_LOGIT_STEP}.get(spec.link, self.step_limit)
 
     def get_config(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -90,7 +92,7 @@ class ClassHead(Head):
         "categorical_crossentropy",
         "sparse_categorical_crossentropy",
     )
-    max_step = MAX_LOGIT_STEP
+    step_limit = MAX_LOGIT_STEP
 
     def __init__(
         self, n_classes: int | None = None, label_keys: Sequence[Any] | None = None
@@ -158,10 +160,7 @@ class ValueHead(Head):
         return None if width is None else LabelSpec(width)
 
     def describe(self, y: Column) -> LabelSpec:
-        values = labels.real_labels(y)
-        sample = values[:: len(values) // 65536 + 1]
-        spread = float(np.abs(sample - np.median(sample, axis=0)).mean())
-        return LabelSpec(self._width() or values.shape[1], spread=spread or 1.0)
+        return LabelSpec(self._width() or columns.width_of(y))
 
     def encode(self, y: Column, spec: LabelSpec) -> np.ndarray:
         values = labels.real_labels(y)

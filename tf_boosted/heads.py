@@ -34,8 +34,6 @@ __all__ = [
 ]
 
 _serializable = keras.saving.register_keras_serializable("tf_boosted")
-# Added to residuals in the pinball loss's stand-in curvature, as a share of the labels' spread.
-_PINBALL_SMOOTHING = 0.05
 
 
 @_serializable
@@ -63,7 +61,7 @@ class MultiLabelHead(_head.ValueHead):
 
     keras_losses = ("binary_crossentropy",)
     label_range = (0.0, 1.0)
-    max_step = _head.MAX_LOGIT_STEP
+    step_limit = _head.MAX_LOGIT_STEP
 
     def __init__(self, n_classes: int | None = None) -> None:
         self.n_classes = check_optional_integer("n_classes", n_classes, 1, MAX_OUTPUTS)
@@ -109,14 +107,14 @@ class RegressionHead(_LabelDimensionHead):
     def native_loss(self, spec: LabelSpec) -> NativeLoss:
         return NativeLoss("squared")
 
+    def link(self, spec: LabelSpec) -> _links.Link:
+        return {"exp": _links.EXP, "sigmoid": _links.SIGMOID}.get(spec.link, _links.IDENTITY)
+
     def best_constant(self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec) -> Any:
-        return np.average(y, axis=0, weights=weights)
+        return np.zeros(spec.num_outputs) if spec.link else np.average(y, axis=0, weights=weights)
 
     def curvature(self, spec: LabelSpec) -> float:
         return 2 / spec.num_outputs
-
-    def logit_scale(self, spec: LabelSpec) -> float:
-        return spec.spread
 
 
 @_serializable
@@ -152,7 +150,7 @@ class QuantileHead(_LabelDimensionHead):
         return tf.reduce_mean(tf.where(residuals < 0, -levels, 1 - levels) * residuals, axis=1)
 
     def native_loss(self, spec: LabelSpec) -> NativeLoss:
-        return NativeLoss("pinball", (*self._levels(spec), _PINBALL_SMOOTHING * spec.spread))
+        return NativeLoss("pinball", tuple(self._levels(spec)))
 
     def link(self, spec: LabelSpec) -> _links.Link:
         several = len(self.quantiles) > 1
@@ -166,13 +164,10 @@ class QuantileHead(_LabelDimensionHead):
             constants.append(values[order[np.searchsorted(ranks, level * ranks[-1])]])
         return np.array(constants)
 
-    def logit_scale(self, spec: LabelSpec) -> float:
-        return spec.spread
-
 
 class _LogLinkHead(_LabelDimensionHead):
     label_range = (0.0, math.inf)
-    max_step = 3.0  # Newton's step upwards is the ratio of label to prediction, not its logarithm.
+    step_limit = _head.MAX_LOG_STEP
     power = 1.0
 
     def example_losses(self, y: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:

@@ -86,14 +86,14 @@ void Tweedie(const Block b, double power) {
 
 // The pinball loss has no curvature. Its stand-in makes a lone row's step equal its residual, as
 // in iteratively reweighted least squares; the gradient, and so the fixed point, is the true one.
-void Pinball(const Block b, const double* quantiles, double smoothing) {
+void Pinball(const Block b, const double* quantiles, const double* smoothing) {
   const double share = 1.0 / b.outputs;
   for (int64_t i = 0, at = 0; i < b.rows; ++i) {
     for (int64_t k = 0; k < b.outputs; ++k, ++at) {
       const double residual = b.logits[at] - b.labels[at];
       const double slope = share * (residual < 0 ? -quantiles[k] : 1 - quantiles[k]);
       b.gradients[at] = static_cast<float>(slope);
-      b.hessians[at] = static_cast<float>(std::abs(slope) / (std::abs(residual) + smoothing));
+      b.hessians[at] = static_cast<float>(std::abs(slope) / (std::abs(residual) + smoothing[k]));
       b.losses[at] = slope * residual;
     }
   }
@@ -126,7 +126,7 @@ Loss::Loss(const std::string& name, int num_outputs, Span<double> parameters)
   } else if (name == "tweedie") {
     kind_ = Kind::kTweedie, expected = 1;
   } else if (name == "pinball") {
-    kind_ = Kind::kPinball, expected = num_outputs + 1;
+    kind_ = Kind::kPinball, expected = 2 * num_outputs;
   } else {
     Fail("There is no native loss named '", name, "'.");
   }
@@ -180,7 +180,7 @@ double Loss::Evaluate(const double* logits, const double* labels, const float* w
         Tweedie(block, parameters_[0]);
         break;
       case Kind::kPinball:
-        Pinball(block, parameters_.data(), parameters_.back());
+        Pinball(block, parameters_.data(), &parameters_[outputs]);
         break;
     }
     for (int64_t i = 0; weights != nullptr && i < count; ++i) {

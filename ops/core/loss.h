@@ -18,7 +18,7 @@ struct Derivatives {
 class Loss {
  public:
   // name: squared, logistic, softmax, tweedie (parameters: the power, 1 for Poisson) or pinball
-  // (parameters: a quantile per output, then the smoothing added to residuals in the curvature).
+  // (parameters: a quantile per output, then for each what is added to residuals in the curvature).
   Loss(const std::string& name, int num_outputs, Span<double> parameters);
 
   // A softmax label is a class index; other losses have a label per output.

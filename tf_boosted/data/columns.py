@@ -169,6 +169,14 @@ def is_missing(value: Any) -> bool:
     return type(value).__name__ == "NAType" or bool(value != value)
 
 
+def is_all_missing(column: Numbers | Categories) -> bool:
+    if isinstance(column, Categories):
+        return not column.counts()
+    if column.values.dtype.kind == "f":
+        return bool(np.isnan(column.values[:1]).all() and np.isnan(column.values).all())
+    return column.missing is not None and bool(column.missing.all())
+
+
 def is_number(value: Any) -> bool:
     real = isinstance(value, (numbers.Real, decimal.Decimal, np.bool_))
     return real and not isinstance(value, np.timedelta64)
@@ -212,8 +220,9 @@ def as_numbers(column: Categories) -> Numbers | None:
     if not all(is_number(value) for value in values):
         return None
     missing = np.array([*map(is_missing, column.values), True])[column.codes]
-    whole = all(isinstance(v, numbers.Integral) and -(2**63) <= v < 2**63 for v in values)
-    table = np.array([*values, 0], np.int64 if whole else np.float64)
+    whole = all(isinstance(v, numbers.Integral) and abs(int(v)) < 2**63 for v in values)
+    flags = all(isinstance(v, (bool, np.bool_)) for v in column.values)
+    table = np.array([*values, 0], bool if flags else np.int64 if whole else np.float64)
     return Numbers(table[column.codes], missing if missing.any() else None)
 
 

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tf_boosted._checks import preview
+from tf_boosted._checks import preview, warn
 from tf_boosted.data import columns
 from tf_boosted.data.batch import Batch
 from tf_boosted.data.columns import Categories, Column, Numbers, Rows, Sets, SparseNumbers
-from tf_boosted.data.schema import ColumnSpec, Schema, learn_keys
+from tf_boosted.data.schema import ColumnSpec, Schema, learn_keys, settle_kinds
 from tf_boosted.data.table import BARE, Table, check_present, describe
 
 T = TypeVar("T")
@@ -32,11 +32,13 @@ def match_inputs(
     if BARE in schema.widths and BARE not in inputs:
         positions = [str(index) for index in range(len(inputs))]
         order = positions if set(positions) == set(inputs) else list(inputs)
+        if order is not positions:
+            warn("This model was fitted without column names, so the columns are taken in order.")
         inputs = {BARE: group([inputs[name] for name in order])}
     elif BARE in inputs and BARE not in schema.widths:
         names = list(schema.widths)
         simple = all(s.index is None and s.kind != "sparse" for s in schema.columns)
-        coded = not holds_text and any(s.kind != "number" for s in schema.columns)
+        coded = not holds_text and any(s.kind not in ("number", "empty") for s in schema.columns)
         if not (schema.complete and simple) or coded:
             raise ValueError(
                 f"This model was fitted on named columns ({preview(names)}), which a bare array "
@@ -75,6 +77,8 @@ def _as_sets(column: Column) -> Column:
 def _conform(spec: ColumnSpec, source: Column, absent: float) -> Column:
     """The column as the kind that it had in training."""
     column: Column | None = source
+    if spec.kind == "empty":
+        return Numbers(np.full(len(source), np.nan, np.float32))
     if spec.kind == "set":
         column = _as_sets(source)
     elif spec.kind == "sparse":
@@ -98,6 +102,12 @@ def _conform(spec: ColumnSpec, source: Column, absent: float) -> Column:
                     f"{preview(texts, 3)}. Convert it to {spec.kind}s."
                 )
             column = columns.as_numbers(column)
+        elif isinstance(column, Numbers) and column.is_date != (spec.kind == "date"):
+            nanoseconds = not column.is_date and column.values.dtype == np.int64
+            if not (nanoseconds or columns.is_all_missing(column)):
+                raise TypeError(
+                    f"Column {spec.name!r} held {spec.kind}s in training, but no longer does."
+                )
     kinds = {"category": Categories, "set": Sets, "sparse": SparseNumbers}
     if column is None or not isinstance(column, kinds.get(spec.kind, Numbers)):
         raise TypeError(
@@ -129,7 +139,9 @@ def extend_schema(schema: Schema, table: Table, whole_data: bool) -> Schema:
     """The schema after seeing a training table: all of the data, or one batch of it."""
     if schema.is_plain_matrix:
         return schema
-    return learn_keys(schema, _conformed(schema, _sources(schema, table)), whole_data)
+    sources = _sources(schema, table)
+    schema = settle_kinds(schema, sources)
+    return learn_keys(schema, _conformed(schema, sources), whole_data)
 
 
 def _positions(spec: ColumnSpec, column: Categories) -> np.ndarray:
@@ -185,7 +197,7 @@ class EncodedTable:
             values = part.relative_to(0).reshape(len(part), self._schema.num_features)
             return Batch(np.ascontiguousarray(values, _narrowest_float([values.dtype])))
         count = len(range(self.num_rows)[rows]) if isinstance(rows, slice) else len(rows)
-        dense = np.empty(
+        dense: np.ndarray = np.empty(
             (count, len(self._dense)), _narrowest_float([v.dtype for v in self._dense])
         )
         for index, values in enumerate(self._dense):

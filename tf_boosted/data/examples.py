@@ -103,7 +103,8 @@ def unpack(data: Any, name: str) -> tuple[Any, Any, Any]:
         return data, None, None
     if not 1 <= len(data) <= 3:
         raise ValueError(f"{name} must be (x, y) or (x, y, weights); received {len(data)} items.")
-    return (*data, None, None)[:3]
+    x, y, weights, *_ = *data, None, None
+    return x, y, weights
 
 
 def _check_batched(dataset: tf.data.Dataset) -> None:

@@ -21,7 +21,7 @@ class LabelSpec:
     num_outputs: int  # The width of the logits.
     classes: tuple[Any, ...] = ()  # A classifier's labels, in the order of its probabilities.
     one_hot: bool = False  # Whether they came one-hot, as a custom loss then expects them.
-    spread: float = 1.0  # The labels' mean distance from their median, where a loss needs it.
+    link: str = ""  # "exp" or "sigmoid", if a regressor's first loss needed predictions in a range.
 
     def __post_init__(self) -> None:
         if not 1 <= self.num_outputs <= MAX_OUTPUTS:
@@ -96,7 +96,7 @@ def infer_classes(y: Column, n_classes: int | None) -> tuple[Any, ...]:
         present = list(range(columns.width_of(y)))
     else:
         present = list({columns.category_text(label): label for label in _present(found)}.values())
-    if fractions := [x for x in present if isinstance(x, float) and not x.is_integer()]:
+    if fractions := [x for x in present if isinstance(x, float) and x % 1]:
         raise ValueError(
             f"y must hold classes, but has continuous values such as {fractions[0]}. Use a "
             "regressor, or list the classes in label_keys."

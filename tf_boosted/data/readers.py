@@ -65,7 +65,7 @@ def read_column(name: str, values: Any, *, bare: bool = False) -> Column:
 
 def _from_array(name: str, array: np.ndarray) -> Column:
     if isinstance(array, np.ma.MaskedArray):
-        array = np.where(np.ma.getmaskarray(array), None, array.data)
+        array = np.where(np.ma.getmaskarray(array), np.array(None), array.data)
     array = np.asarray(array)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -137,8 +137,15 @@ def _typed(name: str, column: Categories) -> Column:
     return column if numbers is None else numbers
 
 
-def _from_collections(name: str, rows: list[Any]) -> Sets:
+def _from_collections(name: str, rows: list[Any]) -> Column:
+    """Lists of floats are the rows of a matrix. Any other lists are sets of categories."""
     sets = [r if isinstance(r, _COLLECTIONS) else () if r is None else (r,) for r in rows]
+    if any(isinstance(item, (float, np.floating)) and item % 1 > 0 for row in sets for item in row):
+        if len({len(row) for row in sets}) > 1:
+            raise ValueError(
+                f"{name} holds lists of floats that differ in length. Pad them with NaN."
+            )
+        return _from_array(name, np.array(sets))
     try:
         items = factorize(itertools.chain.from_iterable(sets))
     except TypeError as error:

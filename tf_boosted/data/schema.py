@@ -20,11 +20,15 @@ from tf_boosted.data.batch import Kind
 from tf_boosted.data.columns import Categories, Column, Numbers, Sets, SparseNumbers
 from tf_boosted.data.table import BARE, Table
 
-DENSE_KINDS = ("number", "date", "category")
+# An "empty" column has held nothing but missing values, and takes its kind from its first value.
+DENSE_KINDS = ("number", "date", "category", "empty")
 SPARSE_KINDS = ("sparse", "set")
 MAX_CATEGORIES = 65533
 # In a column of more categories than this, those seen only once say nothing about any other row.
 _MANY_CATEGORIES = 1024
+# The same for a stream, where once means once in its batch.
+_MANY_STREAMED_CATEGORIES = 8192
+_ALIASES = {"0": "False", "1": "True", "False": "0", "True": "1"}
 _LOOKS_NUMERIC = re.compile(r"\s*[-+]?(\d[\d,. ]*|[.,]\d+)([eE][-+]?\d+)?\s*")
 
 
@@ -45,7 +49,10 @@ class ColumnSpec:
 
     @functools.cached_property
     def positions(self) -> dict[Any, int]:
-        return {key: position for position, key in enumerate(self.keys)}
+        positions = {key: position for position, key in enumerate(self.keys)}
+        return {
+            alias: positions[key] for alias, key in _ALIASES.items() if key in positions
+        } | positions
 
     @functools.cached_property
     def sorted_features(self) -> tuple[np.ndarray, np.ndarray]:
@@ -172,7 +179,10 @@ def _origin_of(column: Numbers) -> int:
         return 0
     if max(int(values.max()), -int(values.min())) <= 2**53:
         return 0
-    return int(np.partition(values, len(values) // 2)[len(values) // 2])
+    # The middle of the distinct values, which a sentinel cannot drag away from the rest.
+    distinct = np.unique(values)
+    middle = int(distinct[len(distinct) // 2])
+    return middle if abs(middle) > 2**53 else 0
 
 
 def _warn_if_numbers_as_text(name: str, column: Categories) -> None:
@@ -197,6 +207,13 @@ def _spec_of(source: str, index: int | None, column: Column, categorical: bool) 
         if categorical:
             raise ValueError(f"categorical_features names {spec.name!r}, a sparse matrix.")
         return dataclasses.replace(spec, kind="sparse")
+    if (
+        index is None
+        and not categorical
+        and isinstance(column, (Numbers, Categories))
+        and columns.is_all_missing(column)
+    ):
+        return dataclasses.replace(spec, kind="empty")
     if isinstance(column, Numbers) and not categorical:
         kind = "date" if column.is_date else "number"
         return dataclasses.replace(spec, kind=kind, origin=_origin_of(column))
@@ -234,12 +251,36 @@ def infer_schema(
 
 def _new_categories(spec: ColumnSpec, column: Categories, whole_data: bool) -> list[str]:
     counts = column.counts()
-    fewest = 2 if whole_data and len(counts) > _MANY_CATEGORIES else 1
+    many = (
+        len(counts) > _MANY_CATEGORIES if whole_data else len(spec.keys) > _MANY_STREAMED_CATEGORIES
+    )
+    fewest = 2 if many else 1
     new = sorted(k for k, count in counts.items() if count >= fewest and k not in spec.positions)
     room = MAX_CATEGORIES - len(spec.keys)
     if len(new) > room:
+        if room:
+            warn(
+                f"Column {spec.name!r} has over {MAX_CATEGORIES:,} categories. "
+                "The rest count as missing."
+            )
         new = sorted(sorted(new, key=lambda key: -counts[key])[:room])
     return new
+
+
+def settle_kinds(schema: Schema, sources: Mapping[str, Column]) -> Schema:
+    """Gives a kind to each empty column that now holds values."""
+    specs = tuple(
+        _spec_of(spec.source, None, sources[spec.source], categorical=False)
+        if spec.kind == "empty"
+        else spec
+        for spec in schema.columns
+    )
+    for old, new in zip(schema.columns, specs, strict=True):
+        if old.kind == "empty" and new.kind in SPARSE_KINDS:
+            raise TypeError(
+                f"Column {old.name!r} began with only missing values, so it cannot hold lists."
+            )
+    return schema if specs == schema.columns else dataclasses.replace(schema, columns=specs)
 
 
 def learn_keys(schema: Schema, found: Sequence[Column], whole_data: bool) -> Schema:

@@ -49,6 +49,14 @@ class Table:
         names = set(names)
         return Table({k: v for k, v in self.columns.items() if k not in names}, self.num_rows)
 
+    def declared_like(self, other: Table) -> Table:
+        """Restores what tensors forget: that a column's type had declared it categorical."""
+        found = dict(self.columns)
+        for name, old in other.columns.items():
+            if isinstance(old, Categories) and isinstance(new := found.get(name), Categories):
+                found[name] = dataclasses.replace(new, declared=old.declared)
+        return Table(found, self.num_rows)
+
     def numbers(self, name: str, argument: str) -> np.ndarray:
         """A column that has a job besides being a feature, as float64."""
         check_present([name], self.columns, f"for {argument}")

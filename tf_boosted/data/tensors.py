@@ -92,9 +92,8 @@ def _positions(spec: ColumnSpec, values: tf.Tensor) -> tf.Tensor:
         return tf.where(tf.equal(spelt, values), found, np.int64(-1))
     exact = not values.dtype.is_floating
     numbers = {}
-    for position, key in enumerate(spec.keys):
+    for text, position in spec.positions.items():
         with contextlib.suppress(ValueError, OverflowError):
-            text = {"True": "1", "False": "0"}.get(key, key) if values.dtype == tf.bool else key
             number = (
                 np.int64(text) if exact else np.float64(values.dtype.as_numpy_dtype(float(text)))
             )
@@ -105,6 +104,8 @@ def _positions(spec: ColumnSpec, values: tf.Tensor) -> tf.Tensor:
 
 
 def _dense_feature(spec: ColumnSpec, values: tf.Tensor) -> tf.Tensor:
+    if spec.kind == "empty":
+        return tf.fill(tf.shape(values), _NAN)
     if spec.kind == "category":
         positions = _positions(spec, values)
         return tf.where(positions < 0, _NAN, tf.cast(positions, tf.float64))

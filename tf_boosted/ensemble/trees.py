@@ -11,7 +11,7 @@ ROOT, OUTPUT, ROUND, LAYERS, FINALIZED = range(5)
 FEATURE, LEFT, MISSING_LEFT = range(3)
 GAIN, COVER = range(2)
 
-EMPTY_ARRAYS = {
+EMPTY_ARRAYS: Mapping[str, np.ndarray] = {
     "trees": np.empty((0, 5), np.int32),
     "weights": np.empty(0, np.float32),
     "nodes": np.empty((0, 3), np.int32),

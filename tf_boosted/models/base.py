@@ -134,7 +134,7 @@ class BoostedTreesModel(TreeInferenceModel):
         config = dict(config)
         width = config.pop("output_width", None)
         with keras.saving.custom_object_scope(custom_objects or {}):
-            model = cls(**arguments.arguments_from_config(config))
+            model = cls(**arguments.arguments_from_config(config))  # type: ignore[call-arg]
         model._saved_width = width
         return model
 

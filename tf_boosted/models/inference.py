@@ -139,7 +139,7 @@ class TreeInferenceModel(TreeWeightsModel):
     ) -> np.ndarray:
         """The likeliest class of each row, as the label that it had in training, `[rows]`."""
         logits = self.predict_logits(x, num_trees=num_trees, steps=steps)
-        return prediction.classes_of(self._store.state, logits)
+        return prediction.classes_of(self._store.state, self._plan, logits)
 
     def predict_leaf_index(
         self, x: Any, *, num_trees: int | None = None, steps: int | None = None

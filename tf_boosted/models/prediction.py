@@ -28,7 +28,7 @@ def logits_of(state: State, plan: Plan, table: Table, num_rounds: int | None) ->
 
 
 def predictions_of(state: State, plan: Plan, table: Table, num_rounds: int | None) -> np.ndarray:
-    link = plan.task.head.link(state.known.labels)
+    link = plan.task.link(state.known.labels)
     return link(logits_of(state, plan, table, num_rounds).astype(plan.dtype, copy=False))
 
 
@@ -42,9 +42,9 @@ def leaves_of(state: State, table: Table, num_rounds: int | None) -> np.ndarray:
     return leaves
 
 
-def classes_of(state: State, logits: np.ndarray) -> np.ndarray:
+def classes_of(state: State, plan: Plan, logits: np.ndarray) -> np.ndarray:
     spec = state.known.labels
-    if not spec.classes:
+    if not spec.classes or plan.task.items_per_example > 1:
         raise ValueError("This model has no classes. Use predict.")
     indices = logits.argmax(axis=1) if spec.num_outputs > 1 else (logits[:, 0] > 0).astype(int)
     return spec.class_array()[np.minimum(indices, len(spec.classes) - 1)]
@@ -66,7 +66,7 @@ def traced_outputs(store: Store, plan: Plan, x: Any, with_leaves: bool) -> Any:
             offsets = tf.cast(inputs[name], tf.float64)
             logits += offsets[:, None] if offsets.shape.rank == 1 else offsets
         logits = task.modify(tf.cast(logits, plan.dtype), inputs.get(BARE, inputs), "infer")
-        predictions = task.head.link(spec)(tf.ensure_shape(logits, [None, spec.num_outputs]))
+        predictions = task.link(spec)(tf.ensure_shape(logits, [None, spec.num_outputs]))
         return (
             {"predictions": predictions, "leaf_index": graph.leaves(rows)}
             if with_leaves

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_boosted.data.batch import blocks
+from tf_boosted.data.batch import Batch, blocks
 from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.ops.library import Handle, num_threads, run, weights_input
 from tf_boosted.ops.losses import Derivatives
@@ -34,8 +34,10 @@ class NativeLearner:
     def close(self) -> None:
         self._handle.close()
 
-    def _run(self, op: str, **inputs: Any) -> Any:
-        return run(f"learner_{op}", handle=self._handle.id, num_threads=self._threads, **inputs)
+    def _run(self, op: str, batch: Batch | None = None, /, **inputs: Any) -> Any:
+        return run(
+            f"learner_{op}", batch, handle=self._handle.id, num_threads=self._threads, **inputs
+        )
 
     def load(
         self,
@@ -50,7 +52,7 @@ class NativeLearner:
         for rows in blocks(table.num_rows):
             self._run(
                 "load",
-                batch=table.batch(rows),
+                table.batch(rows),
                 row_set=row_set,
                 num_rows=table.num_rows,
                 first_row=rows.start,

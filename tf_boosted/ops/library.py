@@ -59,7 +59,7 @@ def num_threads() -> int:
     return max(1, min(chosen, _MAX_THREADS))
 
 
-def run(op: str, batch: Batch | None = None, **inputs: Any) -> Any:
+def run(op: str, batch: Batch | None = None, /, **inputs: Any) -> Any:
     """Runs `tfbt_<op>` on the CPU. Returns an array, or a dict of them if there are several.
 
     The arrays are read-only views of the op's outputs.

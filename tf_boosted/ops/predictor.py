@@ -42,7 +42,9 @@ def predict(features: Any, trees: Sequence[Any], bias: Any = 0.0) -> np.ndarray:
         raise ValueError(f"features must have shape [rows, columns]; received {matrix.shape}.")
     kinds = np.full(matrix.shape[1], Kind.NUMBER, np.int32)
     queue: list[Any] = []
-    roots, nodes, thresholds, keys = [], [], [], []
+    roots: list[tuple[int, ...]] = []
+    nodes: list[tuple[int, ...]] = []
+    thresholds, keys = [], []
     for tree in trees:
         roots.append((len(queue), 0, len(roots), 0, 1))
         queue.append(tree)
@@ -62,7 +64,7 @@ def predict(features: Any, trees: Sequence[Any], bias: Any = 0.0) -> np.ndarray:
     start, *values = np.broadcast_arrays(
         np.atleast_1d(bias), *(0.0 if isinstance(item, tuple) else item for item in queue)
     )
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         "trees": np.array(roots, np.int32).reshape(-1, 5),
         "weights": np.ones(len(roots), np.float32),
         "nodes": np.array(nodes, np.int32).reshape(-1, 3),

@@ -6,18 +6,23 @@ import dataclasses
 
 import numpy as np
 
+from tf_boosted.data.labels import LabelSpec
 from tf_boosted.ensemble.state import State
 from tf_boosted.ops.losses import Derivatives
 from tf_boosted.training.plan import Plan
-from tf_boosted.training.preparation import constant_logits
 from tf_boosted.training.task import Items
 
 _MOST_STEPS = 50  # With one class only, the best bias is infinite.
-_TOLERANCE = 0.01  # Of the logits' scale.
+_TOLERANCE = 0.01
 
 
 def is_centring(state: State, plan: Plan) -> bool:
     return plan.center_bias and not state.centred and not len(state.trees)
+
+
+def constant_logits(bias: np.ndarray, items: Items) -> np.ndarray:
+    logits = np.tile(bias, (items.table.num_rows, 1))
+    return logits if items.offsets is None else logits + items.offsets
 
 
 def bias_sums(derivatives: Derivatives, items: Items) -> np.ndarray:
@@ -28,16 +33,50 @@ def bias_sums(derivatives: Derivatives, items: Items) -> np.ndarray:
     return np.stack([gradients.sum(axis=0), hessians.sum(axis=0), (gradients**2).sum(axis=0)])
 
 
-def _newton_step(sums: np.ndarray, state: State, plan: Plan) -> np.ndarray:
+def _newton_step(sums: np.ndarray, spec: LabelSpec, plan: Plan) -> np.ndarray:
     gradients, hessians, _ = sums
     if not np.isfinite(sums).all():
         raise ValueError("The loss's derivatives are not finite. Check the loss and the labels.")
     step = -gradients / np.where(hessians > 0, hessians, np.inf)
-    spec = state.known.labels
     if spec.classes and spec.num_outputs > 1:
         # The diagonal ignores that softmax classes compete, and so overshoots.
         return np.clip(step * (1 - 1 / spec.num_outputs), -1, 1)
-    return np.clip(step, -plan.task.head.max_step, plan.task.head.max_step)
+    limit = plan.task.head.max_step(spec)
+    return np.clip(step, -limit, limit)
+
+
+def _in_row_steps(step: np.ndarray, sums: np.ndarray, num_rows: int, spec: LabelSpec) -> np.ndarray:
+    """A step's size beside the one that a typical row asks for, which is 1 for classes."""
+    if spec.classes:
+        return np.abs(step)
+    return np.abs(step) * sums[1] / np.maximum(np.sqrt(sums[2] * num_rows), 1e-300)
+
+
+def best_bias(plan: Plan, spec: LabelSpec, items: Items) -> np.ndarray:
+    """Newton's method with step halving, from the head's own answer, which is often exact."""
+    task, objective = plan.task, plan.objective(spec)
+    bias = np.zeros(spec.num_outputs)
+    if task.logits_modifier_function is None and task.items_per_example == 1:
+        bias = task.head.best_constant(items.labels, items.weights, spec)
+    if objective.is_heads_loss and items.offsets is None:
+        return bias
+    best, step = objective.derive(constant_logits(bias, items), items), None
+    for _ in range(4 * _MOST_STEPS):
+        if step is None:
+            sums = bias_sums(best, items)
+            step = _newton_step(sums, spec, plan)
+        if _in_row_steps(step, sums, len(items.labels), spec).max() <= 1e-7:
+            break
+        tried = objective.derive(constant_logits(bias + step, items), items)
+        # The allowance is for the rounding of a float32 loss near its minimum.
+        if tried.total_loss <= best.total_loss + 1e-7 * abs(best.total_loss):
+            stalled = tried.total_loss >= best.total_loss
+            bias, best, step = bias + step, tried, None
+            if stalled:
+                break
+        else:
+            step = step / 2
+    return bias
 
 
 def _with_bias(state: State, bias: np.ndarray, centred: bool) -> State:
@@ -46,33 +85,19 @@ def _with_bias(state: State, bias: np.ndarray, centred: bool) -> State:
 
 
 def centre_in_memory(state: State, plan: Plan, items: Items) -> State:
-    """Newton's method with step halving, from the head's own answer, which is often exact."""
-    spec, head = state.known.labels, plan.task.head
-    objective = plan.objective(spec)
-    bias = head.best_constant(items.labels, items.weights, spec)
-    if objective.native is None or items.offsets is not None:
-        best, step = objective.derive(constant_logits(bias, items), items), None
-        for _ in range(4 * _MOST_STEPS):
-            step = _newton_step(bias_sums(best, items), state, plan) if step is None else step / 2
-            if np.abs(step).max() <= 1e-7 * head.logit_scale(spec):
-                break
-            tried = objective.derive(constant_logits(bias + step, items), items)
-            # The allowance is for the rounding of a float32 loss near its minimum.
-            if tried.total_loss <= best.total_loss + 1e-7 * abs(best.total_loss):
-                bias, best, step = bias + step, tried, None
-    return _with_bias(state, bias, centred=True)
+    return _with_bias(state, best_bias(plan, state.known.labels, items), centred=True)
 
 
 def centre_on_stream(state: State, plan: Plan) -> State:
     """One Newton step on the sums of a layer's examples."""
-    sums, flushes = state.stream.sums[0], state.stream.bias_flushes + 1
-    step, tolerance = _newton_step(sums, state, plan), plan.config.bias_tolerance
-    done = flushes >= _MOST_STEPS
-    if tolerance is None:
-        tolerance = _TOLERANCE * plan.task.head.logit_scale(state.known.labels)
+    stream, spec, tolerance = state.stream, state.known.labels, plan.config.bias_tolerance
+    sums, flushes = stream.sums[0], stream.bias_flushes + 1
+    step = _newton_step(sums, spec, plan)
+    if tolerance is not None:
+        done = np.abs(step).sum() <= tolerance
+    else:
+        done = _in_row_steps(step, sums, stream.num_examples, spec).sum() <= _TOLERANCE
         # With few examples a layer, steps never get that small; they only follow the noise.
-        done |= flushes >= 3 and bool((sums[0] ** 2 <= 9 * sums[2]).all())
-    state = _with_bias(state, state.bias + step, done or np.abs(step).sum() <= tolerance)
-    return dataclasses.replace(
-        state, stream=dataclasses.replace(state.stream, bias_flushes=flushes)
-    )
+        done |= flushes >= 3 and (sums[0] ** 2 <= 9 * sums[2]).all()
+    state = _with_bias(state, state.bias + step, bool(done) or flushes >= _MOST_STEPS)
+    return dataclasses.replace(state, stream=dataclasses.replace(stream, bias_flushes=flushes))

@@ -10,10 +10,11 @@ import numpy as np
 
 from tf_boosted.data.examples import Examples
 from tf_boosted.ensemble.store import Store
-from tf_boosted.training.evaluation import Logs, evaluate, mean_loss
+from tf_boosted.training.evaluation import Logs, evaluate
 from tf_boosted.training.preparation import prepare
 from tf_boosted.training.sources import Source
 from tf_boosted.training.streaming import StreamLearner
+from tf_boosted.training.template import template_arrays
 
 MAX_DEFAULT_BATCH = 1 << 16
 # A new model reads this far ahead to learn its columns and classes.
@@ -57,8 +58,8 @@ class StreamTrainer:
             batches, ahead, count = self._new_pass(), [], 0
             for batch in batches:
                 ahead.append(batch)
-                count += len(batch)
-                if count >= _PREVIEW_ROWS or len(ahead) == self._source.steps:
+                count += len(batch.without_zero_weights())
+                if count >= _PREVIEW_ROWS or len(ahead) in (self._source.steps, _PREVIEW_ROWS):
                     break
             if not ahead:
                 raise ValueError("There is nothing to train on: the dataset has no rows.")
@@ -66,8 +67,9 @@ class StreamTrainer:
             self._batches = itertools.chain(ahead, batches) if arrays is None else None
             seen = Examples.concatenate(ahead) if arrays is None else arrays
             state, _, _ = prepare(state, plan, seen, self._class_weight, whole_data=False)
+        template_arrays(plan.config.each_tree_start, state.known.schema)  # To fail now, if at all.
         if self._validation is not None and self._validation.arrays is not None:
-            evaluate(state, plan, [self._validation.arrays])  # To fail now, if at all.
+            evaluate(state, plan, [self._validation.arrays])  # Likewise.
         self._store.commit(state)
 
     def epoch(self) -> Iterator[Examples]:
@@ -91,7 +93,7 @@ class StreamTrainer:
         self._total_loss += self._learner.step(batch, self._class_weight)
         self._num_examples += len(batch)
         state = self._store.state
-        loss = mean_loss(self._total_loss, max(self._num_examples, 1), state)
+        loss = self._total_loss / max(self._num_examples, 1)
         return {"loss": loss, **self._plan.scorecard(state.known.labels).results()}
 
     def validate(self) -> Logs | None:

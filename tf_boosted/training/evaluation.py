@@ -31,22 +31,18 @@ def ensemble_logits(
     return logits if offsets is None else logits + offsets
 
 
-def mean_loss(total_loss: float, num_examples: int, state: State) -> float:
-    """As Keras reports it: the weighted sum over the number of examples, not over their weight."""
-    return total_loss * state.known.weight_unit / num_examples
-
-
 def evaluate(state: State, plan: Plan, batches: Iterable[Examples]) -> Logs:
-    spec, unit = state.known.labels, state.known.weight_unit
+    """The loss is as Keras reports it: the weighted sum over the number of examples."""
+    spec = state.known.labels
     objective, scorecard = plan.objective(spec), plan.scorecard(spec)
     scorecard.reset()
     total_loss, count = 0.0, 0
     for examples in filter(len, batches):
-        items = plan.task.items(examples, spec, unit)
+        items = plan.task.items(examples, spec)
         logits = ensemble_logits(state, plan, items.table)
-        total_loss += objective.total_loss(logits, items)
-        scorecard.update(logits, items, unit)
+        total_loss += objective.total_loss(logits, items) * items.weight_unit
+        scorecard.update(logits, items)
         count += len(examples)
     if not count:
         raise ValueError("There is nothing to evaluate: the data has no rows, or has been used up.")
-    return {"loss": mean_loss(total_loss, count, state), **scorecard.results()}
+    return {"loss": total_loss / count, **scorecard.results()}

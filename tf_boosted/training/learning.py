@@ -67,7 +67,7 @@ def start_learner(
         allow_narrow=allow_narrow,
         weight_unit=metadata.weight_unit,
         min_examples_per_leaf=float(config.min_examples_per_leaf),
-        max_step=config.max_step or plan.task.head.max_step,
+        max_step=config.max_step or plan.task.head.max_step(metadata.labels),
         set_splits=config.categorical_split == "set",
         feature_fraction_per_tree=config.feature_fraction_per_tree or 1.0,
         feature_fraction_per_level=config.feature_fraction_per_level or 1.0,

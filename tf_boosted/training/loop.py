@@ -173,6 +173,15 @@ class FitLoop:
 
     def _warn_if_short(self, was_new: bool) -> None:
         model, epochs = self._model, self._given_epochs
+        # A stream's warm-up and its unfinished tree are attempts that have not failed.
+        pending = model.num_finalized_trees + 2 * self._streaming
+        if not model.num_rounds and model.num_attempted_trees > pending:
+            warn(
+                "No tree could be grown, so the model predicts a constant. Either every feature is "
+                "constant or missing, the labels leave nothing to learn, or l2, tree_complexity, "
+                "min_node_weight or min_examples_per_leaf is too high."
+            )
+            return
         if not was_new or model.stop_training or not epochs:
             return
         wanted = min((limit.n for limit in self._limits), default=None)

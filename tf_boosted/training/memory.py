@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted._checks import warn
 from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.ensemble.averaging import averages, prediction_weights
 from tf_boosted.ensemble.state import State
@@ -15,7 +14,7 @@ from tf_boosted.ensemble.store import Store
 from tf_boosted.ops.learner import SAMPLE_SET, TRAINING_SET, VALIDATION_SET, NativeLearner
 from tf_boosted.ops.sketch import Sketches
 from tf_boosted.training import binning, centring, learning
-from tf_boosted.training.evaluation import Logs, mean_loss
+from tf_boosted.training.evaluation import Logs
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.preparation import prepare
 from tf_boosted.training.sources import Source
@@ -64,21 +63,19 @@ class MemoryTrainer:
         state, examples, items = prepare(
             self._store.state, plan, self._examples, self._class_weight, True
         )
-        schema, spec, unit = state.known.schema, state.known.labels, state.known.weight_unit
+        schema, spec = state.known.schema, state.known.labels
         sets = {TRAINING_SET: items}
         if self._validation is not None:
-            sets[VALIDATION_SET] = plan.task.items(self._validation, spec, unit)
+            sets[VALIDATION_SET] = plan.task.items(self._validation, spec)
         if plan.scorecard(spec) and len(examples) > METRIC_SAMPLE_ROWS:
             rows = next(plan.task.batches(examples, METRIC_SAMPLE_ROWS, np.random.default_rng(0)))
-            sets[SAMPLE_SET] = plan.task.items(examples.take(rows), spec, unit)
+            sets[SAMPLE_SET] = plan.task.items(examples.take(rows), spec)
         tables = {row_set: EncodedTable(schema, rows.table) for row_set, rows in sets.items()}
 
         sketches = binning.sketch_rows(
             Sketches(), tables[TRAINING_SET], schema, items.weights, plan.config
         )
         bins = binning.bin_inputs(schema, sketches.cuts(binning.num_bins(plan.config)))
-        if not len(bins["cuts"]) and not any(_varies(tables[TRAINING_SET], bins)):
-            warn("Every feature is constant or missing, so the model can only predict a constant.")
         if centring.is_centring(state, plan):
             state = centring.centre_in_memory(state, plan, items)
         learner = learning.start_learner(
@@ -132,12 +129,5 @@ class MemoryTrainer:
         scorecard.reset()
         if scorecard:
             logits = learner.logits(metric_set, weights)
-            scorecard.update(logits, self._items[metric_set], state.known.weight_unit)
-        return {"loss": mean_loss(total, count, state), **scorecard.results()}
-
-
-def _varies(table: EncodedTable, bins: dict[str, Any]) -> Iterator[bool]:
-    """For each categorical feature with any category, whether two rows differ in it."""
-    for feature in np.flatnonzero(bins["num_categories"]):
-        several = bins["num_categories"][feature] > 1
-        yield several or bool(np.isnan(table.batch(slice(None)).dense[:, feature]).any())
+            scorecard.update(logits, self._items[metric_set])
+        return {"loss": total * self._items[loss_set].weight_unit / count, **scorecard.results()}

@@ -8,17 +8,36 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_boosted._links import IDENTITY
 from tf_boosted.data.labels import LabelSpec
+from tf_boosted.heads import RegressionHead
 from tf_boosted.ops.losses import Derivatives, NativeLoss, lambda_rank
 from tf_boosted.training import conventions
 from tf_boosted.training.ranking import QueryTask
 from tf_boosted.training.task import Items, Task
 
 _LAMBDA_RANK_PLACES = 30
-# A row's curvature counts as absent below this share of its stand-in.
-_FLAT = 1e-3
-# The share of the mean loss that is added to each row's, to bound the stand-in near a kink.
-_LOSS_FLOOR = 0.05
+# A row's curvature counts as absent below this share of its stand-in: a share that squared error
+# never falls to for a regressor's loss, and one that cross-entropy hardly does for any other.
+_FLAT_RESIDUAL_LOSS, _FLAT = 0.2, 1e-3
+# The links that keep a regressor's predictions where these Keras losses are defined.
+_LINKS = {
+    "poisson": "exp",
+    "meansquaredlogarithmicerror": "exp",
+    "binarycrossentropy": "sigmoid",
+    "binaryfocalcrossentropy": "sigmoid",
+}
+
+
+def _smoothing(distances: Any) -> tf.Tensor:
+    """What to add to each row's distance from a kink, lest the nearest row outweigh all others.
+
+    It follows the smaller distances as they shrink, and is blind to outliers.
+    """
+    sample = distances[:: tf.size(distances) // 4096 + 1]
+    ordered = tf.sort(tf.boolean_mask(sample, sample > 0))
+    size, ordered = tf.size(ordered), tf.pad(ordered, [[0, 1]], constant_values=1)
+    return tf.maximum(ordered[size // 10], ordered[size // 2] / 10)
 
 
 def _weighted_sum(losses: np.ndarray, weights: np.ndarray | None) -> float:
@@ -29,7 +48,7 @@ class Objective:
     """Takes float64 logits [items, outputs], offsets included."""
 
     native: NativeLoss | None = None  # If set, the learner derives it without leaving C++.
-    is_heads_loss = False  # Whether the head's curvature applies.
+    is_heads_loss = False  # Whether the head's curvature and best constant apply.
 
     def derive(self, logits: np.ndarray, items: Items, full_hessian: bool = False) -> Derivatives:
         raise NotImplementedError
@@ -49,6 +68,27 @@ class NativeObjective(Objective):
         return self.native.derive(logits, items.labels, items.weights)
 
 
+class PinballObjective(Objective):
+    """Native too, but its smoothing has to be taken from all rows before any is derived."""
+
+    is_heads_loss = True
+
+    def __init__(self, quantiles: tuple[float, ...]) -> None:
+        self._quantiles = quantiles
+
+    def _derive(self, logits: np.ndarray, items: Items, smoothing: list[float]) -> Derivatives:
+        loss = NativeLoss("pinball", (*self._quantiles, *smoothing))
+        return loss.derive(logits, items.labels, items.weights)
+
+    def derive(self, logits: np.ndarray, items: Items, full_hessian: bool = False) -> Derivatives:
+        rows = slice(None, None, len(logits) // 4096 + 1)
+        distances = np.abs(logits[rows] - items.labels[rows]).T
+        return self._derive(logits, items, [float(_smoothing(tf.constant(d))) for d in distances])
+
+    def total_loss(self, logits: np.ndarray, items: Items) -> float:
+        return self._derive(logits, items, [1.0] * len(self._quantiles)).total_loss
+
+
 class LambdaRankObjective(Objective):
     def derive(self, logits: np.ndarray, items: Items, full_hessian: bool = False) -> Derivatives:
         assert items.query_splits is not None
@@ -63,7 +103,17 @@ class AutodiffObjective(Objective):
 
     def __init__(self, task: Task, spec: LabelSpec, loss: Any, dtype: str, eager: bool) -> None:
         self._task, self._spec, self._loss, self._dtype = task, spec, loss, dtype
-        self.is_heads_loss = loss is None
+        self.is_heads_loss = (
+            loss is None
+            and task.logits_modifier_function is None
+            and task.head.native_loss(spec) is not None
+        )
+        self._fits_values = (
+            not spec.classes
+            and task.head.link(spec) is IDENTITY
+            and task.items_per_example == 1
+            and task.logits_modifier_function is None
+        )
         wrap = (lambda function: function) if eager else tf.function(reduce_retracing=True)
         self._run_losses, self._run_derivatives = wrap(self._losses), wrap(self._derivatives)
 
@@ -109,17 +159,29 @@ class AutodiffObjective(Objective):
         hessians = tf.stack([row[:, k] for k, row in enumerate(rows)], axis=1)
         cross = tf.concat([row[:, k + 1 :] for k, row in enumerate(rows)], axis=1)
 
-        # Where the loss is flat or concave, Newton's step is useless. The stand-in curvature makes
-        # a row's step the one along which its loss would fall to zero.
-        sizes, heights = tf.abs(gradients), tf.abs(losses)[:, None]
-        reach = heights + _LOSS_FLOOR * tf.reduce_mean(heights)
-        stand_in = tf.math.divide_no_nan(sizes * tf.reduce_sum(sizes, 1, keepdims=True), reach)
-        curved = hessians >= _FLAT * stand_in
+        stand_in = self._stand_in(losses, gradients, labels)
+        is_residual_loss = self._fits_values and self._loss is not None
+        curved = hessians > (_FLAT_RESIDUAL_LOSS if is_residual_loss else _FLAT) * stand_in
         finite = tf.where(tf.math.is_finite(hessians), tf.abs(hessians), tf.zeros_like(hessians))
+        # A row with no slope either, as past a hinge, must still resist being moved.
+        stand_in = tf.where(stand_in > 0, stand_in, tf.reduce_mean(stand_in, axis=0))
         hessians = tf.where(curved, finite, tf.maximum(finite, stand_in))
         cross *= tf.cast(tf.reduce_all(curved, 1, keepdims=True), cross.dtype)
         results = (gradients, hessians, cross) if full_hessian else (gradients, hessians)
         return losses, *(tf.cast(result, tf.float32) for result in results)
+
+    def _stand_in(self, losses: tf.Tensor, gradients: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        """A curvature for where the loss is flat or concave, and Newton's step is useless.
+
+        It makes a row's step the one along which its loss would fall to its least value: that of
+        predicting the label itself where this can be had, and otherwise zero.
+        """
+        heights, sizes = tf.abs(losses), tf.abs(gradients)
+        if self._fits_values and labels.shape[1] == gradients.shape[1]:
+            least = self._losses(labels, labels, None, "train")
+            heights = tf.where(least <= losses, losses - least, heights)
+        reach = heights + _smoothing(heights)
+        return sizes * tf.reduce_sum(sizes, axis=1, keepdims=True) / reach[:, None]
 
     def _total(self, losses: tf.Tensor, items: Items) -> float:
         size, weights = self._task.items_per_example, items.weights
@@ -152,14 +214,27 @@ def _is_heads_own(loss: Any, task: Task, spec: LabelSpec) -> bool:
     return plain and name in [own.replace("_", "") for own in task.head.keras_losses]
 
 
+def implied_link(task: Task, loss: Any) -> str:
+    if not isinstance(task.head, RegressionHead) or task.logits_modifier_function is not None:
+        return ""
+    from_logits = conventions.settings_of(loss).get("from_logits")
+    return "" if from_logits else _LINKS.get(conventions.builtin_name(loss), "")
+
+
 def choose_objective(task: Task, spec: LabelSpec, loss: Any, dtype: str, eager: bool) -> Objective:
     """`loss` is what `compile` was given, resolved, or None."""
     if isinstance(task, QueryTask):
         return LambdaRankObjective()
-    if loss is not None and _is_heads_own(loss, task, spec):
+    if spec.link:
+        loss = loss or keras.losses.mean_squared_error
+    elif loss is not None and _is_heads_own(loss, task, spec):
         loss = None
     native = task.head.native_loss(spec)
     direct = task.logits_modifier_function is None and task.items_per_example == 1
     if native is not None and loss is None and direct:
-        return NativeObjective(native)
+        return (
+            PinballObjective(native.parameters)
+            if native.name == "pinball"
+            else NativeObjective(native)
+        )
     return AutodiffObjective(task, spec, loss, dtype, eager)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 import keras
-import numpy as np
 
 
 class TreeProgress(keras.callbacks.Callback):
@@ -20,7 +20,9 @@ class TreeProgress(keras.callbacks.Callback):
     def _show(self, logs: Any, last: bool = False) -> None:
         if not self._verbose:
             return
-        self._logs.update((name, v) for name, v in (logs or {}).items() if np.isscalar(v))
+        self._logs.update(
+            (name, float(v)) for name, v in (logs or {}).items() if isinstance(v, numbers.Real)
+        )
         if self._bar is None:
             self._bar = keras.utils.Progbar(
                 self._target, verbose=self._verbose, interval=0.2, unit_name="tree"

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tf_boosted import _head
+from tf_boosted import _head, _links
 from tf_boosted._checks import preview
 from tf_boosted.data import columns
 from tf_boosted.data.columns import Categories, Numbers, Rows
@@ -40,12 +40,15 @@ class PairTask(Task):
             )
         return [Table({**shared, **side}, table.num_rows) for side in sides]
 
-    def items(self, examples: Examples, spec: LabelSpec, weight_unit: float) -> Items:
+    def items(self, examples: Examples, spec: LabelSpec, weight_unit: float | None = None) -> Items:
         if spec.num_outputs != 1:
             raise ValueError(f"A ranker has one logit, but these labels need {spec.num_outputs}.")
         sides = [dataclasses.replace(examples, table=side) for side in self._sides(examples.table)]
         alternating = np.arange(2 * len(examples)).reshape(2, -1).T.ravel()
         return super().items(Examples.concatenate(sides).take(alternating), spec, weight_unit)
+
+    def link(self, spec: LabelSpec) -> _links.Link:
+        return _links.IDENTITY  # The head's link is for a difference of scores.
 
     def example_logits(self, item_logits: Any) -> Any:
         return item_logits[0::2] - item_logits[1::2]
@@ -55,7 +58,7 @@ class RelevanceHead(_head.ValueHead):
     """Graded relevance. Its loss depends on the whole query, so it is not the head's."""
 
     label_range = (0.0, 100.0)
-    max_step = _head.MAX_LOGIT_STEP
+    step_limit = _head.MAX_LOGIT_STEP
 
     def _width(self) -> int:
         return 1
@@ -81,12 +84,24 @@ class QueryTask(Task):
         _, first_rows, queries = np.unique(found.codes, return_index=True, return_inverse=True)
         return np.argsort(np.argsort(first_rows))[queries]
 
-    def items(self, examples: Examples, spec: LabelSpec, weight_unit: float) -> Items:
+    def items(self, examples: Examples, spec: LabelSpec, weight_unit: float | None = None) -> Items:
         queries = self._queries(examples.table)
         if (np.diff(queries) < 0).any():
             examples = examples.take(np.argsort(queries, kind="stable"))
         items = super().items(examples, spec, weight_unit)
         return dataclasses.replace(items, query_splits=columns.splits_of(queries, 0))
+
+    def regroup(self, batches: Iterator[Examples]) -> Iterator[Examples]:
+        """Holds back each batch's last query, which the next batch may continue."""
+        held: list[Examples] = []
+        for batch in filter(len, batches):
+            batch = Examples.concatenate([*held, batch])
+            queries = self._queries(batch.table)
+            is_last = queries == queries[-1]
+            held = [batch.take(np.flatnonzero(is_last))]
+            if not is_last.all():
+                yield batch.take(np.flatnonzero(~is_last))
+        yield from held
 
     def batches(
         self, examples: Examples, size: int, rng: np.random.Generator | None

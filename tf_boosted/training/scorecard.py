@@ -86,7 +86,8 @@ class Scorecard:
         if fresh:
             for metric, _, _ in self._entries.values():
                 metric.reset_state()
-        results, extras = {}, {}
+        results: dict[str, Any] = {}
+        extras = {}
         for name, (metric, source, weighted) in self._entries.items():
             y_true, y_pred = conventions.keras_arguments(source, task.head, spec, labels, logits)
             if isinstance(metric, NDCG) and queries is not None:
@@ -101,7 +102,7 @@ class Scorecard:
             extras = {name: tf.reduce_mean(tf.cast(v, tf.float64)) for name, v in values.items()}
         return results, extras
 
-    def update(self, logits: np.ndarray, items: Items, weight_unit: float) -> None:
+    def update(self, logits: np.ndarray, items: Items) -> None:
         if not self or not len(logits):
             return
         size, weights, splits = self._task.items_per_example, items.weights, items.query_splits
@@ -112,7 +113,7 @@ class Scorecard:
                 tf.constant(items.labels[::size].astype(self._dtype)),
                 None
                 if weights is None
-                else tf.constant(weights[::size] * weight_unit, self._dtype),
+                else tf.constant(weights[::size] * items.weight_unit, self._dtype),
                 None if splits is None else tf.constant(columns.rows_of(splits), tf.float64),
                 items.tensors if self._task.logits_modifier_function else None,
             )

@@ -59,7 +59,7 @@ class Source:
         if self.arrays is not None:
             return iter([self.arrays])
         batches = reading.finite_batches(self.stream, self.steps, self._steps_name)
-        return itertools.starmap(self._task.read, batches)
+        return self._task.regroup(itertools.starmap(self._task.read, batches))
 
     def whole(self) -> Examples:
         """Reads a stream the first time only."""
@@ -76,5 +76,7 @@ class Source:
     def batches(self, size: int, rng: np.random.Generator | None) -> Iterator[Examples]:
         """One pass for streaming, however long. A stream keeps its own batches and order."""
         if self.arrays is None:
-            return itertools.starmap(self._task.read, reading.batches_of(self.stream))
+            return self._task.regroup(
+                itertools.starmap(self._task.read, reading.batches_of(self.stream))
+            )
         return map(self.arrays.take, self._task.batches(self.arrays, size, rng))

@@ -17,8 +17,9 @@ from tf_boosted.ensemble.state import Accumulators, State
 from tf_boosted.ensemble.store import Store
 from tf_boosted.ops.learner import TRAINING_SET, NativeLearner, RoundUpdate
 from tf_boosted.training import binning, centring, learning
+from tf_boosted.training.order import OrderWatch
 from tf_boosted.training.plan import Plan
-from tf_boosted.training.preparation import constant_logits, prepare
+from tf_boosted.training.preparation import prepare
 from tf_boosted.training.task import Items
 
 
@@ -48,6 +49,7 @@ class StreamLearner:
         self._state: State | None = None  # The last that this object committed.
         self._learner: NativeLearner | None = None
         self._layout = b""
+        self._order = OrderWatch()
 
     def close(self) -> None:
         if self._learner is not None:
@@ -79,7 +81,9 @@ class StreamLearner:
 
     def _is_warming_up(self, state: State) -> bool:
         specs = state.known.schema.columns
-        return not state.stream.has_cuts and any(s.kind not in ("category", "set") for s in specs)
+        return not state.stream.has_cuts and any(
+            s.kind in ("number", "date", "sparse") for s in specs
+        )
 
     def step(self, examples: Examples, class_weight: Any) -> float:
         """Takes in one batch, and returns its total loss before any change that it leads to."""
@@ -90,11 +94,13 @@ class StreamLearner:
         total_loss = 0.0
         if items.table.num_rows:
             state, total_loss = self._accumulate(state, items)
+            self._order.add(items.labels)
         state = _with_stream(state, num_examples=state.stream.num_examples + len(examples))
         if state.stream.num_examples >= plan.layer_size(state.trees.unfinished_layers):
             state = self._flush(state)
+            self._order.end_layer()
         self._commit(state)
-        return total_loss
+        return total_loss * items.weight_unit
 
     def _accumulate(self, state: State, items: Items) -> tuple[State, float]:
         plan, metadata, stream = self.plan, state.known, state.stream
@@ -109,12 +115,12 @@ class StreamLearner:
         )
         scorecard = plan.scorecard(metadata.labels)
         if centring.is_centring(state, plan):
-            logits = constant_logits(state.bias, items)
+            logits = centring.constant_logits(state.bias, items)
             derivatives = plan.objective(metadata.labels).derive(logits, items)
             sums = centring.bias_sums(derivatives, items)[None] + (
                 stream.sums if stream.sums.size else 0
             )
-            scorecard.update(logits, items, metadata.weight_unit)
+            scorecard.update(logits, items)
             return _with_stream(state, sketches=sketches, sums=sums), derivatives.total_loss
 
         # While warming up there are no cuts, and so nothing but totals to sum.
@@ -125,7 +131,7 @@ class StreamLearner:
         if stream.sums.size:
             sums = sums + _sums_at(stream, learner.offsets)
         if scorecard:
-            scorecard.update(learner.logits(TRAINING_SET), items, metadata.weight_unit)
+            scorecard.update(learner.logits(TRAINING_SET), items)
         state = _with_stream(state, sketches=sketches, sums=sums, offsets=learner.offsets)
         return state, native_loss if supplied_loss is None else supplied_loss
 

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tf_boosted import _callables
 from tf_boosted._head import Head
+from tf_boosted._links import Link
 from tf_boosted.data import examples as reading
 from tf_boosted.data.batch import blocks
 from tf_boosted.data.columns import Rows
@@ -27,7 +28,8 @@ class Items:
 
     table: Table
     labels: np.ndarray  # float64 [items, width]
-    weights: np.ndarray | None  # float32 [items], in the model's unit of weight
+    weights: np.ndarray | None  # float32 [items], in units of weight_unit
+    weight_unit: float
     offsets: np.ndarray | None  # float64 [items, outputs]
     query_splits: np.ndarray | None = None
 
@@ -70,7 +72,9 @@ class Task:
             given = Table({"y": examples.labels}, len(examples)).to_tensors()["y"]
             features, labels = self.engineer(examples.table.to_tensors(), given)
             changed = examples.labels if labels is given else reading.read_labels(labels)
-            examples = Examples(read_table(features), changed, examples.weights)
+            examples = Examples(
+                read_table(features).declared_like(examples.table), changed, examples.weights
+            )
         name = self.weight_column_name
         if name is not None:
             weights = examples.table.numbers(name, "weight_column_name")
@@ -97,12 +101,18 @@ class Task:
             )
         return np.broadcast_to(offsets, (len(offsets), num_outputs))
 
-    def items(self, examples: Examples, spec: LabelSpec, weight_unit: float) -> Items:
+    def items(self, examples: Examples, spec: LabelSpec, weight_unit: float | None = None) -> Items:
+        """Training uses the model's unit of weight. By default the unit is the largest weight."""
         weights = examples.weights
+        if weight_unit is None:
+            weight_unit = 1.0 if weights is None else float(weights.max(initial=0)) or 1.0
+        elif weights is None and weight_unit != 1:
+            weights = np.ones(len(examples))
         return Items(
             examples.table,
             self.head.encode(examples.labels, spec),
             None if weights is None else (weights / weight_unit).astype(np.float32),
+            weight_unit,
             self.offsets(examples.table, spec.num_outputs),
         )
 
@@ -124,6 +134,14 @@ class Task:
                 f"it returned {modified.shape}."
             )
         return tf.reshape(modified, tf.shape(logits))
+
+    def link(self, spec: LabelSpec) -> Link:
+        """From an item's logits to its prediction."""
+        return self.head.link(spec)
+
+    def regroup(self, batches: Iterator[Examples]) -> Iterator[Examples]:
+        """A stream's batches, redrawn where rows have to stay together."""
+        return batches
 
     def example_logits(self, item_logits: Any) -> Any:
         """What the head sees."""
