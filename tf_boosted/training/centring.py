@@ -55,11 +55,13 @@ def _in_row_steps(step: np.ndarray, sums: np.ndarray, num_rows: int, spec: Label
 def best_bias(plan: Plan, spec: LabelSpec, items: Items) -> np.ndarray:
     """Newton's method with step halving, from the head's own answer, which is often exact."""
     task, objective = plan.task, plan.objective(spec)
-    bias = np.zeros(spec.num_outputs)
-    if task.logits_modifier_function is None and task.items_per_example == 1:
-        bias = task.head.best_constant(items.labels, items.weights, spec)
+    bias = task.head.best_constant(items.labels, items.weights, spec)
     if objective.is_heads_loss and items.offsets is None:
         return bias
+    # A modifier or an offset can make that answer far worse than none.
+    starts = [bias, np.zeros(spec.num_outputs)]
+    losses = [objective.total_loss(constant_logits(start, items), items) for start in starts]
+    bias = starts[int(np.argmin(np.nan_to_num(losses, nan=np.inf)))]
     best, step = objective.derive(constant_logits(bias, items), items), None
     for _ in range(4 * _MOST_STEPS):
         if step is None:

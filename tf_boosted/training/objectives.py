@@ -37,7 +37,8 @@ def _smoothing(distances: Any) -> tf.Tensor:
     sample = distances[:: tf.size(distances) // 4096 + 1]
     ordered = tf.sort(tf.boolean_mask(sample, sample > 0))
     size, ordered = tf.size(ordered), tf.pad(ordered, [[0, 1]], constant_values=1)
-    return tf.maximum(ordered[size // 10], ordered[size // 2] / 10)
+    median = ordered[size // 2]
+    return tf.clip_by_value(ordered[size // 10], median / 10, median / 4)
 
 
 def _weighted_sum(losses: np.ndarray, weights: np.ndarray | None) -> float:

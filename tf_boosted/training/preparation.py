@@ -15,7 +15,7 @@ from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.schema import infer_schema
 from tf_boosted.ensemble.state import Metadata, State
 from tf_boosted.training import centring
-from tf_boosted.training.objectives import implied_link
+from tf_boosted.training.objectives import PinballObjective, implied_link
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.task import Items
 
@@ -36,8 +36,12 @@ def _defaults(plan: Plan, spec: LabelSpec, items: Items) -> dict[str, float]:
         curvature = min((float(np.median(h[h > 0])) for h in hessians if h.max() > 0), default=1.0)
     weight = 1.0 if items.weights is None else float(np.quantile(items.weights, 0.25))
     example = weight * items.weight_unit * curvature
+    # The pinball loss's stand-in curvature is noisy, so splits are better for leaning on it less.
+    l2 = (
+        np.clip(len(items.labels) / 100, 1, 300) if isinstance(objective, PinballObjective) else _L2
+    )
     return {
-        "l2": _L2 * example,
+        "l2": float(l2 * example),
         "min_node_weight": _MIN_NODE_WEIGHT * example,
         "category_smoothing": _CATEGORY_SMOOTHING * example,
     }
