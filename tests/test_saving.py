@@ -98,7 +98,7 @@ def trained():
 
 def test_compile_settings_and_the_rate_are_saved(tmp_path):
     model = Regressor(num_trees=2)
-    model.compile(loss=keras.losses.Huber(0.5), metrics=["mae", keras.metrics.R2Score()])
+    model.compile(loss=keras.losses.LogCosh(), metrics=["mae", keras.metrics.R2Score()])
     fitted(model, FRAME, TARGET).optimizer.learning_rate = 0.03
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")

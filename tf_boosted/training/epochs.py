@@ -43,9 +43,6 @@ class StreamTrainer:
     def close(self) -> None:
         self._learner.close()
 
-    def finish_round(self) -> None:
-        self._learner.finish_round()
-
     def _new_pass(self) -> Iterator[Examples]:
         # Keyed on the progress so far, so that a resumed run shuffles as an unbroken one would.
         progress = int(self._store.state.stream.sketches.total_weight)

@@ -77,7 +77,7 @@ def start_learner(
 
 
 def supply_derivatives(
-    learner: NativeLearner, state: State, plan: Plan, items: Items
+    learner: NativeLearner, state: State, plan: Plan, items: Items, whole_data: bool
 ) -> float | None:
     """Returns the total loss, or None if the loss is native and the learner derives it itself."""
     objective = plan.objective(state.known.labels)
@@ -85,7 +85,8 @@ def supply_derivatives(
         return None
     full_hessian = plan.config.multi_class_strategy == "full_hessian"
     logits = learner.logits(TRAINING_SET, for_training=True)
-    derivatives = objective.derive(logits, items, full_hessian)
+    derive = objective.derive_whole if whole_data else objective.derive
+    derivatives = derive(logits, items, full_hessian)
     learner.set_derivatives(derivatives)
     return derivatives.total_loss
 

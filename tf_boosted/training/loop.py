@@ -32,8 +32,6 @@ class Trainer(Protocol):
 
     def validate(self) -> Logs | None: ...
 
-    def finish_round(self) -> None: ...
-
     def close(self) -> None: ...
 
 
@@ -66,8 +64,9 @@ class FitLoop:
         self._limits = [c for c in self._callbacks if isinstance(c, StopAfterNTrees)]
         if model.num_trees is not None:
             self._add_limit(StopAfterNTrees(model.num_trees, override))
-        self._is_budgeted = not self._limits and epochs is None
-        if self._is_budgeted:
+        elif override is not None:
+            warn("override_global_step_value has no effect without num_trees.")
+        if not self._limits and epochs is None:
             stops_early = any(isinstance(c, keras.callbacks.EarlyStopping) for c in self._callbacks)
             budget = DEFAULT_ROUNDS_WITH_EARLY_STOPPING if stops_early else DEFAULT_ROUNDS
             if self._streaming:

@@ -61,7 +61,7 @@ class MemoryTrainer:
         self.close()
         plan = self._plan
         state, examples, items = prepare(
-            self._store.state, plan, self._examples, self._class_weight, True
+            self._store.state, plan, self._examples, self._class_weight, whole_data=True
         )
         schema, spec = state.known.schema, state.known.labels
         sets = {TRAINING_SET: items}
@@ -98,15 +98,14 @@ class MemoryTrainer:
         learner, rate = self.start(), self._learning_rate()
         state, finished = self._store.state, False
         while not finished:
-            learning.supply_derivatives(learner, state, self._plan, self._items[TRAINING_SET])
+            learning.supply_derivatives(
+                learner, state, self._plan, self._items[TRAINING_SET], whole_data=True
+            )
             update = learner.boost(rate)
             state, finished = learning.with_update(state, update), update.finished
         self._commit(state)
         metric_set = SAMPLE_SET if SAMPLE_SET in self._items else TRAINING_SET
         return self._logs(TRAINING_SET, metric_set, len(self._examples), None)
-
-    def finish_round(self) -> None:
-        """Every step does."""
 
     def validate(self) -> Logs | None:
         if self._validation is None:

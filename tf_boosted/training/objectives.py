@@ -12,7 +12,7 @@ from tf_boosted._links import IDENTITY
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.heads import RegressionHead
 from tf_boosted.ops.losses import Derivatives, NativeLoss, lambda_rank
-from tf_boosted.training import conventions
+from tf_boosted.training import calibration, conventions
 from tf_boosted.training.ranking import QueryTask
 from tf_boosted.training.task import Items, Task
 
@@ -54,6 +54,10 @@ class Objective:
     def derive(self, logits: np.ndarray, items: Items, full_hessian: bool = False) -> Derivatives:
         raise NotImplementedError
 
+    def derive_whole(self, logits: np.ndarray, items: Items, full_hessian: bool) -> Derivatives:
+        """For a round in memory, which sees the same rows as every other."""
+        return self.derive(logits, items, full_hessian)
+
     def total_loss(self, logits: np.ndarray, items: Items) -> float:
         return self.derive(logits, items).total_loss
 
@@ -77,17 +81,33 @@ class PinballObjective(Objective):
     def __init__(self, quantiles: tuple[float, ...]) -> None:
         self._quantiles = quantiles
 
-    def _derive(self, logits: np.ndarray, items: Items, smoothing: list[float]) -> Derivatives:
-        loss = NativeLoss("pinball", (*self._quantiles, *smoothing))
+    def _derive(self, logits: np.ndarray, items: Items, levels: Any) -> Derivatives:
+        rows = slice(None, None, len(logits) // 4096 + 1)
+        distances = np.abs(logits[rows] - items.labels[rows]).T
+        loss = NativeLoss(
+            "pinball", (*levels, *(float(_smoothing(tf.constant(d))) for d in distances))
+        )
         return loss.derive(logits, items.labels, items.weights)
 
     def derive(self, logits: np.ndarray, items: Items, full_hessian: bool = False) -> Derivatives:
-        rows = slice(None, None, len(logits) // 4096 + 1)
-        distances = np.abs(logits[rows] - items.labels[rows]).T
-        return self._derive(logits, items, [float(_smoothing(tf.constant(d))) for d in distances])
+        return self._derive(logits, items, self._quantiles)
+
+    def derive_whole(self, logits: np.ndarray, items: Items, full_hessian: bool) -> Derivatives:
+        if (
+            len(logits) < calibration.FEWEST_ROWS
+            or self._quantiles[0] == self._quantiles[-1] == 0.5
+        ):
+            return self.derive(logits, items)
+        levels = calibration.aimed_levels(
+            np.array(self._quantiles), items.labels <= logits, items.weights
+        )
+        total_loss, gradients, hessians, _ = self._derive(logits, items, levels)
+        seen = ~calibration.held_rows(len(logits))[:, None]
+        return Derivatives(total_loss, gradients * seen, hessians * seen)
 
     def total_loss(self, logits: np.ndarray, items: Items) -> float:
-        return self._derive(logits, items, [1.0] * len(self._quantiles)).total_loss
+        loss = NativeLoss("pinball", self._quantiles + (1.0,) * len(self._quantiles))
+        return loss.derive(logits, items.labels, items.weights).total_loss
 
 
 class LambdaRankObjective(Objective):

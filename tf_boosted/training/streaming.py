@@ -126,7 +126,7 @@ class StreamLearner:
         # While warming up there are no cuts, and so nothing but totals to sum.
         learner = self._learner_for(state)
         learner.load(TRAINING_SET, table, items.labels, items.weights, items.offsets)
-        supplied_loss = learning.supply_derivatives(learner, state, plan, items)
+        supplied_loss = learning.supply_derivatives(learner, state, plan, items, whole_data=False)
         sums, native_loss = learner.accumulate()
         if stream.sums.size:
             sums = sums + _sums_at(stream, learner.offsets)
