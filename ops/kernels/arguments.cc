@@ -2,6 +2,9 @@
 
 #include <cmath>
 
+#include "core/simd.h"
+#include "core/threads.h"
+
 namespace tfbt {
 
 constexpr int64_t kAny = Call::kAny;
@@ -93,10 +96,19 @@ void WriteEnsemble(Call& call, const std::vector<Tree>& trees, int width, int64_
   call.Output("categories", {Size(arrays.categories)}, arrays.categories);
 }
 
-std::vector<double> CheckedHistograms(Span<double> histograms) {
+double* CheckedHistograms(Span<double> histograms, Buffer<double>& storage) {
+  double* copy = storage.Reserve(histograms.size());
   // The bound is far above any sum of float32 values, and keeps products of sums finite.
-  for (double sum : histograms) Require(std::abs(sum) < 1e80, "histograms holds ", sum, ".");
-  return {histograms.begin(), histograms.end()};
+  ParallelBlocks(histograms.size(), 1 << 15, [&](int64_t first, int64_t count) {
+    int64_t num_sound = 0;
+    Vectorised([&num_sound, count, in = &histograms[first], out = copy + first] {
+      int64_t sound = 0;
+      for (int64_t i = 0; i < count; ++i) sound += std::abs(out[i] = in[i]) < 1e80;
+      num_sound = sound;
+    });
+    Require(num_sound == count, "histograms holds a sum that is NaN or beyond 1e80.");
+  });
+  return copy;
 }
 
 Specs SplitOptionsSpec() {

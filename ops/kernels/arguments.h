@@ -27,7 +27,7 @@ std::vector<Tree> ReadEnsemble(Call& call, const std::vector<Kind>& kinds, int64
 void WriteEnsemble(Call& call, const std::vector<Tree>& trees, int width, int64_t first_node);
 
 // A copy, as finding splits writes to it, of sums that are all finite.
-std::vector<double> CheckedHistograms(Span<double> histograms);
+double* CheckedHistograms(Span<double> histograms, Buffer<double>& storage);
 
 Specs SplitOptionsSpec();
 Regularisation ReadRegularisation(Call& call);

@@ -163,9 +163,11 @@ const LearnerOp<Accumulate> accumulate("TfbtLearnerAccumulate", {},
                                        {"histograms: double", "total_loss: double"});
 
 void Grow(Call& call, Learner& learner) {
-  std::vector<double> histograms = CheckedHistograms(call.Input<double>(
-      "histograms", {learner.NumLeaves(), learner.bins().total_bins(), learner.layout().lanes()}));
-  WriteUpdate(call, learner, learner.Grow(histograms.data(), call.Scalar<float>("learning_rate")));
+  const Span<double> given = call.Input<double>(
+      "histograms", {learner.NumLeaves(), learner.bins().total_bins(), learner.layout().lanes()});
+  Buffer<double> storage;
+  double* histograms = CheckedHistograms(given, storage);
+  WriteUpdate(call, learner, learner.Grow(histograms, call.Scalar<float>("learning_rate")));
 }
 const LearnerOp<Grow> grow("TfbtLearnerGrow", {"histograms: double", "learning_rate: float"},
                            UpdateSpec());

@@ -97,9 +97,10 @@ void FindBestSplits(Call& call) {
   const Scorer scorer(layout, ReadRegularisation(call));
   const Span<double> given =
       call.Input<double>("histograms", {kAny, bins.total_bins(), layout.lanes()});
-  std::vector<double> sums = CheckedHistograms(given);
+  Buffer<double> storage;
+  double* sums = CheckedHistograms(given, storage);
   std::vector<double*> histograms;
-  for (int64_t at = 0; at < Size(sums); at += HistogramSize(bins, layout))
+  for (int64_t at = 0; at < given.size(); at += HistogramSize(bins, layout))
     histograms.push_back(&sums[at]);
   std::vector<int> features = bins.dense();
   features.insert(features.end(), bins.sparse().begin(), bins.sparse().end());

@@ -19,7 +19,7 @@ class OrderWatch:
 
     def add(self, labels: np.ndarray) -> None:
         self._origin = float(labels[0, 0]) if self._origin is None else self._origin
-        values = labels[:, 0] - self._origin
+        values = labels[:: len(labels) // 4096 + 1, 0] - self._origin
         self._layer += len(values), values.sum(), np.square(values).sum()
 
     def end_layer(self) -> None:
