@@ -2,9 +2,14 @@
 
 import keras as _keras
 
-from tf_boosted import callbacks, heads, metrics, ops
+from tf_boosted import callbacks, distillation, heads, metrics, ops
 from tf_boosted._checks import BoostedTreesWarning
 from tf_boosted.config import LearnerConfig
+from tf_boosted.models.combined import (
+    DNNBoostedTreeCombinedClassifier,
+    DNNBoostedTreeCombinedEstimator,
+    DNNBoostedTreeCombinedRegressor,
+)
 from tf_boosted.models.estimators import (
     GradientBoostedDecisionTreeClassifier,
     GradientBoostedDecisionTreeEstimator,
@@ -21,6 +26,9 @@ _load_ops()
 __version__ = "0.1.0"
 __all__ = [
     "BoostedTreesWarning",
+    "DNNBoostedTreeCombinedClassifier",
+    "DNNBoostedTreeCombinedEstimator",
+    "DNNBoostedTreeCombinedRegressor",
     "GradientBoostedDecisionTreeClassifier",
     "GradientBoostedDecisionTreeEstimator",
     "GradientBoostedDecisionTreeQuantileRegressor",
@@ -28,6 +36,7 @@ __all__ = [
     "GradientBoostedDecisionTreeRegressor",
     "LearnerConfig",
     "callbacks",
+    "distillation",
     "heads",
     "metrics",
     "ops",

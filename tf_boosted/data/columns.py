@@ -141,7 +141,26 @@ class Group:
         return Group([member.take(rows) for member in self.members])
 
 
-Column = Numbers | Categories | SparseNumbers | Sets | Group
+@dataclasses.dataclass(frozen=True)
+class Arrays:
+    """An image or another array of several dimensions in each row. Only a network can read it."""
+
+    values: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Rows) -> Arrays:
+        return Arrays(self.values[rows])
+
+    def refusal(self, name: str) -> ValueError:
+        return ValueError(
+            f"{name} must have shape [rows] or [rows, columns]; received {self.values.shape}. "
+            "Flatten each row."
+        )
+
+
+Column = Numbers | Categories | SparseNumbers | Sets | Group | Arrays
 
 
 def width_of(column: Column) -> int:
@@ -260,6 +279,8 @@ def concatenate(name: str, parts: Sequence[Any]) -> Column:
             np.concatenate([part.values for part in parts]),
             width,
         )
+    if kinds == {Arrays}:
+        return Arrays(np.concatenate([part.values for part in parts]))
     if kinds == {Sets}:
         splits = _join_splits([part.splits for part in parts])
         return Sets(splits, _join_categories([part.items for part in parts]))

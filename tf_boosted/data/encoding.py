@@ -35,7 +35,7 @@ def match_inputs(
         if order is not positions:
             warn("This model was fitted without column names, so the columns are taken in order.")
         inputs = {BARE: group([inputs[name] for name in order])}
-    elif BARE in inputs and BARE not in schema.widths:
+    elif BARE not in schema.widths and list(inputs) == [BARE]:
         names = list(schema.widths)
         simple = all(s.index is None and s.kind != "sparse" for s in schema.columns)
         coded = not holds_text and any(s.kind not in ("number", "empty") for s in schema.columns)
@@ -120,6 +120,9 @@ def _conform(spec: ColumnSpec, source: Column, absent: float) -> Column:
 def _sources(schema: Schema, table: Table) -> Mapping[str, Column]:
     holds_text = isinstance(table.columns.get(BARE), (columns.Group, Categories))
     inputs = dict(table.columns)
+    for name in inputs.keys() & schema.widths.keys():
+        if isinstance(arrays := inputs[name], columns.Arrays):
+            raise arrays.refusal(describe(name))
     if BARE not in schema.widths and isinstance(matrix := inputs.get(BARE), SparseNumbers):
         inputs[BARE] = Numbers(matrix.to_dense(schema.absent))
     return match_inputs(

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tf_boosted.data.columns import (
     NOT_A_TIME,
+    Arrays,
     Categories,
     Column,
     Group,
@@ -69,11 +70,12 @@ def _from_array(name: str, array: np.ndarray) -> Column:
     array = np.asarray(array)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
-    if array.ndim not in (1, 2):
-        remedy = "Batch the data." if array.ndim == 0 else "Flatten each row."
+    if array.ndim == 0:
         raise ValueError(
-            f"{name} must have shape [rows] or [rows, columns]; received {array.shape}. {remedy}"
+            f"{name} must have a row for each example; received a scalar. Batch the data."
         )
+    if array.ndim > 2:
+        return Arrays(array)
     kind = array.dtype.kind
     if kind in "biuf":
         return Numbers(array)

@@ -18,7 +18,7 @@ from tf_boosted._checks import preview, suggest, warn
 from tf_boosted.data import columns
 from tf_boosted.data.batch import Kind
 from tf_boosted.data.columns import Categories, Column, Numbers, Sets, SparseNumbers
-from tf_boosted.data.table import BARE, Table
+from tf_boosted.data.table import BARE, Table, describe
 
 # An "empty" column has held nothing but missing values, and takes its kind from its first value.
 DENSE_KINDS = ("number", "date", "category", "empty")
@@ -199,6 +199,8 @@ def _warn_if_numbers_as_text(name: str, column: Categories) -> None:
 
 def _spec_of(source: str, index: int | None, column: Column, categorical: bool) -> ColumnSpec:
     spec = ColumnSpec(source, index, "category")
+    if isinstance(column, columns.Arrays):
+        raise column.refusal(describe(source))
     if isinstance(column, Sets):
         if index is not None:
             raise TypeError(f"Column {spec.name!r} holds lists. Pass it as a named column.")
@@ -227,11 +229,12 @@ def infer_schema(
     selected: Sequence[str] | None,
     categorical: Sequence[str] | None,
     absent_is_zero: bool,
+    selector: str = "feature_columns",
 ) -> Schema:
     """A schema that has seen no categories or sparse dimensions yet."""
     members = [(ColumnSpec(s, i, "").name, s, i, column) for s, i, column in _members(table)]
     known = {name for member in members for name in member[:2]} - {BARE}
-    for argument, names in (("feature_columns", selected), ("categorical_features", categorical)):
+    for argument, names in ((selector, selected), ("categorical_features", categorical)):
         if unknown := [name for name in names or () if name not in known]:
             raise ValueError(
                 f"{argument} names {preview(unknown)}, but x has no such column."
@@ -244,7 +247,7 @@ def infer_schema(
         if {name, source} & chosen
     )
     if not specs:
-        raise ValueError("x has no feature columns.")
+        raise ValueError(f"No column of x is left to use as a feature. Check {selector}.")
     widths = {spec.source: columns.width_of(table.columns[spec.source]) for spec in specs}
     return Schema(specs, widths, absent_is_zero, complete=len(widths) == len(table.columns))
 

@@ -86,6 +86,8 @@ class Table:
 
 def real_values(name: str, column: Column) -> np.ndarray:
     """float64 [rows] or [rows, width], with NaN for missing."""
+    if isinstance(column, columns.Arrays):
+        raise column.refusal(name)
     if isinstance(column, columns.Group):
         return np.column_stack([real_values(name, member) for member in column.members])
     numbers = columns.as_numbers(column) if isinstance(column, Categories) else column
@@ -144,6 +146,8 @@ def _to_tensor(name: str, column: Column) -> Any:
         indices = np.column_stack([columns.rows_of(column.splits), column.indices])
         values = column.values.astype(np.result_type(column.values, np.float32))
         return tf.SparseTensor(indices, values, [len(column), column.width])
+    if isinstance(column, columns.Arrays):
+        return tf.constant(column.values)
     if isinstance(column, Sets):
         return tf.RaggedTensor.from_row_splits(_to_tensor(name, column.items), column.splits)
     members = [_to_tensor(name, member) for member in column.members]

@@ -80,6 +80,11 @@ class State:
         return self.metadata
 
     @property
+    def is_new(self) -> bool:
+        """Whether the trees have yet to see data. Behind a network, the labels may be known."""
+        return self.metadata is None or not self.metadata.defaults
+
+    @property
     def has_bias_tree(self) -> bool:
         return self.centred or self.stream.bias_flushes > 0
 

@@ -7,8 +7,6 @@ import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import keras
-
 from tf_boosted import _callables
 from tf_boosted._checks import check_choice, check_flag, check_integer, suggest
 from tf_boosted._head import Head
@@ -57,7 +55,7 @@ def split_keywords(
     return config, {k: v for k, v in keywords.items() if k in _KERAS_ARGUMENTS}
 
 
-def _column_names(argument: str, names: Any) -> tuple[str, ...] | None:
+def column_names(argument: str, names: Any) -> tuple[str, ...] | None:
     if names is None:
         return None
     if isinstance(names, (str, Mapping)) or not isinstance(names, Iterable):
@@ -67,7 +65,7 @@ def _column_names(argument: str, names: Any) -> tuple[str, ...] | None:
 
 def task_arguments(head: Head, **given: Any) -> dict[str, Any]:
     for name in ("feature_columns", "categorical_features"):
-        given[name] = _column_names(name, given[name])
+        given[name] = column_names(name, given[name])
     for name in ("weight_column_name", "offset_column_name"):
         given[name] = None if given[name] is None else str(given[name])
     for name in ("feature_engineering_fn", "logits_modifier_function"):
@@ -110,10 +108,7 @@ def plan_config(plan: Plan) -> dict[str, Any]:
 
 
 def arguments_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    arguments = dict(config)
-    fields = keras.saving.deserialize_keras_object(arguments["learner_config"])
-    arguments["learner_config"] = LearnerConfig().replace(**fields)
-    for name in (*_CALLABLES, "head"):
-        if isinstance(arguments.get(name), dict):
-            arguments[name] = _callables.deserialize(arguments[name])
+    arguments = _callables.deserialize(dict(config))
+    for name in arguments.keys() & {"learner_config", "tree_learner_config"}:
+        arguments[name] = LearnerConfig().replace(**arguments[name])
     return arguments

@@ -93,8 +93,8 @@ class BoostedTreesModel(TreeInferenceModel):
         )
         step = self.global_step
         with tf.device("/CPU:0"):
-            rate = BoostingRate(config.learning_rate, lambda: step)
-            super().compile(optimizer=rate, jit_compile=False, auto_scale_loss=False)
+            self.boosting_rate = BoostingRate(config.learning_rate, lambda: step)
+            super().compile(optimizer=self.boosting_rate, jit_compile=False, auto_scale_loss=False)
 
     @property
     def num_trees(self) -> int | None:
@@ -172,13 +172,16 @@ class BoostedTreesModel(TreeInferenceModel):
             run_eagerly=bool(run_eagerly),
         )
         self.loss = loss
-        if optimizer is not None and optimizer is not self.optimizer:
-            warn(
-                "Trees are not trained by an optimizer, so it is ignored. The learning rate stays "
-                f"{self._learning_rate():.4g}; set it with the model's learning_rate argument."
-            )
+        if optimizer is not None and optimizer is not self.boosting_rate:
+            self._use_optimizer(optimizer)
         if jit_compile is True:
             warn("Trees are not compiled by XLA, so jit_compile=True is ignored.")
+
+    def _use_optimizer(self, optimizer: Any) -> None:
+        warn(
+            "Trees are not trained by an optimizer, so it is ignored. The learning rate stays "
+            f"{self._learning_rate():.4g}; set it with the model's learning_rate argument."
+        )
 
     def get_compile_config(self) -> dict[str, Any]:
         plan = self._plan
@@ -200,7 +203,7 @@ class BoostedTreesModel(TreeInferenceModel):
         return [*super().metrics, *([scorecard.group] if scorecard else [])]
 
     def _learning_rate(self) -> float:
-        return float(self.optimizer.learning_rate.numpy())
+        return float(self.boosting_rate.learning_rate.numpy())
 
     def _count_step(self) -> None:
         self.global_step.value.assign_add(1, read_value=False)
@@ -238,6 +241,23 @@ class BoostedTreesModel(TreeInferenceModel):
         learner = self._stream_learner()
         return StreamTrainer(store, learner, source, validation, class_weight, batch_size, shuffle)
 
+    def _loop(self, *arguments: Any) -> FitLoop:
+        return FitLoop(self, *arguments)
+
+    def _reading_task(self) -> Task:
+        return self._plan.task
+
+    def _trainer_for_fit(
+        self,
+        loop: Any,
+        source: Source,
+        validation: Source | None,
+        class_weight: Any,
+        batch_size: int | None,
+        shuffle: bool,
+    ) -> Trainer:
+        return self._trainer(source, validation, class_weight, batch_size, shuffle)
+
     def fit(
         self,
         x: Any = None,
@@ -264,17 +284,14 @@ class BoostedTreesModel(TreeInferenceModel):
         `docs/training.md` has the details.
         """
         batch_size = check_optional_integer("batch_size", batch_size, 1)
-        loop = FitLoop(self, callbacks, epochs, initial_epoch, validation_freq, verbose)
+        loop = self._loop(callbacks, epochs, initial_epoch, validation_freq, verbose)
         if loop.is_complete():
             history = keras.callbacks.History()
             history.set_model(self)
             history.on_train_begin()
             return history
-        task = self._plan.task
-        source, validation = (
-            Source(task, x, y, sample_weight, steps_per_epoch, "steps_per_epoch"),
-            None,
-        )
+        task, validation = self._reading_task(), None
+        source = Source(task, x, y, sample_weight, steps_per_epoch, "steps_per_epoch")
         if validation_data is not None:
             validation = Source.for_validation(task, validation_data, validation_steps)
         elif validation_split:
@@ -283,7 +300,7 @@ class BoostedTreesModel(TreeInferenceModel):
             raise ValueError(
                 "The dataset never ends. Pass steps_per_epoch, or remove its repeat()."
             )
-        trainer = self._trainer(source, validation, class_weight, batch_size, shuffle)
+        trainer = self._trainer_for_fit(loop, source, validation, class_weight, batch_size, shuffle)
         self._session.step_override, self._lends_weights = None, True
         try:
             loop.run(trainer, has_validation=validation is not None)
@@ -310,7 +327,7 @@ class BoostedTreesModel(TreeInferenceModel):
         limit = self._tree_limit()
         if limit is not None and limit.is_reached():
             self.stop_training = True
-            return _report(
+            return report(
                 evaluation.evaluate(self._store.state, self._plan, source.one_pass()), return_dict
             )
         self.stop_training = False
@@ -322,7 +339,7 @@ class BoostedTreesModel(TreeInferenceModel):
         self._count_step()
         if limit is not None:
             limit.on_train_batch_end(0)
-        return _report(logs, return_dict)
+        return report(logs, return_dict)
 
     def _tree_limit(self) -> StopAfterNTrees | None:
         if self.num_trees is None:
@@ -352,7 +369,7 @@ class BoostedTreesModel(TreeInferenceModel):
         logs = evaluation.evaluate(self._store.state, self._plan, batches)
         listeners.on_test_batch_end(0, logs)
         listeners.on_test_end(logs)
-        return _report(logs, return_dict)
+        return report(logs, return_dict)
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
@@ -360,6 +377,6 @@ class BoostedTreesModel(TreeInferenceModel):
         return self.evaluate(x, y, verbose=0, sample_weight=sample_weight, return_dict=return_dict)
 
 
-def _report(logs: evaluation.Logs, as_dict: bool) -> Any:
+def report(logs: evaluation.Logs, as_dict: bool) -> Any:
     values = list(logs.values())
     return logs if as_dict else values[0] if len(values) == 1 else values

@@ -30,8 +30,24 @@ class _OwnHeadModel(BoostedTreesModel):
         return {**super().get_config(), **self._plan.task.head.get_config()}
 
 
+class ClassProperties:
+    """What a classifier knows about its classes."""
+
+    _label_spec: Callable[..., Any]
+
+    @property
+    def label_keys(self) -> list[Any] | None:
+        """The classes, in the order of the probabilities; None until they are known."""
+        spec = self._label_spec()
+        return None if spec is None else list(spec.classes)
+
+    @property
+    def n_classes(self) -> int | None:
+        return None if self.label_keys is None else max(len(self.label_keys), 2)
+
+
 @_serializable
-class GradientBoostedDecisionTreeClassifier(_OwnHeadModel):
+class GradientBoostedDecisionTreeClassifier(ClassProperties, _OwnHeadModel):
     """Boosted trees for two or more classes.
 
     Args:
@@ -51,16 +67,6 @@ class GradientBoostedDecisionTreeClassifier(_OwnHeadModel):
         super().__init__(
             ClassHead(n_classes, label_keys), learner_config, examples_per_layer, **kwargs
         )
-
-    @property
-    def label_keys(self) -> list[Any] | None:
-        """The classes, in the order of the probabilities; None until they are known."""
-        spec = self._label_spec()
-        return None if spec is None else list(spec.classes)
-
-    @property
-    def n_classes(self) -> int | None:
-        return None if self.label_keys is None else max(len(self.label_keys), 2)
 
 
 @_serializable
@@ -111,7 +117,7 @@ class GradientBoostedDecisionTreeQuantileRegressor(_OwnHeadModel):
         super().__init__(head, learner_config, examples_per_layer, **kwargs)
 
 
-def _checked_head(head: Any, label_keys: Sequence[Any] | None) -> Head:
+def checked_head(head: Any, label_keys: Sequence[Any] | None) -> Head:
     if not isinstance(head, Head):
         raise TypeError(f"head must be an instance of a class in tf_boosted.heads; got {head!r}.")
     if label_keys is None:
@@ -140,7 +146,7 @@ class GradientBoostedDecisionTreeEstimator(BoostedTreesModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            _checked_head(head, label_keys), learner_config, examples_per_layer, **kwargs
+            checked_head(head, label_keys), learner_config, examples_per_layer, **kwargs
         )
 
     def get_config(self) -> dict[str, Any]:
@@ -187,7 +193,7 @@ class GradientBoostedDecisionTreeRanker(BoostedTreesModel):
             keys = tuple(str(key) for key in ranking_model_pair_keys)
             if isinstance(ranking_model_pair_keys, str) or len(keys) != 2 or keys[0] == keys[1]:
                 raise ValueError(f"ranking_model_pair_keys must be two distinct keys; got {keys}.")
-            head = _checked_head(heads.BinaryHead() if head is None else head, label_keys)
+            head = checked_head(heads.BinaryHead() if head is None else head, label_keys)
             make_task = functools.partial(PairTask, keys=keys)
         else:
             modifier = kwargs.get("logits_modifier_function")

@@ -159,6 +159,10 @@ class TreeInferenceModel(TreeWeightsModel):
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         if tf.executing_eagerly():
             return tf.nest.map_structure(tf.convert_to_tensor, self.predict(inputs))
+        if self._store.state.metadata is None and self._saved_width is not None:
+            return prediction.untrained_outputs(
+                inputs, self._saved_width, self._plan, self.output_leaf_index
+            )
         return prediction.traced_outputs(self._store, self._plan, inputs, self.output_leaf_index)
 
     def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:

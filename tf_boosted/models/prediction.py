@@ -58,7 +58,9 @@ def traced_outputs(store: Store, plan: Plan, x: Any, with_leaves: bool) -> Any:
         x = read_table(x).to_tensors() if is_constant else x
     with tf.device("/CPU:0"):
         inputs = named_tensors(x)
-        inputs = named_tensors(task.engineer(inputs.get(BARE, inputs), None)[0])
+        inputs = dict(
+            task.extend_tensors(named_tensors(task.engineer(inputs.get(BARE, inputs), None)[0]))
+        )
         rows, graph = encode_tensors(schema, inputs), TreeGraph(store.variables_for_graph(), state)
         logits = graph.logits(rows, plan.config)
         if (name := task.offset_column_name) is not None:
@@ -72,3 +74,16 @@ def traced_outputs(store: Store, plan: Plan, x: Any, with_leaves: bool) -> Any:
             if with_leaves
             else predictions
         )
+
+
+def untrained_outputs(x: Any, width: int, plan: Plan, with_leaves: bool) -> Any:
+    """Outputs of the right shape, which fail if they are ever computed.
+
+    Keras traces a saved parent model to build its layers, before it loads any weights.
+    """
+    refusal = tf.debugging.Assert(tf.constant(False), ["This model has not been trained."])
+    with tf.control_dependencies([refusal]):
+        num_rows = tf.identity(tf.shape(tf.nest.flatten(x)[0])[0])
+    predictions = tf.zeros([num_rows, width], plan.dtype)
+    leaves = tf.zeros([num_rows, 0], tf.int32)
+    return {"predictions": predictions, "leaf_index": leaves} if with_leaves else predictions

@@ -72,22 +72,38 @@ class TreeWeightsModel(keras.Model):
             **self._store.state.to_arrays(),
         }
 
-    def _set_arrays(self, arrays: Mapping[str, Any]) -> None:
+    def _set_arrays(self, arrays: Mapping[str, Any], others: Sequence[Any] | None = None) -> None:
         state = State.from_arrays({name: np.array(arrays[name]) for name in UNTRAINED_ARRAYS})
         self._check_state(state)
+        if others is not None:
+            self._set_other_weights(others)
         self.global_step.assign(arrays["global_step"])
         self._store.commit(state)
+
+    def _other_weights(self) -> list[keras.Variable]:
+        """Those that follow the ensemble's, in a model that has more than trees."""
+        return []
+
+    def _set_other_weights(self, values: Sequence[Any]) -> None:
+        weights = self._other_weights()
+        if len(values) != len(weights):
+            raise ValueError(
+                f"This model has {len(_NAMES) + len(weights)} weights; "
+                f"received {len(_NAMES) + len(values)}."
+            )
+        for weight, value in zip(weights, values, strict=True):
+            weight.assign(value)
 
     def get_weights(self) -> list[np.ndarray]:
         # EarlyStopping asks after every good round. The arrays are read-only and never change, so
         # during `fit` they are lent; copying them would make training quadratic.
-        arrays = self._arrays().values()
-        return list(arrays) if self._lends_weights else [np.array(array) for array in arrays]
+        arrays = [a if self._lends_weights else np.array(a) for a in self._arrays().values()]
+        return [*arrays, *(weight.numpy() for weight in self._other_weights())]
 
     def set_weights(self, weights: Sequence[Any]) -> None:
-        if len(weights) != len(_NAMES):
-            raise ValueError(f"This model has {len(_NAMES)} weights; received {len(weights)}.")
-        self._set_arrays(dict(zip(_NAMES, weights, strict=True)))
+        if len(weights) < len(_NAMES):
+            raise ValueError(f"A tree model has {len(_NAMES)} weights; received {len(weights)}.")
+        self._set_arrays(dict(zip(_NAMES, weights, strict=False)), weights[len(_NAMES) :])
 
     def save_own_variables(self, store: Any) -> None:
         arrays = self._arrays()

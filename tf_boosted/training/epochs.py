@@ -43,27 +43,35 @@ class StreamTrainer:
     def close(self) -> None:
         self._learner.close()
 
+    def _progress(self) -> int:
+        return int(self._store.state.stream.sketches.total_weight)
+
     def _new_pass(self) -> Iterator[Examples]:
         # Keyed on the progress so far, so that a resumed run shuffles as an unbroken one would.
-        progress = int(self._store.state.stream.sketches.total_weight)
-        rng = np.random.default_rng([self._plan.seed, progress]) if self._shuffle else None
+        rng = np.random.default_rng([self._plan.seed, self._progress()]) if self._shuffle else None
         return self._source.batches(self._batch_size, rng)
 
+    def _preview(self) -> Examples:
+        """All of the arrays, or the start of a stream, which the first epoch then goes on from."""
+        if self._source.arrays is not None:
+            return self._source.arrays
+        batches, ahead, count = self._new_pass(), [], 0
+        for batch in batches:
+            ahead.append(batch)
+            count += len(batch.without_zero_weights())
+            if count >= _PREVIEW_ROWS or len(ahead) in (self._source.steps, _PREVIEW_ROWS):
+                break
+        if not ahead:
+            raise ValueError("There is nothing to train on: the dataset has no rows.")
+        self._batches = itertools.chain(ahead, batches)
+        return Examples.concatenate(ahead)
+
     def start(self) -> None:
-        state, plan, arrays = self._store.state, self._plan, self._source.arrays
-        if state.metadata is None:
-            batches, ahead, count = self._new_pass(), [], 0
-            for batch in batches:
-                ahead.append(batch)
-                count += len(batch.without_zero_weights())
-                if count >= _PREVIEW_ROWS or len(ahead) in (self._source.steps, _PREVIEW_ROWS):
-                    break
-            if not ahead:
-                raise ValueError("There is nothing to train on: the dataset has no rows.")
-            # A stream may be readable only once. Arrays start again, from any restored state.
-            self._batches = itertools.chain(ahead, batches) if arrays is None else None
-            seen = Examples.concatenate(ahead) if arrays is None else arrays
-            state, _, _ = prepare(state, plan, seen, self._class_weight, whole_data=False)
+        state, plan = self._store.state, self._plan
+        if state.is_new:
+            state, _, _ = prepare(
+                state, plan, self._preview(), self._class_weight, whole_data=False
+            )
         template_arrays(plan.config.each_tree_start, state.known.schema)  # To fail now, if at all.
         if self._validation is not None and self._validation.arrays is not None:
             evaluate(state, plan, [self._validation.arrays])  # Likewise.

@@ -38,6 +38,8 @@ class Trainer(Protocol):
 class FitLoop:
     """Checks the arguments that say when to stop, before any data is read; then runs."""
 
+    _epochs_count_rounds = True  # In memory.
+
     def __init__(
         self,
         model: Any,
@@ -60,6 +62,8 @@ class FitLoop:
             callbacks = callbacks.callbacks
         self._callbacks = [c for c in tf.nest.flatten(callbacks or []) if c is not None]
 
+        self._logs: Logs = {}
+
         override = model.override_global_step_value
         self._limits = [c for c in self._callbacks if isinstance(c, StopAfterNTrees)]
         if model.num_trees is not None:
@@ -69,7 +73,7 @@ class FitLoop:
         if not self._limits and epochs is None:
             stops_early = any(isinstance(c, keras.callbacks.EarlyStopping) for c in self._callbacks)
             budget = DEFAULT_ROUNDS_WITH_EARLY_STOPPING if stops_early else DEFAULT_ROUNDS
-            if self._streaming:
+            if self._streaming or not self._epochs_count_rounds:
                 self._add_limit(StopAfterNTrees(model.num_rounds + budget))
             else:
                 self._epochs = self._first_epoch + budget
@@ -110,7 +114,8 @@ class FitLoop:
         if self._epochs is not None and not self._streaming:
             targets.append(rounds + self._epochs - self._first_epoch)
         target = min(targets, default=None)
-        progress = TreeProgress(target, self._verbose)
+        progress = TreeProgress(self._verbose)
+        progress.begin(target, "tree", lambda: model.num_rounds)
         expected = self._epochs
         if expected is None and target is not None and not self._streaming:
             expected = self._first_epoch + target - rounds
@@ -123,21 +128,30 @@ class FitLoop:
             steps=trainer.steps_per_epoch,
         )
         model.stop_training = False
-        logs: Logs = {}
         try:
             callbacks.on_train_begin()
             first = take_resumed_epoch(model) or self._first_epoch
-            # A restored backup may be complete: test before stepping.
-            for limit in self._limits:
-                limit.on_train_batch_end(0)
-            for epoch in itertools.count(first):
-                if model.stop_training or (self._epochs is not None and epoch >= self._epochs):
-                    break
-                logs = self._epoch(epoch, trainer, callbacks, has_validation) or logs
+            self._train(first, trainer, callbacks, progress, has_validation)
         finally:
             progress.close()
-        callbacks.on_train_end(logs)
+        callbacks.on_train_end(self._logs)
         self._warn_if_short(was_new)
+
+    def _train(
+        self,
+        first: int,
+        trainer: Trainer,
+        callbacks: Any,
+        progress: TreeProgress,
+        has_validation: bool,
+    ) -> None:
+        # A restored backup may be complete: test before stepping.
+        for limit in self._limits:
+            limit.on_train_batch_end(0)
+        for epoch in itertools.count(first):
+            if self._model.stop_training or (self._epochs is not None and epoch >= self._epochs):
+                break
+            self._epoch(epoch, trainer, callbacks, has_validation)
 
     def _epoch(
         self,
@@ -145,7 +159,7 @@ class FitLoop:
         trainer: Trainer,
         callbacks: keras.callbacks.CallbackList,
         has_validation: bool,
-    ) -> Logs | None:
+    ) -> None:
         model, logs = self._model, None
         callbacks.on_epoch_begin(epoch)
         for index, batch in enumerate(trainer.epoch()):
@@ -161,14 +175,14 @@ class FitLoop:
                 "pass a tf.data.Dataset, or a generator that repeats."
             )
             model.stop_training = True
-            return None
+            return
         if has_validation and self._validates(epoch):
             callbacks.on_test_begin()
             results = trainer.validate() or {}
             callbacks.on_test_end(results)
             logs = logs | {f"val_{name}": value for name, value in results.items()}
         callbacks.on_epoch_end(epoch, logs)
-        return logs
+        self._logs = logs
 
     def _warn_if_short(self, was_new: bool) -> None:
         model, epochs = self._model, self._given_epochs

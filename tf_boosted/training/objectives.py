@@ -136,16 +136,16 @@ class AutodiffObjective(Objective):
             and task.logits_modifier_function is None
         )
         wrap = (lambda function: function) if eager else tf.function(reduce_retracing=True)
-        self._run_losses, self._run_derivatives = wrap(self._losses), wrap(self._derivatives)
+        self._run_losses, self._run_derivatives = wrap(self.losses), wrap(self._derivatives)
 
     def _arguments(self, logits: np.ndarray, items: Items) -> tuple[Any, ...]:
         """A row for each example, which for a pair holds both of its items' logits."""
         size = self._task.items_per_example
         folded = logits.reshape(-1, size * logits.shape[1]).astype(self._dtype)
-        features = items.tensors if self._task.logits_modifier_function else None
+        features = self._task.loss_inputs(items)
         return tf.constant(folded), tf.constant(items.labels[::size].astype(self._dtype)), features
 
-    def _losses(self, folded: tf.Tensor, labels: tf.Tensor, features: Any, mode: str) -> tf.Tensor:
+    def losses(self, folded: tf.Tensor, labels: tf.Tensor, features: Any, mode: str) -> tf.Tensor:
         task, loss = self._task, self._loss
         logits = tf.reshape(folded, [-1, self._spec.num_outputs])
         logits = task.example_logits(task.modify(logits, features, mode))
@@ -170,7 +170,9 @@ class AutodiffObjective(Objective):
             outer.watch(folded)
             with tf.GradientTape() as inner:
                 inner.watch(folded)
-                losses = self._losses(folded, labels, features, "train")
+                losses = self.losses(folded, labels, features, "train")
+                if self._task.has_extra_loss:
+                    losses += self._task.extra_losses(folded, features, self._spec)
             gradients = inner.gradient(losses, folded)
             if gradients is None:
                 raise ValueError("The loss has no gradient with respect to the predictions.")
@@ -199,7 +201,7 @@ class AutodiffObjective(Objective):
         """
         heights, sizes = tf.abs(losses), tf.abs(gradients)
         if self._fits_values and labels.shape[1] == gradients.shape[1]:
-            least = self._losses(labels, labels, None, "train")
+            least = self.losses(labels, labels, None, "train")
             heights = tf.where(least <= losses, losses - least, heights)
         reach = heights + _smoothing(heights)
         return sizes * tf.reduce_sum(sizes, axis=1, keepdims=True) / reach[:, None]
@@ -252,7 +254,7 @@ def choose_objective(task: Task, spec: LabelSpec, loss: Any, dtype: str, eager: 
         loss = None
     native = task.head.native_loss(spec)
     direct = task.logits_modifier_function is None and task.items_per_example == 1
-    if native is not None and loss is None and direct:
+    if native is not None and loss is None and direct and not task.has_extra_loss:
         return (
             PinballObjective(native.parameters)
             if native.name == "pinball"

@@ -47,23 +47,26 @@ def _defaults(plan: Plan, spec: LabelSpec, items: Items) -> dict[str, float]:
     }
 
 
-def _describe(plan: Plan, examples: Examples) -> LabelSpec:
+def describe_labels(plan: Plan, examples: Examples) -> LabelSpec:
     spec = plan.task.head.describe(examples.labels)
     return dataclasses.replace(spec, link=implied_link(plan.task, plan.loss))
 
 
-def _with_class_weights(examples: Examples, class_weight: Any, spec: LabelSpec) -> Examples:
+def with_class_weights(examples: Examples, class_weight: Any, spec: LabelSpec) -> Examples:
     if class_weight is None:
         return examples
     factors = check_weights("class_weight", labels.class_factors(class_weight, spec.classes))
     indices = labels.class_indices(examples.labels, spec.classes)
-    return examples.reweighted(factors[indices]).without_zero_weights()
+    return examples.reweighted(factors[indices])
 
 
-def _check_not_empty(examples: Examples, given: int) -> None:
-    if not len(examples):
-        cause = "every row has zero weight" if given else "x has no rows"
+def weighted_rows(examples: Examples) -> Examples:
+    """Without rows of zero weight; there must be others."""
+    kept = examples.without_zero_weights()
+    if not len(kept):
+        cause = "every row has zero weight" if len(examples) else "x has no rows"
         raise ValueError(f"There is nothing to train on: {cause}.")
+    return kept
 
 
 def prepare(
@@ -77,21 +80,19 @@ def prepare(
 
     `whole_data` is False for one batch of a stream.
     """
-    task, metadata, given = plan.task, state.metadata, len(examples)
-    examples = examples.without_zero_weights()
-    if metadata is None:
-        _check_not_empty(examples, given)
-    spec = metadata.labels if metadata else _describe(plan, examples)
-    examples = _with_class_weights(examples, class_weight, spec)
-    if metadata is None or whole_data:
-        _check_not_empty(examples, given)
-    if metadata is not None:
+    task, metadata = plan.task, state.metadata
+    needs_rows = state.is_new or whole_data
+    examples = weighted_rows(examples) if needs_rows else examples.without_zero_weights()
+    spec = metadata.labels if metadata else describe_labels(plan, examples)
+    examples = with_class_weights(examples, class_weight, spec)
+    examples = weighted_rows(examples) if needs_rows else examples.without_zero_weights()
+    if metadata is not None and not state.is_new:
         items = task.items(examples, spec, metadata.weight_unit)
     else:
         items = task.items(examples, spec)
         schema = infer_schema(
             items.table.without(task.reserved_columns),
-            task.feature_columns,
+            task.select(items.table),
             task.categorical_features,
             absent_is_zero=task.sparse_absent == "zero",
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -54,6 +55,13 @@ class Source:
             self.arrays.take(slice(kept)),
         )
         return tail
+
+    def through(self, task: Task) -> Source:
+        """The same data, with the columns that another task adds to it."""
+        other = copy.copy(self)
+        other._task = task
+        other.arrays = None if self.arrays is None else task.extend(self.arrays)
+        return other
 
     def one_pass(self) -> Iterator[Examples]:
         if self.arrays is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -134,6 +134,29 @@ class Task:
                 f"it returned {modified.shape}."
             )
         return tf.reshape(modified, tf.shape(logits))
+
+    @property
+    def has_extra_loss(self) -> bool:
+        return False
+
+    def loss_inputs(self, items: Items) -> Any:
+        """The tensors that `modify` or `extra_losses` needs."""
+        return items.tensors if self.logits_modifier_function else None
+
+    def extra_losses(self, logits: tf.Tensor, loss_inputs: Any, spec: LabelSpec) -> tf.Tensor:
+        """What training adds to each row's loss, if `has_extra_loss`."""
+        return tf.zeros_like(logits[:, 0])
+
+    def select(self, table: Table) -> Sequence[str] | None:
+        """The names of the columns that the trees may use."""
+        return self.feature_columns
+
+    def extend(self, examples: Examples) -> Examples:
+        """Adds any columns that `read` would, to examples that another task has read."""
+        return examples
+
+    def extend_tensors(self, tensors: Mapping[str, Any]) -> Mapping[str, Any]:
+        return tensors
 
     def link(self, spec: LabelSpec) -> Link:
         """From an item's logits to its prediction."""

@@ -1,0 +1,122 @@
+"""The user's own Keras model as the network."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted._checks import preview, suggest
+from tf_boosted.data.labels import LabelSpec
+from tf_boosted.data.table import BARE, Table, check_present
+from tf_boosted.network.interface import Network
+from tf_boosted.training.task import Items, Task
+
+
+def _flat(tensor: tf.Tensor) -> tf.Tensor:
+    width = tensor.shape[1:].num_elements()
+    return tf.reshape(tf.cast(tensor, tf.float32), [-1, width])
+
+
+class CustomNetwork(Network):
+    """`to_trees` is a layer's name, or True for those inputs that are not table columns."""
+
+    def __init__(
+        self, model: Any, feature_columns: Sequence[str] | None, to_trees: bool | str
+    ) -> None:
+        super().__init__()
+        if not isinstance(model, keras.Model):
+            raise TypeError(f"dnn must be a keras.Model; received {model!r}.")
+        self.layer, self.feeds_trees = model, bool(to_trees)
+        self._columns, self._to_trees = feature_columns, to_trees
+        self._declared = None  # A Functional model's inputs.
+        if isinstance(model, keras.Function):
+            self._declared = model.input
+        last = model.layers[-1] if model.layers else None
+        squashes = (keras.activations.sigmoid, keras.activations.softmax)
+        if isinstance(last, keras.layers.Softmax) or getattr(last, "activation", None) in squashes:
+            raise ValueError("dnn must output logits, but ends in a sigmoid or softmax. Remove it.")
+        self._tapped = self._tap(to_trees) if isinstance(to_trees, str) else None
+
+    def _tap(self, name: str) -> Any:
+        """A function that gives the output and the named layer's, in one pass."""
+        model = self.layer
+        if name not in (names := [layer.name for layer in model.layers]):
+            raise ValueError(
+                f"dnn has no layer {name!r}.{suggest(name, names)} It has {preview(names)}."
+            )
+        if self._declared is not None:
+            return keras.Model(self._declared, [model.output, model.get_layer(name).output])
+        if not isinstance(model, keras.Sequential):
+            raise ValueError("Trees can read a named layer only of a Functional or Sequential dnn.")
+
+        def run(outputs: Any, training: bool) -> tuple[Any, Any]:
+            tapped = None
+            for layer in model.layers:
+                outputs = layer(outputs, training=training)
+                tapped = outputs if layer.name == name else tapped
+            return outputs, tapped
+
+        return run
+
+    def describe(self, items: Items, task: Task, spec: LabelSpec) -> dict[str, Any]:
+        table = items.table.without(task.reserved_columns)
+        named = list(self._declared) if isinstance(self._declared, dict) else None
+        names = list(self._columns or named or table.columns)
+        check_present(names, table.columns, "for dnn")
+        inputs = self._arrange(self._tensors(table.take(slice(2)), names))
+        output = self.layer(inputs, training=False)
+        shape = tuple(output.shape[1:]) if tf.is_tensor(output) else "a structure"
+        if shape != (spec.num_outputs,):
+            raise ValueError(
+                f"dnn must output {spec.num_outputs} logits for each row, to fit the labels (two "
+                f"classes take one), but outputs {shape}."
+            )
+        return {"columns": names}
+
+    @staticmethod
+    def _tensors(table: Table, names: Sequence[str]) -> dict[str, Any]:
+        check_present(names, table.columns, "for dnn")
+        tensors = Table({name: table.columns[name] for name in names}, table.num_rows).to_tensors()
+        return tensors if isinstance(tensors, dict) else {BARE: tensors}
+
+    def _arrange(self, tensors: dict[str, Any]) -> Any:
+        """Named columns stay a dict, unless the model takes one tensor."""
+        if isinstance(self._declared, (list, tuple)):
+            check_present([spec.name for spec in self._declared], tensors, "for dnn")
+            return [tensors[spec.name] for spec in self._declared]
+        takes_one = isinstance(self.layer, keras.Sequential) or isinstance(
+            self._declared, keras.KerasTensor
+        )
+        if not takes_one and BARE not in tensors:
+            return tensors
+        parts = [part[:, None] if part.shape.rank == 1 else part for part in tensors.values()]
+        if len(parts) == 1:
+            return parts[0]
+        if texts := [name for name, part in tensors.items() if part.dtype == tf.string]:
+            raise TypeError(
+                f"dnn takes one tensor, which cannot mix the text in {preview(texts)} with other "
+                "columns. Choose its inputs with dnn_feature_columns."
+            )
+        return tf.concat([tf.cast(part, self.layer.input_dtype) for part in parts], axis=1)
+
+    def _names(self) -> list[str]:
+        return list((self.description or {})["columns"])
+
+    def inputs_of(self, table: Table) -> Any:
+        return self._arrange(self._tensors(table, self._names()))
+
+    def traced_inputs_of(self, tensors: Mapping[str, Any]) -> Any:
+        check_present(self._names(), tensors, "for dnn")
+        return self._arrange({name: tensors[name] for name in self._names()})
+
+    def forward(self, inputs: Any, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        if self._tapped is not None:
+            logits, tapped = self._tapped(inputs, training=training)
+            return logits, _flat(tapped)
+        logits = self.layer(inputs, training=training)
+        arrays = [_flat(t) for t in tf.nest.flatten(inputs) if self._to_trees and t.shape.rank > 2]
+        return logits, tf.concat([tf.zeros_like(logits, np.float32)[:, :0], *arrays], axis=1)

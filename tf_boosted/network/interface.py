@@ -1,0 +1,53 @@
+"""What a combined model needs from its network."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted.data.batch import blocks
+from tf_boosted.data.labels import LabelSpec
+from tf_boosted.data.table import Table
+from tf_boosted.training.task import Items, Task
+
+_RUN_ROWS = 1024
+
+
+class Network:
+    layer: keras.layers.Layer  # Owns the weights.
+    feeds_trees: bool  # Whether `forward` gives features for the trees.
+
+    def __init__(self) -> None:
+        self.description: Mapping[str, Any] | None = None
+        self._infer = tf.function(lambda x: self.forward(x, training=False), reduce_retracing=True)
+
+    def describe(self, items: Items, task: Task, spec: LabelSpec) -> dict[str, Any]:
+        """What the first training data settles, as JSON types. Refuses data that does not fit."""
+        raise NotImplementedError
+
+    def configure(self, description: Mapping[str, Any]) -> None:
+        """Makes the network ready, from `describe`'s result or a saved copy of it."""
+        self.description = description
+
+    def inputs_of(self, table: Table) -> Any:
+        raise NotImplementedError
+
+    def traced_inputs_of(self, tensors: Mapping[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def forward(self, inputs: Any, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        """The logits, and the features for the trees, [rows, 0] if there are none."""
+        raise NotImplementedError
+
+    def run(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
+        """`forward` over a whole table, outside training."""
+        parts = [
+            self._infer(self.inputs_of(table.take(rows)))
+            for rows in blocks(table.num_rows, _RUN_ROWS)
+        ]
+        logits, features = (np.concatenate(column) for column in zip(*parts, strict=True))
+        return logits.astype(np.float64), features

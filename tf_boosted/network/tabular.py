@@ -1,0 +1,169 @@
+"""The built-in network, which takes raw tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted._links import IDENTITY
+from tf_boosted.data import columns
+from tf_boosted.data.batch import Kind
+from tf_boosted.data.encoding import EncodedTable, extend_schema
+from tf_boosted.data.labels import LabelSpec
+from tf_boosted.data.schema import Schema, infer_schema
+from tf_boosted.data.table import Table
+from tf_boosted.data.tensors import encode_tensors
+from tf_boosted.network.interface import Network
+from tf_boosted.training.task import Items, Task
+
+_CATEGORY_WIDTH, _SPARSE_WIDTH = 4, 32
+_SAMPLE_ROWS = 1 << 16
+_MOST_DEVIATIONS = 4.0  # Numbers are squeezed smoothly to within so many.
+
+
+def _centre_and_scale(values: np.ndarray) -> tuple[float, float]:
+    values = values[np.isfinite(values)].astype(np.float64)
+    if not len(values):
+        return 0.0, 1.0
+    trimmed = np.clip(values, *np.quantile(values, [0.01, 0.99]))
+    return float(trimmed.mean()), float(trimmed.std() or values.std() or 1.0)
+
+
+class _Layers(keras.layers.Layer):
+    """Holds layers that can be sized only once there is data."""
+
+    def __init__(self) -> None:
+        super().__init__(name="dnn")
+
+
+class TabularNetwork(Network):
+    """Normalised numbers, flags for missing ones and embedded categories, into dense layers."""
+
+    def __init__(
+        self,
+        hidden_units: Sequence[int],
+        feature_columns: Sequence[str] | None,
+        activation: Any,
+        dropout: float,
+        feeds_trees: bool,
+        seed: int,
+    ) -> None:
+        super().__init__()
+        self.layer, self.feeds_trees = _Layers(), feeds_trees
+        self._units, self._columns, self._seed = hidden_units, feature_columns, seed % 2**30
+        self._activation, self._dropout = activation, dropout
+
+    def describe(self, items: Items, task: Task, spec: LabelSpec) -> dict[str, Any]:
+        table = items.table.without(task.reserved_columns)
+        absent_is_zero = task.sparse_absent == "zero"
+        schema = infer_schema(
+            table, self._columns, task.categorical_features, absent_is_zero, "dnn_feature_columns"
+        )
+        schema = extend_schema(schema, table, whole_data=True)
+        rows = np.arange(0, table.num_rows, table.num_rows // _SAMPLE_ROWS + 1)
+        numbers = EncodedTable(schema, table).batch(rows).dense[:, self._is_number(schema)]
+        spread = np.ones(spec.num_outputs)
+        if task.head.link(spec) is IDENTITY and items.labels.shape[1] == spec.num_outputs:
+            spread = np.array([_centre_and_scale(labels)[1] for labels in items.labels[rows].T])
+        return {
+            "schema": schema.to_json(),
+            "numbers": [_centre_and_scale(values) for values in numbers.T],
+            "flagged": np.flatnonzero(np.isnan(numbers).any(axis=0)).tolist(),
+            "start": task.head.best_constant(items.labels, items.weights, spec).tolist(),
+            "spread": spread.tolist(),
+        }
+
+    @staticmethod
+    def _is_number(schema: Schema) -> np.ndarray:
+        return schema.kinds[: len(schema.dense)] == Kind.NUMBER
+
+    def configure(self, description: Mapping[str, Any]) -> None:
+        super().configure(description)
+        self._schema = schema = Schema.from_json(description["schema"])
+        self._centres, self._scales = np.reshape(description["numbers"], (-1, 2)).T
+        self._flagged = np.array(description["flagged"], np.int32)
+        self._start, self._spread = (np.array(description[key]) for key in ("start", "spread"))
+        # Each category column's rows of one table: first missing, then its categories.
+        sizes = schema.num_categories[: len(schema.dense)][~self._is_number(schema)] + 1
+        self._first_rows = (np.cumsum(sizes) - sizes).astype(np.int32)
+        num_sparse, layer = schema.num_features - len(schema.dense), self.layer
+
+        def add(name: str, made: Any, width: int | None) -> Any:
+            # An attribute before it is built, so that a checkpoint being restored finds it.
+            setattr(layer, name, made)
+            made.build((None, width))
+            return made
+
+        def embedding(name: str, rows: int, width: int, seed: int) -> Any:
+            start = keras.initializers.RandomNormal(stddev=0.05, seed=self._seed + seed)
+            return add(name, keras.layers.Embedding(rows, width, start), None) if rows else None
+
+        self._categories = embedding("categories", int(sizes.sum()), _CATEGORY_WIDTH, 0)
+        self._sparse = embedding("sparse", num_sparse, _SPARSE_WIDTH, 1)
+        width = len(self._centres) + len(self._flagged) + len(sizes) * _CATEGORY_WIDTH
+        width += _SPARSE_WIDTH * (num_sparse > 0)
+        self._input_width, self._stack = width, []
+        for index, units in enumerate(self._units):
+            seed = self._seed + 2 + index
+            dense = keras.layers.Dense(
+                units, self._activation, kernel_initializer=keras.initializers.GlorotUniform(seed)
+            )
+            self._stack.append(add(f"dense_{index}", dense, width))
+            self._stack.append(
+                add(f"dropout_{index}", keras.layers.Dropout(self._dropout, seed=seed), units)
+            )
+            width = units
+        # The output starts at the best constant.
+        self._stack.append(
+            add("logits", keras.layers.Dense(len(self._start), kernel_initializer="zeros"), width)
+        )
+        layer.built = True
+
+    def inputs_of(self, table: Table) -> Any:
+        batch = EncodedTable(self._schema, table).batch(slice(None))
+        rows = columns.rows_of(batch.row_splits) if len(batch.row_splits) else np.empty(0, np.int64)
+        dense = batch.dense.astype(np.float64)
+        return tuple(map(tf.constant, (dense, rows, batch.sparse_features, batch.sparse_values)))
+
+    def traced_inputs_of(self, tensors: Mapping[str, Any]) -> Any:
+        dense, keys, values, schema = encode_tensors(self._schema, tensors)
+        if keys is None or values is None:
+            return dense, None, None, None
+        keys, values = keys[:-1], values[:-1]
+        # Unknown features have negative keys, and a set may name a category twice.
+        kept = (keys >= 0) & tf.not_equal(keys, tf.pad(keys, [[1, 0]], constant_values=-1)[:-1])
+        keys, size = tf.boolean_mask(keys, kept), schema.num_features
+        return dense, keys // size, keys % size, tf.boolean_mask(values, kept)
+
+    def _input_layer(self, dense: tf.Tensor, rows: Any, features: Any, values: Any) -> tf.Tensor:
+        is_number = self._is_number(self._schema)
+        numbers = tf.gather(dense, np.flatnonzero(is_number), axis=1)
+        missing = tf.math.is_nan(numbers)
+        scores = tf.where(missing, tf.zeros_like(numbers), (numbers - self._centres) / self._scales)
+        parts = [
+            _MOST_DEVIATIONS * tf.tanh(scores / _MOST_DEVIATIONS),
+            tf.gather(missing, self._flagged, axis=1),
+        ]
+        if self._categories is not None:
+            ids = tf.gather(dense, np.flatnonzero(~is_number), axis=1)
+            ids = tf.cast(tf.where(tf.math.is_nan(ids), tf.zeros_like(ids), ids + 1), tf.int32)
+            embedded = self._categories(ids + self._first_rows)
+            parts.append(tf.reshape(embedded, [-1, len(self._first_rows) * _CATEGORY_WIDTH]))
+        if self._sparse is not None:
+            amounts = tf.where(tf.math.is_finite(values), tf.asinh(values), tf.zeros_like(values))
+            embedded = self._sparse(features - len(self._schema.dense))
+            embedded *= tf.cast(amounts, embedded.dtype)[:, None]
+            parts.append(tf.math.unsorted_segment_sum(embedded, rows, tf.shape(dense)[0]))
+        joined = tf.concat([tf.cast(part, tf.float32) for part in parts], axis=1)
+        return tf.ensure_shape(joined, [None, self._input_width])
+
+    def forward(self, inputs: Any, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        features = outputs = self._input_layer(*inputs)
+        for layer in self._stack:
+            outputs = layer(outputs, training=training)
+        logits = tf.cast(outputs, tf.float64) * self._spread + self._start
+        return logits, features if self.feeds_trees else features[:, :0]
