@@ -359,3 +359,53 @@ def test_trees_are_a_layer_of_a_subclassed_model(tmp_path):
     np.testing.assert_allclose(
         loaded.predict(X, verbose=0), parent.predict(X, verbose=0), atol=1e-6
     )
+
+
+def unbuilt_network():
+    return keras.Sequential([keras.layers.Dense(4, "relu"), keras.layers.Dense(1)])
+
+
+def test_an_unbuilt_network_takes_saved_weights(tmp_path):
+    model = fitted(Regressor(dnn=unbuilt_network(), num_trees=2), X, Y, epochs=1)
+    model.save_weights(tmp_path / "model.weights.h5")
+    fresh = Regressor(dnn=unbuilt_network())
+    fresh.load_weights(tmp_path / "model.weights.h5")
+    np.testing.assert_array_equal(fresh.predict(X), model.predict(X))
+
+
+def test_failed_fits_can_be_tried_again():
+    model, holed = Regressor(dnn=unbuilt_network(), num_trees=2), X.copy()
+    holed[50, 0] = np.nan
+    with pytest.raises(ValueError, match="missing values"):
+        fitted(model, holed, Y, epochs=1)
+    assert fitted(model, X, Y, epochs=1).predict(X, num_trees=0).std() > 0.01
+    model = Regressor(**SMALL, tree_feature_columns=["city"])
+    with pytest.raises(ValueError, match="tree_feature_columns names 'city'"):
+        fitted(model, FRAME[["size"]], TARGET)
+    assert fitted(model, FRAME, TARGET).num_rounds == 5
+
+
+def test_a_frozen_combined_model_stays_frozen_in_a_reloaded_parent(tmp_path):
+    model, inputs = fitted(Regressor(**SMALL), X, Y), keras.Input((4,))
+    model.trainable = False
+    keras.Model(inputs, keras.layers.Dense(1)(model(inputs))).save(tmp_path / "parent.keras")
+    assert len(keras.saving.load_model(tmp_path / "parent.keras").trainable_weights) == 2
+
+
+def test_trees_that_stand_alone_centre_their_bias():
+    model = fitted(Regressor(**SMALL, predict_with_tree_only=True), X, Y + 1000)
+    assert model.evaluate(X, Y + 1000, verbose=0) < Y.var()
+
+
+def test_class_weights_and_a_shared_optimizer():
+    options = {**SMALL, "dnn_optimizer": keras.optimizers.Adam()}
+    by_class = fitted(Classifier(**options), X, Y > 0, class_weight={True: 20})
+    by_row = fitted(Classifier(**options), X, Y > 0, sample_weight=1 + 19 * (Y > 0))
+    np.testing.assert_allclose(by_class.predict(X), by_row.predict(X), atol=1e-6)
+
+
+def test_images_for_the_network_beside_columns_for_the_trees():
+    network = image_network()
+    x = {network.input.name: IMAGES, "size": X[:, 0]}
+    model = fitted(Regressor(dnn=network, dnn_steps_to_train=2, num_trees=5), x, X[:, 0])
+    assert next(iter(model.feature_importances())) == "size"

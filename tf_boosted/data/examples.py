@@ -26,7 +26,10 @@ class Examples:
     def __post_init__(self) -> None:
         for name, values in (("y", self.labels), ("sample_weight", self.weights)):
             if values is not None and len(values) != len(self):
-                raise ValueError(f"x has {len(self)} rows, but {name} has {len(values)}.")
+                raise ValueError(
+                    f"x has {len(self)} rows, but {name} has {len(values)}. A list is read as "
+                    "rows; pass several inputs as a dict."
+                )
 
     def __len__(self) -> int:
         return self.table.num_rows

@@ -58,9 +58,7 @@ def _width(tensor: Any) -> int | None:
         return len(tensor)
     if tensor.shape.rank not in (None, 1, 2):
         raise ValueError(f"Inputs must have shape [rows] or [rows, columns]; found {tensor.shape}.")
-    return {None: None, 1: 1}.get(tensor.shape.rank, 0) or (
-        tensor.shape[1] if tensor.shape.rank == 2 else None
-    )
+    return tensor.shape[1] if tensor.shape.rank == 2 else tensor.shape.rank  # 1 for a vector.
 
 
 def _matrix(tensor: Any, width: int, absent: float) -> tf.Tensor:

@@ -46,6 +46,7 @@ class _Parts:
     given: dict[str, Any]
     learner: NetworkLearner | None = None
     is_current: bool = True
+    built_optimizer: Any = None
 
     def before_read(self) -> None:
         """The weight is always up to date."""
@@ -108,7 +109,7 @@ class CombinedModel(BoostedTreesModel):
         tree_feature_columns: Sequence[Any] | None = None,
         tree_learner_config: LearnerConfig | None = None,
         tree_examples_per_layer: Any = None,
-        tree_center_bias: bool = False,
+        tree_center_bias: bool | None = None,
         **kwargs: Any,
     ) -> None:
         for name in kwargs.keys() & {*_RENAMED, *_REFUSED}:
@@ -141,7 +142,7 @@ class CombinedModel(BoostedTreesModel):
             tree_learner_config,
             tree_examples_per_layer,
             make_task,
-            center_bias=tree_center_bias,
+            center_bias=alone if tree_center_bias is None else tree_center_bias,
             feature_columns=given["tree_feature_columns"],
             offset_column_name=OFFSETS,
             **kwargs,
@@ -156,6 +157,8 @@ class CombinedModel(BoostedTreesModel):
             )
         self.dnn_description = GrowingWeight(np.empty(0, np.uint8), "dnn_description", self._parts)
         self.dnn = network.layer
+        if not self.trainable:
+            self.dnn.trainable = False
         self._use_optimizer(
             keras.optimizers.Adam(_DEFAULT_RATE) if dnn_optimizer is None else dnn_optimizer
         )
@@ -181,12 +184,13 @@ class CombinedModel(BoostedTreesModel):
         self._build_optimizer()
 
     def _build_optimizer(self) -> None:
-        if (
-            self._network.description is not None
-            and self.dnn.built
-            and not self.dnn_optimizer.built
-        ):
-            self.dnn_optimizer.build(self.dnn.trainable_variables)
+        optimizer = self.dnn_optimizer
+        if self._network.description is None or optimizer is self._parts.built_optimizer:
+            return
+        if optimizer.built:  # For another model's weights.
+            optimizer = self.dnn_optimizer = optimizer.from_config(optimizer.get_config())
+        optimizer.build([variable for variable in self.dnn.variables if variable.trainable])
+        self._parts.built_optimizer = optimizer
 
     @property
     def _network(self) -> Network:
@@ -205,6 +209,10 @@ class CombinedModel(BoostedTreesModel):
                         )
                     parts.network.configure(json.loads(encoded))
                     self._build_optimizer()
+                    if not self.dnn.trainable:
+                        # Keras passes the flag on to the new layers only when it changes.
+                        self.dnn.trainable = True
+                        self.dnn.trainable = False
             parts.is_current = True
         return parts.network
 

@@ -30,12 +30,13 @@ class CustomNetwork(Network):
         super().__init__()
         if not isinstance(model, keras.Model):
             raise TypeError(f"dnn must be a keras.Model; received {model!r}.")
-        self.layer, self.feeds_trees = model, bool(to_trees)
+        self.layer = model
         self._columns, self._to_trees = feature_columns, to_trees
         self._declared = None  # A Functional model's inputs.
         if isinstance(model, keras.Function):
             self._declared = model.input
-        last = model.layers[-1] if model.layers else None
+        in_order = isinstance(model, (keras.Function, keras.Sequential))
+        last = model.layers[-1] if in_order and model.layers else None
         squashes = (keras.activations.sigmoid, keras.activations.softmax)
         if isinstance(last, keras.layers.Softmax) or getattr(last, "activation", None) in squashes:
             raise ValueError("dnn must output logits, but ends in a sigmoid or softmax. Remove it.")
@@ -65,17 +66,35 @@ class CustomNetwork(Network):
     def describe(self, items: Items, task: Task, spec: LabelSpec) -> dict[str, Any]:
         table = items.table.without(task.reserved_columns)
         named = list(self._declared) if isinstance(self._declared, dict) else None
+        if isinstance(self._declared, keras.KerasTensor) and self._declared.name in table.columns:
+            named = [self._declared.name]
         names = list(self._columns or named or table.columns)
         check_present(names, table.columns, "for dnn")
-        inputs = self._arrange(self._tensors(table.take(slice(2)), names))
-        output = self.layer(inputs, training=False)
+        tensors = self._tensors(table.take(slice(2)), names)
+        output = self.layer(self._arrange(tensors), training=False)
         shape = tuple(output.shape[1:]) if tf.is_tensor(output) else "a structure"
         if shape != (spec.num_outputs,):
             raise ValueError(
                 f"dnn must output {spec.num_outputs} logits for each row, to fit the labels (two "
                 f"classes take one), but outputs {shape}."
             )
-        return {"columns": names}
+        specs = {
+            name: [t.dtype.name, t.shape[1:].as_list()]
+            for name, t in tensors.items()
+            if isinstance(t, tf.Tensor)
+        }
+        return {"columns": names, "specs": specs}
+
+    def configure(self, description: Mapping[str, Any]) -> None:
+        """Builds a model that was declared without its inputs, so that it can take weights."""
+        super().configure(description)
+        if self.layer.built:
+            return
+        specs = description["specs"]
+        if len(specs) < len(self._names()):
+            raise ValueError("dnn takes sparse or ragged inputs: build it before loading weights.")
+        blanks = {name: tf.zeros([1, *shape], dtype) for name, (dtype, shape) in specs.items()}
+        self.layer(self._arrange(blanks), training=False)
 
     @staticmethod
     def _tensors(table: Table, names: Sequence[str]) -> dict[str, Any]:
@@ -96,10 +115,12 @@ class CustomNetwork(Network):
         parts = [part[:, None] if part.shape.rank == 1 else part for part in tensors.values()]
         if len(parts) == 1:
             return parts[0]
-        if texts := [name for name, part in tensors.items() if part.dtype == tf.string]:
+        if odd := [
+            n for n, part in tensors.items() if part.dtype == tf.string or part.shape.rank > 2
+        ]:
             raise TypeError(
-                f"dnn takes one tensor, which cannot mix the text in {preview(texts)} with other "
-                "columns. Choose its inputs with dnn_feature_columns."
+                f"dnn takes one tensor, which cannot mix the text, categories or images in "
+                f"{preview(odd)} with other columns. Choose its inputs with dnn_feature_columns."
             )
         return tf.concat([tf.cast(part, self.layer.input_dtype) for part in parts], axis=1)
 

@@ -19,7 +19,6 @@ _RUN_ROWS = 1024
 
 class Network:
     layer: keras.layers.Layer  # Owns the weights.
-    feeds_trees: bool  # Whether `forward` gives features for the trees.
 
     def __init__(self) -> None:
         self.description: Mapping[str, Any] | None = None

@@ -53,7 +53,7 @@ class TabularNetwork(Network):
         seed: int,
     ) -> None:
         super().__init__()
-        self.layer, self.feeds_trees = _Layers(), feeds_trees
+        self.layer, self._feeds_trees = _Layers(), feeds_trees
         self._units, self._columns, self._seed = hidden_units, feature_columns, seed % 2**30
         self._activation, self._dropout = activation, dropout
 
@@ -166,4 +166,4 @@ class TabularNetwork(Network):
         for layer in self._stack:
             outputs = layer(outputs, training=training)
         logits = tf.cast(outputs, tf.float64) * self._spread + self._start
-        return logits, features if self.feeds_trees else features[:, :0]
+        return logits, features if self._feeds_trees else features[:, :0]

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tf_boosted._checks import BoostedTreesWarning
 from tf_boosted.data.examples import Examples
 from tf_boosted.data.schema import ColumnSpec, Schema, infer_schema
+from tf_boosted.data.table import Table
 from tf_boosted.ensemble.state import Metadata, State
 from tf_boosted.network.task import OFFSETS
 from tf_boosted.training import evaluation, preparation
@@ -40,34 +41,38 @@ class NetworkLearner:
     def close(self) -> None:
         """There is nothing native to free."""
 
-    def settle(self, examples: Examples) -> None:
+    def settle(self, examples: Examples, class_weight: Any) -> None:
         """Sizes the network for the first data, and checks all it can before training."""
         model, plan = self._model, self.plan
         examples = preparation.weighted_rows(examples)
         spec = preparation.describe_labels(plan, examples)
         plan.objective(spec)
+        examples = preparation.weighted_rows(
+            preparation.with_class_weights(examples, class_weight, spec)
+        )
         items = self._task.items(examples, spec)
+        # Before the network is sized, which cannot be undone.
+        if plan.task.feature_columns:
+            self._check_tree_columns(items.table.take(slice(2)))
         description = model._network.describe(items, self._task, spec)
         model._describe_network(np.frombuffer(json.dumps(description).encode(), np.uint8))
-        table = plan.task.extend(examples.take(slice(2))).table.without(plan.task.reserved_columns)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", BoostedTreesWarning)  # Two rows say little.
-            infer_schema(
-                table,
-                plan.task.select(table),
-                plan.task.categorical_features,
-                True,
-                "tree_feature_columns",
-            )
+        self._check_tree_columns(plan.task.extend(examples.take(slice(2))).table)
         # Until the trees have seen data, the model's state knows only its labels.
         nothing = Schema(
             (ColumnSpec(OFFSETS, None, "empty"),), {OFFSETS: spec.num_outputs}, True, False
         )
         model._store.commit(State(Metadata(nothing, spec, {}, 1.0), np.zeros(spec.num_outputs)))
 
-    def _descend(
-        self, inputs: Any, labels: tf.Tensor, weights: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def _check_tree_columns(self, table: Table) -> None:
+        task = self.plan.task
+        table = table.without(task.reserved_columns)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", BoostedTreesWarning)  # A few rows say little.
+            infer_schema(
+                table, task.select(table), task.categorical_features, True, "tree_feature_columns"
+            )
+
+    def _descend(self, inputs: Any, labels: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, ...]:
         model, plan = self._model, self.plan
         network, spec = model._ready_network(), model._store.state.known.labels
         objective = AutodiffObjective(self._task, spec, plan.loss, plan.dtype, eager=True)
@@ -77,8 +82,12 @@ class NetworkLearner:
             total = tf.reduce_sum(objective.losses(logits, labels, None, "train") * weights)
             loss = total / tf.cast(tf.size(weights), total.dtype)
             loss += sum(tf.cast(penalty, loss.dtype) for penalty in network.layer.losses)
-        model.dnn_optimizer.apply(tape.gradient(loss, variables), variables)
-        return total, logits
+        gradients = tape.gradient(loss, variables)
+        # A ReLU can hide NaN from the output, while its gradient still ruins the weights.
+        is_sound = tf.math.is_finite(tf.linalg.global_norm([g for g in gradients if g is not None]))
+        if is_sound:
+            model.dnn_optimizer.apply(gradients, variables)
+        return total, logits, is_sound
 
     def step(self, examples: Examples, class_weight: Any) -> float:
         model, plan = self._model, self.plan
@@ -90,11 +99,16 @@ class NetworkLearner:
             return 0.0
         items = self._task.items(examples, spec, weight_unit=1.0)
         weights = np.ones(len(examples)) if items.weights is None else items.weights
-        total, logits = self._update(
+        total, logits, is_sound = self._update(
             model._ready_network().inputs_of(items.table),
             tf.constant(items.labels.astype(plan.dtype)),
             tf.constant(weights.astype(plan.dtype)),
         )
+        if not is_sound:
+            raise ValueError(
+                "The network's gradients are not finite. If dnn cannot take missing values, fill "
+                "them or leave their columns out; otherwise lower its learning rate."
+            )
         plan.scorecard(spec).update(logits.numpy(), items)
         return float(total)
 
@@ -113,7 +127,7 @@ class NetworkTrainer(StreamTrainer):
 
     def start(self) -> None:
         if self._store.state.metadata is None:
-            self._learner.settle(self._preview())
+            self._learner.settle(self._preview(), self._class_weight)
         if self._validation is not None and self._validation.arrays is not None:
             spec = self._store.state.known.labels
             self._plan.task.head.encode(

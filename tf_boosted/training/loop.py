@@ -191,8 +191,9 @@ class FitLoop:
         if not model.num_rounds and model.num_attempted_trees > pending:
             warn(
                 "No tree could be grown, so the model predicts a constant. Either every feature is "
-                "constant or missing, the labels leave nothing to learn, or l2, tree_complexity, "
-                "min_node_weight or min_examples_per_leaf is too high."
+                "constant or missing, the labels leave nothing to learn or are far from an "
+                "uncentred bias, or l2, tree_complexity, min_node_weight or "
+                "min_examples_per_leaf is too high."
             )
             return
         if not was_new or model.stop_training or not epochs:
