@@ -27,7 +27,7 @@ def test_code_in_a_page_runs(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_an_example_learns(example, capsys):
     runpy.run_path(str(example))
-    assert float(re.search(r"Test accuracy (\S+)", capsys.readouterr().out)[1]) > 0.9
+    assert float(re.search(r"Test accuracy ([\d.]+)", capsys.readouterr().out)[1]) > 0.9
 
 
 def test_every_setting_is_documented():
