@@ -409,3 +409,11 @@ def test_images_for_the_network_beside_columns_for_the_trees():
     x = {network.input.name: IMAGES, "size": X[:, 0]}
     model = fitted(Regressor(dnn=network, dnn_steps_to_train=2, num_trees=5), x, X[:, 0])
     assert next(iter(model.feature_importances())) == "size"
+
+
+def test_a_class_of_zero_weight_is_absent_from_the_network():
+    labels = three_classes(Y)
+    options = {**SMALL, "n_classes": 3, "dnn_optimizer": "sgd"}
+    by_class = fitted(Classifier(**options), X, labels, class_weight={1: 0})
+    by_row = fitted(Classifier(**options), X, labels, sample_weight=labels != 1)
+    np.testing.assert_allclose(by_class.predict(X), by_row.predict(X), atol=1e-6)

@@ -59,7 +59,7 @@ class Accumulators:
     has_cuts: bool = False
     cuts: Cuts = dataclasses.field(default_factory=Cuts)
     sketches: Sketches = dataclasses.field(default_factory=Sketches)
-    # [leaves, bins, lanes]; while centring, [1, (gradient, Hessian, loss), outputs].
+    # [leaves, bins, lanes]; while centring, [1, (gradient, Hessian, squared gradient), outputs].
     sums: np.ndarray = dataclasses.field(default_factory=lambda: np.empty((0, 0, 0)))
     offsets: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.int64))
 

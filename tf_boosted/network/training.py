@@ -94,7 +94,7 @@ class NetworkLearner:
         spec = model._store.state.known.labels
         examples = preparation.with_class_weights(
             examples.without_zero_weights(), class_weight, spec
-        )
+        ).without_zero_weights()
         if not len(examples):
             return 0.0
         items = self._task.items(examples, spec, weight_unit=1.0)
