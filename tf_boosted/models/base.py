@@ -16,7 +16,7 @@ from tf_boosted.callbacks import StopAfterNTrees
 from tf_boosted.config import LearnerConfig
 from tf_boosted.data.examples import is_endless
 from tf_boosted.models import arguments
-from tf_boosted.models.inference import TreeInferenceModel
+from tf_boosted.models.exporting import TreeExportModel
 from tf_boosted.training import evaluation
 from tf_boosted.training.epochs import StreamTrainer
 from tf_boosted.training.loop import FitLoop, Trainer
@@ -43,7 +43,7 @@ def _flat_list(name: str, given: Any) -> tuple[Any, ...]:
     return tuple(given or ())
 
 
-class BoostedTreesModel(TreeInferenceModel):
+class BoostedTreesModel(TreeExportModel):
     """Gradient boosted trees. `docs/settings.md` describes the arguments."""
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The part of a tree model that predicts and describes itself."""
+"""The part of a tree model that predicts."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from tf_boosted._keras_internals import accept_raw_inputs
 from tf_boosted.data.examples import finite_batches, is_stream
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import Table
-from tf_boosted.ensemble import inspection
 from tf_boosted.ensemble.state import State
 from tf_boosted.models import prediction
 from tf_boosted.models.weights import TreeWeightsModel
@@ -178,14 +177,3 @@ class TreeInferenceModel(TreeWeightsModel):
     def _output_width(self) -> int | None:
         spec = self._label_spec()
         return self._saved_width if spec is None else spec.num_outputs
-
-    def feature_importances(self, kind: str = "gain") -> dict[str, float]:
-        """By column, largest first: the sum of gain times tree weight, or the "count" of splits."""
-        return inspection.feature_importances(self._store.state, kind)
-
-    def summary(
-        self, line_length: Any = None, positions: Any = None, print_fn: Any = None, **kwargs: Any
-    ) -> None:
-        """Prints how each column is read, and the size of the ensemble."""
-        lines = [f'Model: "{self.name}"', *inspection.summary_lines(self._store.state)]
-        (print_fn or print)("\n".join(lines))
