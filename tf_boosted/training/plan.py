@@ -12,6 +12,7 @@ from tf_boosted.data.labels import LabelSpec
 from tf_boosted.training.objectives import Objective, choose_objective
 from tf_boosted.training.scorecard import Scorecard
 from tf_boosted.training.task import Task
+from tf_boosted.training.team import Team
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Plan:
     metrics: tuple[Any, ...] = ()
     weighted_metrics: tuple[Any, ...] = ()
     run_eagerly: bool = False
+    team: Team = dataclasses.field(default_factory=Team, compare=False)
     # Objectives and scorecards hold traced functions, so they are made once.
     _made: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, compare=False)
 

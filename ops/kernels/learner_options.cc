@@ -1,0 +1,75 @@
+#include "kernels/learner_options.h"
+
+#include "kernels/arguments.h"
+
+namespace tfbt {
+
+Specs LearnerInputsSpec() {
+  return BinsSpec() + EnsembleSpec() + EnsembleSpec("start_") + SplitOptionsSpec() +
+         Specs{"columns: int32",
+               "bias: double",
+               "attempt: int64",
+               "loss_parameters: double",
+               "counted: bool",
+               "allow_narrow: bool",
+               "max_tree_depth: int32",
+               "weight_unit: double",
+               "feature_fraction_per_tree: double",
+               "feature_fraction_per_level: double",
+               "max_unique_columns: int64",
+               "subsample: double",
+               "dropout_probability: double",
+               "probability_of_skipping_dropout: double",
+               "seed: int64"};
+}
+
+Specs LearnerChoicesSpec() {
+  return {"loss: string",
+          "multi_class_strategy: {'diagonal_hessian', 'full_hessian', 'tree_per_class'}",
+          "weak_learner_type: {'normal', 'oblivious'}",
+          "growing_mode: {'whole_tree', 'layer_by_layer'}",
+          "pruning_mode: {'pre_prune', 'post_prune'}"};
+}
+
+LearnerStart ReadStart(Call& call) {
+  LearnerStart start;
+  start.kinds = ReadKinds(call);
+  start.columns = call.Copy<int32_t>("columns");
+  start.cuts = ReadCuts(call, Size(start.kinds));
+  start.num_categories = call.Copy<int32_t>("num_categories");
+  start.bias = call.Copy<double>("bias");
+  start.trees = ReadEnsemble(call, start.kinds, Size(start.bias));
+  const std::vector<Tree> patterns = ReadEnsemble(call, start.kinds, 1, "start_");
+  Require(patterns.size() <= 1, "There is at most one tree to start from.");
+  if (!patterns.empty()) start.pattern = patterns[0];
+  start.attempt = call.Scalar<int64_t>("attempt");
+  return start;
+}
+
+LearnerOptions ReadOptions(Call& call, int64_t num_outputs) {
+  LearnerOptions options;
+  if (call.Choice("loss") != "external") {
+    options.loss.emplace(call.Choice("loss"), num_outputs, call.Vector<double>("loss_parameters"));
+  }
+  options.tree_per_output = call.Choice("multi_class_strategy") == "tree_per_class";
+  options.full_hessian = call.Choice("multi_class_strategy") == "full_hessian";
+  options.counted = call.Scalar<bool>("counted");
+  options.allow_narrow = call.Scalar<bool>("allow_narrow");
+  options.regularisation = ReadRegularisation(call);
+  options.growth = {call.Scalar<int32_t>("max_tree_depth"),
+                    call.Choice("weak_learner_type") == "oblivious",
+                    call.Choice("growing_mode") == "layer_by_layer",
+                    call.Choice("pruning_mode") == "post_prune",
+                    ReadCategoryOptions(call),
+                    call.Scalar<double>("weight_unit")};
+  options.features = {call.Scalar<double>("feature_fraction_per_tree"),
+                      call.Scalar<double>("feature_fraction_per_level"),
+                      call.Scalar<int64_t>("max_unique_columns")};
+  options.subsample = call.Scalar<double>("subsample");
+  options.dropout = call.Scalar<double>("dropout_probability");
+  options.skip_dropout = call.Scalar<double>("probability_of_skipping_dropout");
+  options.seed = call.Scalar<int64_t>("seed");
+  return options;
+}
+
+}  // namespace tfbt
