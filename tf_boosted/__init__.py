@@ -5,6 +5,7 @@ import keras as _keras
 from tf_boosted import callbacks, distillation, heads, metrics, ops
 from tf_boosted._checks import BoostedTreesWarning
 from tf_boosted.config import LearnerConfig
+from tf_boosted.importing.models import from_lightgbm, from_xgboost
 from tf_boosted.models.combined import (
     DNNBoostedTreeCombinedClassifier,
     DNNBoostedTreeCombinedEstimator,
@@ -37,6 +38,8 @@ __all__ = [
     "LearnerConfig",
     "callbacks",
     "distillation",
+    "from_lightgbm",
+    "from_xgboost",
     "heads",
     "metrics",
     "ops",

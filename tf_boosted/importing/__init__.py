@@ -1,0 +1,1 @@
+"""Reads models that XGBoost or LightGBM trained. Neither library is imported."""

@@ -1,0 +1,102 @@
+"""Chooses the model class, link and loss that stand for another library's objective."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from tf_boosted import heads
+from tf_boosted.importing.foreign import Objective
+from tf_boosted.models import estimators
+
+_serializable = keras.saving.register_keras_serializable("tf_boosted")
+
+
+@_serializable
+def gamma_loss(labels: Any, means: Any) -> Any:
+    return tf.reduce_mean(labels / means + tf.math.log(means), axis=-1)
+
+
+@_serializable
+class PinballLoss(keras.losses.Loss):
+    """For several quantiles that may cross. `QuantileHead` would sort them: another answer."""
+
+    def __init__(self, quantiles: Sequence[float], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._head = heads.QuantileHead(quantiles)
+
+    def call(self, labels: Any, logits: Any) -> Any:
+        return self._head.example_losses(labels, logits)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "quantiles": self._head.quantiles}
+
+
+class Choice(NamedTuple):
+    model_class: Any
+    arguments: dict[str, Any]
+    loss: Any = None  # For `compile`.
+    link: str = ""  # As in LabelSpec.
+
+
+def _with_head(head: Any) -> Choice:
+    return Choice(estimators.GradientBoostedDecisionTreeEstimator, {"head": head})
+
+
+def _regressor(num_outputs: int, loss: Any = None, link: str = "") -> Choice:
+    arguments = {"label_dimension": num_outputs}
+    return Choice(estimators.GradientBoostedDecisionTreeRegressor, arguments, loss, link)
+
+
+def _classifier(num_outputs: int, classes: Sequence[Any] | None) -> Choice:
+    count = max(num_outputs, 2)
+    # A wrapper that saw one class only still has a model of two.
+    keys = list(range(count)) if classes is None or len(classes) != count else list(classes)
+    if num_outputs == 2:
+        return _with_head(heads.MultiClassHead(label_keys=keys))
+    return Choice(estimators.GradientBoostedDecisionTreeClassifier, {"label_keys": keys})
+
+
+def _quantiles(num_outputs: int, levels: tuple[float, ...]) -> Choice:
+    if len(levels) == 1:
+        arguments = {"quantiles": levels[0], "label_dimension": num_outputs}
+        return Choice(estimators.GradientBoostedDecisionTreeQuantileRegressor, arguments)
+    if len(levels) != num_outputs:
+        raise ValueError(f"it has {len(levels)} quantiles for {num_outputs} outputs.")
+    return _with_head(heads.CustomLossHead(PinballLoss(levels), logit_dimension=num_outputs))
+
+
+def choose(objective: Objective, num_outputs: int, classes: Sequence[Any] | None) -> Choice:
+    match objective.kind, objective.parameters, num_outputs:
+        case "squared", _, _:
+            return _regressor(num_outputs)
+        case "absolute", _, _:
+            return _regressor(num_outputs, "mean_absolute_error")
+        case "percentage", _, _:
+            return _regressor(num_outputs, "mean_absolute_percentage_error")
+        case "squared_log", _, _:
+            return _regressor(num_outputs, "mean_squared_logarithmic_error")
+        case "huber", (delta,), _:
+            return _regressor(num_outputs, keras.losses.Huber(delta))
+        case "logit", _, _:
+            return _regressor(num_outputs, keras.losses.BinaryCrossentropy(from_logits=True))
+        case "gamma", _, _:
+            return _regressor(num_outputs, gamma_loss, "exp")
+        case ("poisson", _, _) | ("tweedie", (1.0,), _):
+            return _with_head(heads.PoissonHead(num_outputs))
+        case "tweedie", (power,), _:
+            return _with_head(heads.TweedieHead(power, num_outputs))
+        case "quantile", levels, _:
+            return _quantiles(num_outputs, levels)
+        case "binary", _, 1:
+            return _classifier(1, classes)
+        case "binary" | "sigmoid", _, _:
+            return _with_head(heads.MultiLabelHead(num_outputs))
+        case "softmax", _, _ if num_outputs > 1:
+            return _classifier(num_outputs, classes)
+        case "ranking", _, 1:
+            return Choice(estimators.GradientBoostedDecisionTreeRanker, {})
+    raise ValueError(f"a {objective.kind} objective cannot have {num_outputs} outputs.")

@@ -1,0 +1,97 @@
+"""A `feature_engineering_fn` for the ways of reading input that no split can express."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+OTHER_CODE = -1
+
+
+@keras.saving.register_keras_serializable("tf_boosted")
+class InputRules:
+    """Turns a marker value into NaN, and category codes into those that the model lists.
+
+    Args:
+        num_columns: How many columns the model reads.
+        names: Their names, if they have any.
+        last_codes: Pairs of a column and its greatest known code. Fractions are dropped, and codes
+            out of range become `OTHER_CODE`.
+        missing_range: Numbers in this closed range are missing.
+        missing_columns: Where that holds. None is everywhere.
+    """
+
+    def __init__(
+        self,
+        num_columns: int,
+        names: Sequence[str],
+        last_codes: Sequence[Sequence[int]],
+        missing_range: Sequence[float] | None,
+        missing_columns: Sequence[int] | None,
+    ) -> None:
+        self.num_columns = num_columns
+        self.names = list(names)
+        self.last_codes = [list(pair) for pair in last_codes]
+        self.missing_range = None if missing_range is None else list(missing_range)
+        self.missing_columns = None if missing_columns is None else list(missing_columns)
+
+    def get_config(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> InputRules:
+        return cls(**config)
+
+    def _by_column(self, pairs: Sequence[Sequence[int]], columns: Any) -> tf.Tensor:
+        """The number that is paired with each of the columns, or -1."""
+        table = np.full(self.num_columns + 1, -1.0)
+        table[[column for column, _ in pairs]] = [number for _, number in pairs]
+        return tf.gather(table, tf.minimum(columns, self.num_columns))
+
+    def _apply(self, values: tf.Tensor, columns: Any) -> tf.Tensor:
+        if values.dtype == tf.string:  # An export's signature takes categories as text.
+            values = tf.strings.to_number(tf.where(values == "", "nan", values), tf.float64)
+        values = tf.cast(values, tf.float64)
+        if self.missing_range is not None:
+            low, high = np.array(self.missing_range)
+            missing = (values >= low) & (values <= high)
+            if self.missing_columns is not None:
+                missing &= self._by_column([(c, 1) for c in self.missing_columns], columns) > 0
+            values = tf.where(missing, np.float64(np.nan), values)
+        if not self.last_codes:
+            return values
+        last, codes = self._by_column(self.last_codes, columns), tf.floor(values)
+        codes = tf.where((codes < 0) | (codes > last), np.float64(OTHER_CODE), codes)
+        return tf.where(last < 0, values, codes)
+
+    def _column(self, name: str, values: Any, column: int | None) -> Any:
+        if column is None or not isinstance(values, tf.Tensor):
+            return values
+        takes_codes = any(column == coded for coded, _ in self.last_codes)
+        if values.dtype == tf.string and not takes_codes:
+            return values
+        if values.dtype == tf.string and tf.executing_eagerly():
+            raise TypeError(
+                f"Column {name!r} holds categories, but the imported model knows only their codes. "
+                "Pass the codes that it was trained with, as numbers, with NaN for missing."
+            )
+        return self._apply(values, column)
+
+    def __call__(self, features: Any) -> Any:
+        if isinstance(features, Mapping):
+            positions = [str(index) for index in range(len(features))]
+            names = self.names or (positions if set(positions) == set(features) else features)
+            column_of = {name: column for column, name in enumerate(names)}
+            return {k: self._column(k, v, column_of.get(k)) for k, v in features.items()}
+        if isinstance(features, tf.SparseTensor):
+            if self.missing_columns is None:
+                return features.with_values(self._apply(features.values, features.indices[:, 1]))
+            features = tf.sparse.to_dense(tf.sparse.reorder(features))
+        if features.dtype == tf.string and tf.executing_eagerly():
+            raise TypeError("x holds text, but the imported model takes a matrix of numbers.")
+        features = features[:, None] if features.shape.rank == 1 else features
+        return self._apply(features, tf.range(tf.shape(features)[1]))

@@ -1,0 +1,279 @@
+"""Reads XGBoost's JSON and UBJSON model files."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from tf_boosted._checks import preview, warn
+from tf_boosted.data.labels import MAX_OUTPUTS
+from tf_boosted.importing import ubjson
+from tf_boosted.importing.fields import Fields
+from tf_boosted.importing.foreign import Ensemble, Objective, Tree
+from tf_boosted.importing.layout import MAX_COLUMNS
+
+_NEWEST_MAJOR_VERSION = 3
+_KINDS = {
+    "reg:squarederror": "squared",
+    "reg:linear": "squared",
+    "reg:absoluteerror": "absolute",
+    "reg:squaredlogerror": "squared_log",
+    "reg:pseudohubererror": "huber",
+    "reg:quantileerror": "quantile",
+    "reg:gamma": "gamma",
+    "reg:tweedie": "tweedie",
+    "reg:logistic": "sigmoid",
+    "count:poisson": "poisson",
+    "binary:logistic": "binary",
+    "binary:logitraw": "logit",
+    "multi:softprob": "softmax",
+    "multi:softmax": "softmax",
+    "rank:pairwise": "ranking",
+    "rank:ndcg": "ranking",
+    "rank:map": "ranking",
+}
+_PARAMETERS = {
+    "huber": ("pseudo_huber_param", "huber_slope", 1.0),
+    "quantile": ("quantile_loss_param", "quantile_alpha", None),
+    "tweedie": ("tweedie_regression_param", "tweedie_variance_power", None),
+}
+
+
+def _parse(content: bytes) -> Fields:
+    if not content.lstrip().startswith(b"{"):
+        raise ValueError(
+            "it is neither JSON nor UBJSON from save_model. Load a pickle or the old binary "
+            "format in XGBoost, and call save_model('model.json'); a dump lacks the base score."
+        )
+    if content[1:2] in (b"i", b"U", b"I", b"l", b"L", b"#"):
+        return Fields(ubjson.decode(content), "the file")
+    try:
+        return Fields(json.loads(content), "the file")
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"its JSON is malformed: {error}.") from None
+
+
+def _single(values: Any) -> np.ndarray:
+    """The float32 that JSON's digits stand for, as float64."""
+    return np.asarray(values, np.float32).astype(np.float64)
+
+
+def _last_below(limits: Any) -> np.ndarray:
+    """The greatest float64 that rounds to a float32 below each limit.
+
+    XGBoost rounds inputs to float32 and then tests `<`. Testing `<=` on these gives the same
+    answer, without the rounding.
+    """
+    limits = np.asarray(limits, np.float32)
+    ends = np.array([np.nextafter(limits, np.float32(-np.inf)), limits], np.float64)
+    middle = np.clip(ends, -(2.0**128), 2.0**128).mean(axis=0)
+    return np.where(_single(middle) < limits, middle, np.nextafter(middle, -np.inf))
+
+
+def _objective(fields: Fields) -> Objective:
+    name = fields.text("name")
+    if name not in _KINDS:
+        raise ValueError(f"the objective {name!r} is not supported; {', '.join(_KINDS)} are.")
+    if (kind := _KINDS[name]) not in _PARAMETERS:
+        return Objective(kind)
+    group, key, default = _PARAMETERS[kind]
+    values = fields.child(group, optional=True).numbers(
+        key, None if kind == "quantile" else 1, default
+    )
+    return Objective(kind, tuple(float(str(value)) for value in values.astype(np.float32)))
+
+
+def _bias(settings: Fields, kind: str, num_outputs: int) -> np.ndarray:
+    """The base score is a prediction, except that a softmax's is in logits."""
+    score = _single(settings.numbers("base_score"))
+    if kind in ("binary", "sigmoid"):
+        score = -np.log(_single(_single(1 / score) - 1))
+    elif kind in ("poisson", "tweedie", "gamma"):
+        score = np.log(score)
+    if len(score) not in (1, num_outputs) or not np.isfinite(score).all():
+        raise settings.refusal("base_score", f"suit the objective and its {num_outputs} outputs")
+    return np.resize(score, num_outputs)
+
+
+def _split_codes(fields: Fields, is_split: np.ndarray) -> dict[int, np.ndarray]:
+    size = len(is_split)
+    by_set = is_split & (fields.integers("split_type", size, high=255, default=[0] * size) == 1)
+    if (fields.integers("split_type", size, default=[0] * size)[is_split] > 1).any():
+        raise fields.refusal("split_type", "be 0 or 1")
+    if not by_set.any():
+        return {}
+    codes, nodes = fields.integers("categories"), fields.integers("categories_nodes", high=size - 1)
+    starts = fields.integers("categories_segments", len(nodes))
+    ends = starts + fields.integers("categories_sizes", len(nodes))
+    if (np.append(starts[1:], len(codes)) < ends).any():
+        raise fields.refusal("categories_segments", "divide the categories in order")
+    found = {n: codes[a:b] for n, a, b in zip(nodes.tolist(), starts, ends, strict=True)}
+    if not found.keys() >= set(np.flatnonzero(by_set).tolist()):
+        raise fields.refusal("categories_nodes", "list every categorical split")
+    return {node: codes for node, codes in found.items() if by_set[node]}
+
+
+def _vector_values(fields: Fields, children: np.ndarray, width: int) -> np.ndarray:
+    if "leaf_weights" not in fields:
+        return fields.numbers("base_weights", len(children) * width).reshape(-1, width)
+    # Since 3.2, a leaf's right child is its row in this table.
+    is_leaf = children[:, 0] < 0
+    table = fields.numbers("leaf_weights", int(is_leaf.sum()) * width).reshape(-1, width)
+    rows = np.where(is_leaf, children[:, 1], 0)
+    if not 0 <= rows.min() <= rows.max() < len(table):
+        raise fields.refusal("right_children", "give each leaf a row of leaf_weights")
+    return table[rows]
+
+
+def _tree(fields: Fields, num_columns: int, num_outputs: int, **place: Any) -> Tree:
+    shape = fields.child("tree_param")
+    size, width = shape.integer("num_nodes", 1), shape.integer("size_leaf_vector", default=1) or 1
+    if width not in (1, num_outputs):
+        raise shape.refusal("size_leaf_vector", f"be 1 or the number of outputs, {num_outputs}")
+    children = np.column_stack(
+        [fields.integers(name, size, low=-1) for name in ("left_children", "right_children")]
+    )
+    is_split = children[:, 0] >= 0
+    # A pruned node keeps its place, with every bit of its feature set.
+    features = fields.integers("split_indices", size, -1, 2**32 - 1) * is_split
+    if not 0 <= features.min() <= features.max() < num_columns:
+        raise fields.refusal("split_indices", f"be below num_feature, {num_columns}")
+    conditions = fields.numbers("split_conditions", size, finite=False)
+    values = conditions[:, None] if width == 1 else _vector_values(fields, children, width)
+    missing_left = fields.integers("default_left", size, high=1).astype(bool)
+    codes = _split_codes(fields, is_split)
+    # The listed categories go right in XGBoost, so those nodes are mirrored.
+    mirrored = list(codes)
+    children[mirrored], missing_left[mirrored] = children[mirrored, ::-1], ~missing_left[mirrored]
+    return Tree(
+        children,
+        features,
+        _last_below(conditions),
+        missing_left,
+        codes,
+        gains=fields.numbers("loss_changes", size, np.zeros(size)),
+        covers=fields.numbers("sum_hessian", size) if "sum_hessian" in fields else None,
+        values=_single(values),
+        has_inner_values=False,  # base_weights lack the learning rate, which is not saved.
+        **place,
+    )
+
+
+def _rounds(model: Fields, num_trees: int, num_outputs: int) -> np.ndarray:
+    if "iteration_indptr" not in model:
+        parallel = model.child("gbtree_model_param").integer("num_parallel_tree", 1, default=1)
+        return np.arange(num_trees) // (parallel * num_outputs)
+    starts = model.integers("iteration_indptr")
+    if starts[:1].tolist() != [0] or starts[-1] != num_trees or (np.diff(starts) < 1).any():
+        raise model.refusal("iteration_indptr", f"ascend from 0 to {num_trees}")
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+
+def _trees(booster: Fields, model: Fields, num_columns: int, num_outputs: int) -> list[Tree]:
+    listed = model.children("trees", "tree")
+    count = len(listed)
+    if model.child("gbtree_model_param").integer("num_trees") != count:
+        raise model.child("gbtree_model_param").refusal("num_trees", f"count the {count} trees")
+    outputs = model.integers("tree_info", count, high=num_outputs - 1)
+    rounds = _rounds(model, count, num_outputs)
+    default = None if booster.text("name") == "dart" else np.ones(count)
+    weights = (model if "weight_drop" in model else booster).numbers("weight_drop", count, default)
+    trees = []
+    for index, fields in enumerate(listed):
+        fields.integer("id", index, index)
+        place = {"output": outputs[index], "round": rounds[index], "weight": weights[index]}
+        trees.append(_tree(fields, num_columns, num_outputs, **place))
+    if len({tree.values.shape[1] for tree in trees}) > 1:
+        raise ValueError("it mixes trees of one output with multi_output_tree.")
+    return trees
+
+
+def _stored_categories(entry: Fields, name: str) -> list[Any] | None:
+    if "offsets" not in entry:
+        return entry.integers("values", low=-(2**63), high=2**63 - 1).tolist() or None
+    letters = entry.integers("values", low=-128, high=255).astype(np.uint8).tobytes()
+    offsets = entry.integers("offsets", high=len(letters)).tolist()
+    if sorted(offsets) != offsets:
+        raise entry.refusal("offsets", "ascend")
+    if not letters.isascii():
+        # From pandas it counts characters but stores bytes, which cuts and shifts the names.
+        warn(
+            f"Column {name!r} has categories that are not ASCII, whose names XGBoost does not save "
+            "reliably. The imported model takes that column's codes instead."
+        )
+        return None
+    return [letters[a:b].decode() for a, b in itertools.pairwise(offsets)] or None
+
+
+def _categories(
+    learner: Fields, model: Fields, trees: list[Tree], num_columns: int
+) -> dict[int, list[Any] | None]:
+    types, names = (learner.texts(key, num_columns) for key in ("feature_types", "feature_names"))
+    columns = {column for column, kind in enumerate(types) if kind == "c"}
+    columns |= {int(tree.features[node]) for tree in trees for node in tree.codes}
+    for index, tree in enumerate(trees):
+        by_number = tree.children[:, 0] >= 0
+        by_number[list(tree.codes)] = False
+        if mixed := columns.intersection(tree.features[by_number].tolist()):
+            raise ValueError(f"tree {index} tests categorical column {preview(mixed)} as a number.")
+    stored = model.child("cats").children("enc", "cats of column") if "cats" in model else []
+    if len(stored) not in (0, num_columns):
+        raise model.child("cats").refusal("enc", f"have {num_columns} entries")
+    return {
+        column: _stored_categories(stored[column], names[column] if names else str(column))
+        if stored
+        else None
+        for column in sorted(columns)
+    }
+
+
+def read(content: bytes, from_wrapper: bool = False) -> Ensemble:
+    """As in XGBoost, only a scikit-learn wrapper, or a file it saved, ends at its best round."""
+    document = _parse(content)
+    learner = document.child("learner")
+    if document.integers("version", 3)[0] > _NEWEST_MAJOR_VERSION:
+        raise document.refusal("version", f"be at most {_NEWEST_MAJOR_VERSION}.x")
+    booster, settings = learner.child("gradient_booster"), learner.child("learner_model_param")
+    if (name := booster.text("name")) not in ("gbtree", "dart"):
+        raise ValueError(f"the booster {name!r} is not supported; gbtree and dart are.")
+    model = (booster.child("gbtree") if "gbtree" in booster else booster).child("model")
+    objective = _objective(learner.child("objective"))
+    num_columns = settings.integer("num_feature", 1, MAX_COLUMNS)
+    num_outputs = max(
+        settings.integer("num_class", 0, MAX_OUTPUTS),
+        settings.integer("num_target", 1, MAX_OUTPUTS, default=1),
+    )
+    trees = _trees(booster, model, num_columns, num_outputs)
+    attributes = learner.child("attributes", optional=True)
+    if "best_iteration" in attributes and (from_wrapper or "scikit_learn" in attributes):
+        best = attributes.integer("best_iteration", high=int(trees[-1].round) if trees else 0)
+        trees = [tree for tree in trees if tree.round <= best]
+    return Ensemble(
+        trees,
+        _bias(settings, objective.kind, num_outputs),
+        objective,
+        num_columns,
+        learner.texts("feature_names", num_columns),
+        _categories(learner, model, trees, num_columns),
+        absent_is_zero=False,
+        checks_codes=True,
+    )
+
+
+def read_live(model: Any) -> Ensemble:
+    """A Booster, or a scikit-learn wrapper, which also has classes and a missing value."""
+    if not hasattr(model, "get_booster"):
+        return read(bytes(model.save_raw("json")))
+    ensemble = read(bytes(model.get_booster().save_raw("json")), from_wrapper=True)
+    ensemble = dataclasses.replace(ensemble, classes=getattr(model, "classes_", None))
+    if model.missing is None or math.isnan(model.missing):
+        return ensemble
+    marker = np.float32(model.missing)
+    low, high = _last_below([marker, np.nextafter(marker, np.float32(np.inf))]).tolist()
+    bounds = (math.nextafter(low, math.inf), math.inf if marker == np.inf else high)
+    return dataclasses.replace(ensemble, missing_range=bounds)
