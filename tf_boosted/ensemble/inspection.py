@@ -2,29 +2,61 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
+
 import numpy as np
 
-from tf_boosted._checks import check_choice
+from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.schema import ColumnSpec
+from tf_boosted.ensemble.attribution import Attribution
 from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.trees import FEATURE, GAIN
 
 _MOST_COLUMNS_SHOWN = 40
 
 
-def feature_importances(state: State, kind: str) -> dict[str, float]:
-    check_choice("kind", kind, ("gain", "count"))
-    arrays, names = state.trees.arrays, state.known.schema.names
+def ranked(names: Iterable[str], amounts: np.ndarray) -> dict[str, float]:
+    by_name: dict[str, float] = {}
+    for name, amount in zip(names, amounts.tolist(), strict=True):
+        by_name[name] = by_name.get(name, 0.0) + amount
+    return dict(sorted(by_name.items(), key=lambda item: -item[1]))
+
+
+def split_importances(state: State, by_gain: bool) -> dict[str, float]:
+    """By column: the sum of gain times tree weight, or else the number of splits."""
+    arrays, attribution = state.trees.arrays, Attribution(state.known.schema)
     is_split = arrays["nodes"][:, FEATURE] >= 0
     amounts = None
-    if kind == "gain":
+    if by_gain:
         weights = arrays["weights"][state.trees.tree_of_nodes()]
         amounts = (arrays["node_stats"][:, GAIN] * weights)[is_split]
-    totals = np.bincount(arrays["nodes"][is_split, FEATURE], amounts, minlength=len(names))
-    by_name: dict[str, float] = {}
-    for name, total in zip(names, totals.tolist(), strict=True):
-        by_name[name] = by_name.get(name, 0.0) + total
-    return dict(sorted(by_name.items(), key=lambda item: -item[1]))
+    by_player = np.bincount(attribution.players[arrays["nodes"][is_split, FEATURE]], amounts)
+    totals = np.zeros((1, len(attribution.names)))
+    attribution.share(np.arange(len(by_player)), by_player[None], totals)
+    return ranked(attribution.names, totals[0])
+
+
+def value_text(spec: ColumnSpec, value: float) -> str:
+    """A feature's value, or a threshold, as the user would write it."""
+    if math.isnan(value):
+        return "missing"
+    if spec.kind == "category":
+        return str(spec.keys[int(value)]) if value < len(spec.keys) else f"#{value:.0f}"
+    if math.isinf(value):
+        return str(value)
+    whole = spec.origin + math.floor(value)
+    if spec.kind == "date" and abs(whole) < 2**63:
+        # To the nearest second: the float is only good to some nanoseconds.
+        moment = np.datetime64((whole + 500_000_000) // 10**9, "s")
+        return str(moment).removesuffix("T00:00:00").replace("T", " ")
+    return str(whole) if spec.origin or 1e5 <= abs(value) < 1e16 else f"{value:.6g}"
+
+
+def output_names(labels: LabelSpec) -> list[str]:
+    """For each logit, its class or else its number. Of two classes, the logit is the second's."""
+    classes = labels.classes[-labels.num_outputs :]
+    return [str(name) for name in classes or range(labels.num_outputs)]
 
 
 def _reading(spec: ColumnSpec) -> str:

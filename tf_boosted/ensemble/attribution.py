@@ -1,0 +1,60 @@
+"""From the features that trees test to the columns that the user passed."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tf_boosted.data.schema import ColumnSpec, Schema
+
+
+class UserColumn(NamedTuple):
+    name: str
+    spec: ColumnSpec
+    index_in_source: int | None  # Of a matrix, dense or sparse.
+    features: tuple[int, ...]  # Its own, without derived ones. Only a set has other than one.
+
+
+def user_columns(schema: Schema) -> list[UserColumn]:
+    """In the order of the training table. A sparse matrix has one for each dimension seen."""
+    found, dense = [], iter(range(len(schema.dense)))
+    for spec in schema.columns:
+        if spec.kind == "sparse":
+            for key, feature in sorted(zip(spec.keys, spec.features, strict=True)):
+                found.append(UserColumn(schema.names[feature], spec, key, (feature,)))
+        else:
+            features = spec.features if spec.kind == "set" else (next(dense),)
+            found.append(UserColumn(spec.name, spec, spec.index, features))
+    return found
+
+
+class Attribution:
+    """Features that come from the same columns are one player, whose credit those share equally.
+
+    The first players are the columns themselves, and the rest are combinations of them.
+    """
+
+    def __init__(self, schema: Schema) -> None:
+        self.columns = user_columns(schema)
+        self.names = [column.name for column in self.columns]
+        self.players = np.zeros(schema.num_features, np.int64)  # By feature.
+        self.players[[feature for column in self.columns for feature in column.features]] = (
+            np.repeat(np.arange(len(self.columns)), [len(c.features) for c in self.columns])
+        )
+        self._combinations: list[tuple[int, ...]] = []
+
+    def share(self, players: np.ndarray, amounts: np.ndarray, out: np.ndarray) -> None:
+        """Adds amounts [rows, players, ...] to out [rows, columns, ...]. Players ascend."""
+        alone = int(np.searchsorted(players, len(self.columns)))
+        out[:, players[:alone]] += amounts[:, :alone]
+        for index in range(alone, len(players)):
+            members = list(self._combinations[players[index] - len(self.columns)])
+            out[:, members] += amounts[:, index, None] / len(members)
+
+
+def feature_label(schema: Schema, feature: int) -> tuple[str, ColumnSpec]:
+    """What to call a feature, and the spec that says how to read its values."""
+    if feature < len(schema.dense):
+        return schema.names[feature], schema.dense[feature]
+    return schema.names[feature], next(s for s in schema.sparse if feature in s.features)

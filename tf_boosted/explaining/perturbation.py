@@ -1,0 +1,165 @@
+"""What happens when one column takes its values from other rows.
+
+Columns are changed before they are encoded, so all that is derived from them changes too.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf_boosted._checks import preview, suggest
+from tf_boosted.data import columns
+from tf_boosted.data.columns import Categories, Column, Group, Numbers, SparseNumbers
+from tf_boosted.data.encoding import match_inputs
+from tf_boosted.data.schema import ColumnSpec
+from tf_boosted.data.table import BARE, Table
+from tf_boosted.ensemble.attribution import user_columns
+from tf_boosted.ensemble.inspection import ranked, split_importances
+from tf_boosted.ensemble.state import State
+
+_MOST_ROWS_AVERAGED = 5000
+
+
+class Place(NamedTuple):
+    source: str
+    member: int | None  # Of a matrix; None for the whole input.
+    is_category: bool = False
+    is_read: bool = True  # False if nothing can depend on it.
+
+
+class Subject(NamedTuple):
+    """A table, and where each of the model's columns is in it."""
+
+    table: Table
+    places: Mapping[str, Place]
+
+    @classmethod
+    def of_trees(cls, state: State, table: Table) -> Subject:
+        schema = state.known.schema
+        holds_text = isinstance(table.columns.get(BARE), (Group, Categories))
+        inputs = match_inputs(
+            schema, table.columns, columns.width_of, columns.member_of, Group, holds_text
+        )
+        counts = split_importances(state, by_gain=False)
+        places = {
+            name: Place(spec.source, member, spec.kind == "category", counts[name] > 0)
+            for name, spec, member, _ in user_columns(schema)
+        }
+        return cls(Table(inputs, table.num_rows), places)
+
+    @classmethod
+    def of_all_inputs(cls, table: Table, reserved: list[str]) -> Subject:
+        """For a model whose network may read any of them."""
+        places = {}
+        for source, column in table.without(reserved).columns.items():
+            width = columns.width_of(column)
+            is_matrix = width > 1 or (source == BARE and not isinstance(column, columns.Arrays))
+            for member in range(width) if is_matrix else [None]:
+                places[ColumnSpec(source, member, "").name] = Place(source, member)
+        return cls(table, places)
+
+
+def _member(column: Column, member: int | None) -> Column:
+    if member is None or not isinstance(column, SparseNumbers):
+        return column if member is None else columns.member_of(column, member)
+    held = column.indices == member
+    splits = columns.splits_of(columns.rows_of(column.splits)[held], len(column))
+    return SparseNumbers(splits, column.indices[held], column.values[held], column.width)
+
+
+def _with_member(column: Any, member: int | None, new: Any) -> Column:
+    """`new` is some rows of what `_member` gave."""
+    if member is None or columns.width_of(column) == 1:
+        return new
+    if isinstance(column, Group):
+        return Group([new if i == member else old for i, old in enumerate(column.members)])
+    if isinstance(column, Numbers):
+        values, missing = column.values.copy(), column.missing
+        values[:, member] = new.values
+        if missing is not None:
+            missing = missing.copy()
+            missing[:, member] = new.missing
+        return Numbers(values, missing, column.is_date)
+    kept = column.indices != member
+    rows = np.concatenate([columns.rows_of(column.splits)[kept], columns.rows_of(new.splits)])
+    indices = np.concatenate([column.indices[kept], new.indices])
+    values = np.concatenate([column.values[kept], new.values])
+    order = np.lexsort((indices, rows))
+    splits = columns.splits_of(rows, len(column))
+    return SparseNumbers(splits, indices[order], values[order], column.width)
+
+
+def _changed(table: Table, place: Place, new: Column) -> Table:
+    column = _with_member(table.columns[place.source], place.member, new)
+    return dataclasses.replace(table, columns={**table.columns, place.source: column})
+
+
+def permutation_importances(
+    subject: Subject, loss_of: Callable[[Table], float], repeats: int, seed: int
+) -> dict[str, float]:
+    """By column: how far the loss rises, on average, when its values are shuffled."""
+    table, rng = subject.table, np.random.default_rng(seed)
+    unshuffled, rises = loss_of(table), np.zeros(len(subject.places))
+    for _ in range(repeats):
+        order = rng.permutation(table.num_rows)
+        for index, place in enumerate(subject.places.values()):
+            if place.is_read:
+                shuffled = _member(table.columns[place.source], place.member).take(order)
+                rises[index] += loss_of(_changed(table, place, shuffled)) - unshuffled
+    return ranked(subject.places, rises / repeats)
+
+
+def _category_grid(column: Categories, count: int) -> tuple[np.ndarray, np.ndarray]:
+    counts = column.counts()
+    texts = sorted(counts, key=lambda text: (-counts[text], text))[:count]
+    codes, first_rows = np.unique(column.codes, return_index=True)
+    known = [*column.texts(), ""]
+    row_of = {known[code]: row for code, row in zip(codes, first_rows, strict=True)}
+    return np.array(texts, object), np.array([row_of[text] for text in texts], np.int64)
+
+
+def _number_grid(column: Numbers, count: int) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.flatnonzero(np.isfinite(column.relative_to(0)))
+    values, first, counts = np.unique(column.values[rows], return_index=True, return_counts=True)
+    if len(values) > count:
+        # The middles of equal shares of the rows, which leaves out the far tails.
+        ranks = (np.arange(count) + 0.5) / count * len(rows)
+        chosen = np.unique(np.searchsorted(np.cumsum(counts), ranks))
+        values, first = values[chosen], first[chosen]
+    return values.astype("datetime64[ns]") if column.is_date else values, rows[first]
+
+
+def partial_dependence(
+    subject: Subject, name: str, predict: Callable[[Table], np.ndarray], count: int, absent: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `count` of the column's values, and the mean prediction with each in every row."""
+    if name not in subject.places:
+        raise ValueError(
+            f"column must be one of the model's columns ({preview(subject.places)}); received "
+            f"{name!r}.{suggest(name, subject.places)}"
+        )
+    table, place = subject.table, subject.places[name]
+    column = plain = _member(table.columns[place.source], place.member)
+    if isinstance(column, SparseNumbers):
+        narrow = dataclasses.replace(column, indices=np.zeros_like(column.indices), width=1)
+        plain = Numbers(narrow.to_dense(absent)[:, 0])
+    if not isinstance(plain, (Numbers, Categories)):
+        raise TypeError(
+            f"Partial dependence needs one number, date or category in each row, but {name!r} "
+            "holds lists or arrays. Use explain."
+        )
+    if isinstance(plain, Categories) or place.is_category:
+        grid, donors = _category_grid(columns.as_categories(plain), count)
+    else:
+        grid, donors = _number_grid(plain, count)
+    if not len(grid):
+        raise ValueError(f"Column {name!r} has no values in x. Pass rows in which it has some.")
+    if table.num_rows > _MOST_ROWS_AVERAGED:
+        rows = np.random.default_rng(0).choice(table.num_rows, _MOST_ROWS_AVERAGED, replace=False)
+        table = table.take(np.sort(rows))
+    tables = (_changed(table, place, column.take(np.full(table.num_rows, row))) for row in donors)
+    return grid, np.array([predict(each).mean(axis=0, dtype=np.float64) for each in tables])

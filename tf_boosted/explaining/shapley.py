@@ -1,0 +1,101 @@
+"""Shapley values in terms of the user's columns."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tf_boosted._extras import import_extra
+from tf_boosted.data.batch import BLOCK_ROWS, Batch, blocks
+from tf_boosted.data.columns import rows_of
+from tf_boosted.data.encoding import EncodedTable
+from tf_boosted.data.schema import ColumnSpec, Schema
+from tf_boosted.data.table import Table
+from tf_boosted.ensemble.attribution import Attribution
+from tf_boosted.ensemble.inspection import value_text
+from tf_boosted.ensemble.state import State
+from tf_boosted.ensemble.trees import FEATURE
+from tf_boosted.ops.explainer import shapley_values
+
+_VALUES_PER_BLOCK = 1 << 22
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """What `explain` returns. `values.sum(axis=1) + base_values` is `predict_logits`.
+
+    Attributes:
+        values: float64 `[rows, columns, outputs]`: each column's part of each logit.
+        base_values: float64 `[rows, outputs]`: the expected logits, and each row's offsets.
+        feature_names: The names of the columns.
+    """
+
+    values: np.ndarray
+    base_values: np.ndarray
+    feature_names: list[str]
+    _data: np.ndarray  # [rows, columns], as the trees see them. A set is its size.
+    _specs: Sequence[ColumnSpec]
+    _output_names: list[str]
+
+    def __repr__(self) -> str:
+        return "Explanation(rows={}, columns={}, outputs={})".format(*self.values.shape)
+
+    def to_shap(self) -> Any:
+        """A `shap.Explanation` for `shap.plots`. A single output loses its axis, as they expect."""
+        shap = import_extra("shap", "shap", "to_shap")
+        data = self._data + [float(spec.origin) for spec in self._specs]
+        shown = None
+        if worded := [i for i, s in enumerate(self._specs) if s.kind in ("category", "date")]:
+            shown = data.astype(object)
+            for index in worded:
+                distinct, codes = np.unique(self._data[:, index], return_inverse=True)
+                texts = [value_text(self._specs[index], value) for value in distinct.tolist()]
+                shown[:, index] = np.array(texts, object)[codes]
+        single = self.values.shape[2] == 1
+        return shap.Explanation(
+            self.values[:, :, 0] if single else self.values,
+            base_values=self.base_values[:, 0] if single else self.base_values,
+            data=data,
+            display_data=shown,
+            feature_names=list(self.feature_names),
+            output_names=None if single else self._output_names,
+        )
+
+
+def _column_values(schema: Schema, attribution: Attribution, batch: Batch) -> np.ndarray:
+    is_sparse = [column.spec.kind == "sparse" for column in attribution.columns]
+    values = np.tile(np.where(is_sparse, schema.absent, 0.0), (len(batch.dense), 1))
+    values[:, attribution.players[: len(schema.dense)]] = batch.dense[:, : len(schema.dense)]
+    if len(batch.sparse_features):
+        places = rows_of(batch.row_splits), attribution.players[batch.sparse_features]
+        values[places] = 0
+        np.add.at(values, places, batch.sparse_values)
+    return values
+
+
+def explain_trees(
+    state: State, attribution: Attribution, tree_weights: np.ndarray, table: Table
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The values, base values and data of an `Explanation` of the bias and the trees."""
+    schema, arrays, num_outputs = state.known.schema, state.trees.arrays, len(state.bias)
+    encoded, tested = EncodedTable(schema, table), arrays["nodes"][:, FEATURE]
+    # The op's work and output follow its players, and a wide table leaves most of them unused.
+    used = np.unique(attribution.players[tested[tested >= 0]])
+    players = np.zeros(schema.num_features, np.int32)
+    is_used = np.isin(attribution.players, used)
+    players[is_used] = np.searchsorted(used, attribution.players[is_used])
+
+    values = np.zeros((table.num_rows, len(attribution.columns), num_outputs))
+    base_values, data = np.empty((table.num_rows, num_outputs)), np.empty(values.shape[:2])
+    size = min(max(_VALUES_PER_BLOCK // max(len(used) * num_outputs, 1), 256), BLOCK_ROWS)
+    for rows in blocks(table.num_rows, size):
+        batch = encoded.batch(rows)
+        by_player, base_values[rows] = shapley_values(
+            arrays, schema.kinds, state.bias, tree_weights, players, batch
+        )
+        attribution.share(used, by_player, values[rows])
+        data[rows] = _column_values(schema, attribution, batch)
+    return values, base_values, data
