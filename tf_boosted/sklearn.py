@@ -1,0 +1,323 @@
+"""The tree models as scikit-learn estimators. `docs/sklearn.md` is their manual."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import numbers
+from typing import Any
+
+import keras
+import numpy as np
+
+from tf_boosted._checks import check_flag, check_integer, check_number, suggest
+from tf_boosted._extras import import_extra
+from tf_boosted.config import LearnerConfig
+from tf_boosted.data.examples import check_weights
+from tf_boosted.data.readers import library_of
+from tf_boosted.data.table import BARE
+from tf_boosted.ensemble.attribution import user_columns
+from tf_boosted.models.estimators import (
+    GradientBoostedDecisionTreeClassifier,
+    GradientBoostedDecisionTreeRegressor,
+)
+
+import_extra("sklearn", "sklearn", "tf_boosted.sklearn")
+
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.model_selection import train_test_split  # noqa: E402
+from sklearn.utils import _safe_indexing, check_random_state, validation  # noqa: E402
+from sklearn.utils.class_weight import compute_class_weight  # noqa: E402
+from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
+
+__all__ = ["BoostedTreesClassifier", "BoostedTreesRegressor"]
+
+_Data = tuple[Any, np.ndarray, Any]  # Features, labels, and weights or None.
+_MOST_REPEATS = 4  # Of the average row: it bounds the time and memory that repeating can cost.
+_MODEL_DEFAULTS = {
+    "num_trees": None,
+    "center_bias": True,
+    "categorical_features": None,
+    "sparse_absent": "zero",
+    **{field.name: field.default for field in dataclasses.fields(LearnerConfig)},
+}
+_FIT_DEFAULTS = {
+    "loss": None,
+    "early_stopping": False,
+    "validation_fraction": 0.1,
+    "n_iter_no_change": 50,
+    "random_state": 0,
+    "verbose": 0,
+}
+
+
+def _initializer(**own_defaults: Any) -> Any:
+    """An `__init__` whose signature, which scikit-learn reads, follows `LearnerConfig`."""
+    defaults = {**_MODEL_DEFAULTS, **_FIT_DEFAULTS, **own_defaults}
+
+    def __init__(self: Any, **parameters: Any) -> None:
+        for name in parameters.keys() - defaults.keys():
+            raise TypeError(
+                f"{type(self).__name__} has no parameter {name!r}.{suggest(name, defaults)}"
+            )
+        for name, value in (defaults | parameters).items():
+            setattr(self, name, value)
+
+    Parameter = inspect.Parameter
+    __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [
+            Parameter("self", Parameter.POSITIONAL_OR_KEYWORD),
+            *(Parameter(k, Parameter.KEYWORD_ONLY, default=v) for k, v in defaults.items()),
+        ]
+    )
+    return __init__
+
+
+def _take(data: _Data, rows: np.ndarray) -> _Data:
+    X, y, weights = data
+    return _safe_indexing(X, rows), y[rows], None if weights is None else weights[rows]
+
+
+def _with_repeats(data: _Data) -> _Data:
+    """scikit-learn takes a weight of 3 to mean three rows, whereas the model's defaults follow the
+    number of rows and ignore the scale of the weights. Only real repeats satisfy both."""
+    X, y, weights = data
+    if weights is None or (weights % 1).any() or not 0 < weights.mean() <= _MOST_REPEATS:
+        return data
+    return _take((X, y, None), np.repeat(np.arange(len(y)), weights.astype(np.int64)))
+
+
+def _reweighted(data: _Data, by_class: np.ndarray | None) -> _Data:
+    X, y, weights = data
+    return data if by_class is None else (X, y, by_class[y] * (1 if weights is None else weights))
+
+
+class _BoostedTrees(BaseEstimator):
+    _model_class: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+    def _features(self, X: Any, reset: bool) -> Any:
+        """A table keeps its columns' own types. All else is checked as scikit-learn does."""
+        if library_of(X) in ("pandas", "polars", "pyarrow") and len(getattr(X, "shape", ())) == 2:
+            if 0 in X.shape:
+                raise ValueError(f"X must have at least one row and column; received {X.shape}.")
+            return validation.validate_data(self, X, reset=reset, skip_check_array=True)
+        if isinstance(X, (list, tuple)) and np.asarray(X).dtype.kind in "US":
+            X = np.array(X, object)  # Or the numbers beside the text would become text.
+        return validation.validate_data(
+            self, X, reset=reset, accept_sparse="csr", dtype=None, ensure_all_finite=False
+        )
+
+    def _data(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> _Data:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        X = self._features(X, reset)
+        weights = None
+        if sample_weight is not None:
+            is_one = isinstance(sample_weight, numbers.Real)
+            weights = np.full(X.shape[0], sample_weight) if is_one else sample_weight
+            weights = validation.check_array(
+                weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+            )
+            if weights.shape != X.shape[:1]:
+                raise ValueError(f"sample_weight has shape {weights.shape} for {X.shape[0]} rows.")
+            if not check_weights("sample_weight", weights).any():
+                raise ValueError("Every sample_weight is zero. At least one must be positive.")
+        y = self._labels(y, reset)
+        validation.check_consistent_length(X, y)
+        return X, y, weights
+
+    def _labels(self, y: Any, reset: bool) -> np.ndarray:
+        raise NotImplementedError
+
+    def _model_arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _MODEL_DEFAULTS}
+
+    def _class_weights(self, y: np.ndarray, weights: Any) -> np.ndarray | None:
+        return None
+
+    def _strata(self, y: np.ndarray) -> np.ndarray | None:
+        return None
+
+    def _split(self, data: _Data, seed: int) -> list[_Data]:
+        fraction = check_number("validation_fraction", self.validation_fraction, "(0, 1)")
+        sides = train_test_split(
+            np.arange(len(data[1])),
+            test_size=fraction,
+            random_state=seed % 2**32,
+            stratify=self._strata(data[1]),
+        )
+        return [_take(data, np.sort(rows)) for rows in sides]
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Any:
+        """Trains a new model. Early stopping watches `X_val` if given, or else a part of `X`."""
+        seed = self.random_state
+        if not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        seed = check_integer("random_state", seed, 0)
+        if X_val is None and not (y_val is None and sample_weight_val is None):
+            raise ValueError("y_val and sample_weight_val need X_val.")
+        before = dict(self.__dict__)
+        try:
+            train, held = self._data(X, y, sample_weight, reset=True), None
+            if X_val is not None:
+                held = self._data(X_val, y_val, sample_weight_val, reset=False)
+            self.model_ = self._trained(train, held, seed)
+        except BaseException:
+            self.__dict__ = before  # Or an earlier model would be left with these classes.
+            raise
+        self.n_iter_ = self.model_.num_rounds
+        return self
+
+    def _trained(self, train: _Data, held: _Data | None, seed: int) -> Any:
+        callbacks, factors = [], self._class_weights(*train[1:])
+        if check_flag("early_stopping", self.early_stopping):
+            patience = check_integer("n_iter_no_change", self.n_iter_no_change, 1)
+            callbacks = [
+                keras.callbacks.EarlyStopping(patience=patience, restore_best_weights=True)
+            ]
+            if held is None:
+                train, held = self._split(train, seed)
+        model = self._model_class(seed=seed, dtype="float64", **self._model_arguments())
+        if self.loss is not None:
+            model.compile(loss=self.loss)
+        X, y, weights = _reweighted(_with_repeats(train), factors)
+        model.fit(
+            X,
+            y,
+            sample_weight=weights,
+            validation_data=held and _reweighted(held, factors),
+            callbacks=callbacks,
+            verbose=int(self.verbose),
+        )
+        return model
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def _logits(self, X: Any) -> np.ndarray:
+        validation.check_is_fitted(self)
+        return self.model_.predict_logits(self._features(X, reset=False))
+
+    def _predictions(self, X: Any) -> np.ndarray:
+        validation.check_is_fitted(self)
+        return self.model_.predict(self._features(X, reset=False))
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the gain."""
+        validation.check_is_fitted(self)
+        gains, schema = self.model_.feature_importances(), self.model_._store.state.known.schema
+        position = {source: index for index, source in enumerate(schema.widths)}
+        totals = np.zeros(self.n_features_in_)
+        for name, spec, member, _ in user_columns(schema):
+            totals[member if spec.source == BARE else position[spec.source]] += gains[name]
+        totals = np.maximum(totals, 0)
+        return totals / (totals.sum() or 1.0)
+
+
+class BoostedTreesClassifier(ClassifierMixin, _BoostedTrees):
+    """Gradient boosted trees for two or more classes.
+
+    Takes every field of `LearnerConfig`, and `num_trees`, `center_bias`, `categorical_features`
+    and `sparse_absent`, as the Keras model does. Besides:
+
+    Args:
+        loss: A Keras loss, or its name, in place of cross-entropy.
+        class_weight: A dict from class to weight, or "balanced".
+        early_stopping: Whether to stop when the validation loss has not fallen for
+            `n_iter_no_change` rounds, and keep the best round.
+        validation_fraction: The share of rows held out for that, unless `fit` is given `X_val`.
+        random_state: An integer, a `RandomState`, or None for NumPy's global one.
+        verbose: 1 shows a progress bar.
+
+    Attributes:
+        model_: The trained Keras model. Its classes are positions in `classes_`.
+        n_iter_: The number of rounds that it has.
+    """
+
+    _model_class = GradientBoostedDecisionTreeClassifier
+    __init__ = _initializer(class_weight=None)
+
+    def _labels(self, y: Any, reset: bool) -> np.ndarray:
+        y = validation.column_or_1d(y, warn=True)
+        validation.assert_all_finite(y, input_name="y")
+        check_classification_targets(y)
+        if reset:
+            self.classes_ = np.unique(y)
+        elif len(unknown := np.setdiff1d(y, self.classes_)):
+            raise ValueError(f"y_val has classes that y lacks: {unknown.tolist()}.")
+        if len(self.classes_) < 2:
+            raise ValueError(f"y has only one class, {y[0]!r}. A classifier needs two or more.")
+        return np.searchsorted(self.classes_, y)
+
+    def _model_arguments(self) -> dict[str, Any]:
+        return {**super()._model_arguments(), "n_classes": len(self.classes_)}
+
+    def _class_weights(self, y: np.ndarray, weights: Any) -> np.ndarray | None:
+        if self.class_weight is None:
+            return None
+        if self.class_weight != "balanced":
+            return compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
+        totals = np.bincount(y, weights)
+        return totals.mean() / np.where(totals > 0, totals, np.inf)
+
+    def _strata(self, y: np.ndarray) -> np.ndarray | None:
+        sizes = np.bincount(y)
+        smaller_side = len(y) * min(self.validation_fraction, 1 - self.validation_fraction)
+        return y if sizes.min() >= 2 and smaller_side >= len(sizes) else None
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The logits: `[rows]` for two classes, and `[rows, classes]` for more."""
+        logits = self._logits(X)
+        return logits[:, 0] if logits.shape[1] == 1 else logits
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """`[rows, classes]`, in the order of `classes_`."""
+        p = self._predictions(X)
+        return np.hstack([1 - p, p]) if p.shape[1] == 1 else p
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row."""
+        scores = self.decision_function(X)
+        return self.classes_[
+            scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)
+        ]
+
+
+class BoostedTreesRegressor(RegressorMixin, _BoostedTrees):
+    """Gradient boosted trees for one or more numbers, by squared error unless `loss` is given.
+
+    Its parameters and attributes are those of `BoostedTreesClassifier`, without the classes.
+    """
+
+    _model_class = GradientBoostedDecisionTreeRegressor
+    __init__ = _initializer()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _labels(self, y: Any, reset: bool) -> np.ndarray:
+        return validation.check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+
+    def predict(self, X: Any) -> np.ndarray:
+        """`[rows]` for one output, and `[rows, outputs]` for more."""
+        values = self._predictions(X)
+        return values[:, 0] if values.shape[1] == 1 else values
