@@ -1,6 +1,7 @@
 """Imported models against the libraries that trained them."""
 
 import json
+import sys
 
 import keras
 import lightgbm as lgb
@@ -10,6 +11,7 @@ import pytest
 import scipy.sparse
 import tensorflow as tf
 import xgboost as xgb
+from fuzz import readers
 from support import Classifier, Ranker, fitted, mixed, numeric, three_classes
 
 import tf_boosted as tfbt
@@ -222,7 +224,7 @@ def test_lightgbm_columns_of_ordered_categories_and_of_codes(parameters):
     frame.insert(0, "flag", rng.integers(0, 2, 300))
     grades = rng.integers(-1, 4, 300)
     frame.insert(1, "grade", pd.Categorical.from_codes(grades, list("DCBA"), ordered=True))
-    frame["count"] = frame["count"].cat.codes * 3
+    frame["count"] = frame["count"].cat.codes.astype(int) * 30000
     y = y + grades % 3 + frame["flag"]
     booster = lightgbm_of(parameters, y, frame, categorical_feature=["count", "city"])
     model = tfbt.from_lightgbm(booster)
@@ -383,3 +385,40 @@ def test_a_malformed_lightgbm_file_is_refused(old, new, message, tmp_path):
     (tmp_path / "model.txt").write_text(lightgbm_of({}).model_to_string().replace(old, new))
     with pytest.raises(ValueError, match=message):
         tfbt.from_lightgbm(tmp_path / "model.txt")
+
+
+def test_columns_that_lightgbm_leaves_in_doubt_are_refused():
+    codes = np.random.default_rng(0).integers(0, [3, 5], (300, 2))
+    frame = pd.DataFrame({"kind": codes[:, 0], "floor": pd.Categorical(codes[:, 1] * 10)})
+    booster = lightgbm_of({}, codes.sum(axis=1), frame, categorical_feature=["kind"])
+    with pytest.raises(ValueError, match="does not tell which columns"):
+        tfbt.from_lightgbm(booster)
+
+
+def test_files_need_neither_library_and_may_be_of_earlier_releases(tmp_path, monkeypatch):
+    parameters = {"objective": "multi:softprob", "num_class": 3, "num_parallel_tree": 2}
+    booster, other = xgboost_of({**parameters, "base_score": 0.5}, CLASSES), lightgbm_of({})
+    expected = booster.predict(xgb.DMatrix(NEW)), other.predict(NEW)
+    document = json.loads(booster.save_raw("json"))
+    settings = document["learner"]["learner_model_param"]
+    saved = document["learner"]["gradient_booster"]["model"]
+    settings["base_score"] = "5E-1"
+    del saved["iteration_indptr"], saved["cats"], settings["num_target"]
+    for tree in saved["trees"]:
+        tree["default_left"] = [bool(flag) for flag in tree["default_left"]]
+        del tree["split_type"]
+    (tmp_path / "model.json").write_text(json.dumps(document, indent=1))
+    (tmp_path / "model.txt").write_text(other.model_to_string(), newline="\r\n")
+    monkeypatch.setitem(sys.modules, "xgboost", None)
+    monkeypatch.setitem(sys.modules, "lightgbm", None)
+    model = tfbt.from_xgboost(tmp_path / "model.json")
+    assert model.num_rounds == 4
+    assert_close(model.predict(NEW), expected[0])
+    assert_close(tfbt.from_lightgbm(tmp_path / "model.txt").predict(NEW), expected[1])
+
+
+@pytest.mark.parametrize("target", readers.TARGETS)
+def test_mutated_files_are_refused_or_predict(target):
+    outcomes = readers.run(target, range(200))
+    assert outcomes["faults"] == 0
+    assert min(outcomes["accepted"], outcomes["refused"]) > 15

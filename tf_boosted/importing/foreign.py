@@ -45,9 +45,10 @@ class Ensemble:
     # Each categorical column's values in the order of their codes, or None if it takes the codes.
     categories: Mapping[int, Sequence[Any] | None]
     absent_is_zero: bool
-    # Whether a code that no split lists may go another way than a missing value, or a column that
-    # takes codes may have been trained on a table of categories. Either needs `InputRules`.
-    checks_codes: bool = False
+    # Whether a code that no split lists may go another way than a missing value.
+    keeps_other_codes: bool = False
+    # Whether a column that takes codes may have been trained on categories, which must be refused.
+    may_lack_categories: bool = False
     # Numbers in this closed range are missing, in these columns (None for all).
     missing_range: tuple[float, float] | None = None
     missing_columns: Sequence[int] | None = None

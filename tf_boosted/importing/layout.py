@@ -36,7 +36,7 @@ def category_codes(ensemble: Ensemble) -> dict[int, np.ndarray]:
             first, count = 0, len(values)
             if len(codes) and last >= count:
                 raise ValueError(f"column {column} has {count} categories, but code {last} too.")
-        elif ensemble.checks_codes:
+        elif ensemble.keeps_other_codes:
             first, count = OTHER_CODE, last + 1 - OTHER_CODE
         total += count
         if count > MAX_CATEGORIES or total > _MAX_CODES:
@@ -44,7 +44,7 @@ def category_codes(ensemble: Ensemble) -> dict[int, np.ndarray]:
                 f"column {column} has {count:,} categories; the limits are {MAX_CATEGORIES:,} in "
                 f"a column and {_MAX_CODES:,} in all."
             )
-        is_range = values is not None or ensemble.checks_codes
+        is_range = values is not None or ensemble.keeps_other_codes
         found[column] = first + np.arange(count) if is_range else codes
     return found
 

@@ -238,7 +238,7 @@ def read(content: bytes) -> Ensemble:
         names,
         categories,
         absent_is_zero=True,
-        checks_codes=any(categories.values()),
+        may_lack_categories=any(categories.values()),
     )
     if not (zero_missing := zero_missing - categories.keys()):
         return ensemble

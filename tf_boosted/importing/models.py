@@ -14,6 +14,7 @@ import numpy as np
 from tf_boosted.ensemble.state import Metadata, State
 from tf_boosted.ensemble.trees import Trees
 from tf_boosted.importing import layout, lightgbm_reader, objectives, xgboost_reader
+from tf_boosted.importing.fields import MAX_INDEX
 from tf_boosted.importing.foreign import Ensemble
 from tf_boosted.importing.rules import InputRules
 from tf_boosted.models.base import BoostedTreesModel
@@ -22,6 +23,14 @@ from tf_boosted.models.base import BoostedTreesModel
 _DEFAULTS = {"l2": 1.0, "min_node_weight": 1e-3, "category_smoothing": 10.0}
 # Arguments that the file settles, or that only a first `fit` reads.
 _SETTLED = ("feature_columns", "categorical_features", "sparse_absent", "feature_engineering_fn")
+
+# Arguments that only a table with names can satisfy.
+_NEEDING_NAMES = (
+    "query_column",
+    "ranking_model_pair_keys",
+    "weight_column_name",
+    "offset_column_name",
+)
 
 
 @contextlib.contextmanager
@@ -35,7 +44,11 @@ def _reading(library: str) -> Iterator[None]:
 
 def _input_rules(ensemble: Ensemble, codes: dict[int, np.ndarray]) -> InputRules | None:
     coded = [column for column, values in ensemble.categories.items() if values is None]
-    last_codes = [(c, int(codes[c][-1])) for c in coded] if ensemble.checks_codes else []
+    last_codes = [
+        (column, int(codes[column][-1]) if ensemble.keeps_other_codes else MAX_INDEX)
+        for column in coded
+        if ensemble.keeps_other_codes or ensemble.may_lack_categories
+    ]
     if not last_codes and ensemble.missing_range is None:
         return None
     return InputRules(
@@ -51,8 +64,7 @@ def _model_of(library: str, ensemble: Ensemble, settings: dict[str, Any]) -> Boo
     num_outputs, names = len(ensemble.bias), ensemble.names
     with _reading(library):
         choice = objectives.choose(ensemble.objective, num_outputs, ensemble.classes)
-        if not names and any(key.endswith(("_column", "_column_name")) for key in settings):
-            # Only a table with names has room for a column that is no feature.
+        if not names and any(settings.get(key) is not None for key in _NEEDING_NAMES):
             names = [str(column) for column in range(ensemble.num_columns)]
             ensemble = dataclasses.replace(ensemble, names=names)
         codes = layout.category_codes(ensemble)

@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from tf_boosted import heads
+from tf_boosted._checks import check_number
 from tf_boosted.importing.foreign import Objective
 from tf_boosted.models import estimators
 
@@ -62,7 +63,10 @@ def _classifier(num_outputs: int, classes: Sequence[Any] | None) -> Choice:
 
 def _quantiles(num_outputs: int, levels: tuple[float, ...]) -> Choice:
     if len(levels) == 1:
-        arguments = {"quantiles": levels[0], "label_dimension": num_outputs}
+        arguments = {
+            "quantiles": check_number("alpha", levels[0], "(0, 1)"),
+            "label_dimension": num_outputs,
+        }
         return Choice(estimators.GradientBoostedDecisionTreeQuantileRegressor, arguments)
     if len(levels) != num_outputs:
         raise ValueError(f"it has {len(levels)} quantiles for {num_outputs} outputs.")
@@ -80,7 +84,9 @@ def choose(objective: Objective, num_outputs: int, classes: Sequence[Any] | None
         case "squared_log", _, _:
             return _regressor(num_outputs, "mean_squared_logarithmic_error")
         case "huber", (delta,), _:
-            return _regressor(num_outputs, keras.losses.Huber(delta))
+            return _regressor(
+                num_outputs, keras.losses.Huber(check_number("delta", delta, "(0, inf)"))
+            )
         case "logit", _, _:
             return _regressor(num_outputs, keras.losses.BinaryCrossentropy(from_logits=True))
         case "gamma", _, _:

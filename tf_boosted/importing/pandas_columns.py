@@ -42,12 +42,18 @@ def locate(
     def fills(column: int, size: int) -> bool:
         return could_fit(column, size) if column in categorical else greatest[column] == size - 1
 
+    ranges = {code for column, code in enumerate(greatest) if column not in categorical}
+
+    def has_no_rival(column: int, size: int) -> bool:
+        return greatest[column] == size - 1 or (could_fit(column, size) and size - 1 not in ranges)
+
     attempts: list[tuple[Sequence[int], Callable[[int, int], bool]]] = []
+    is_text = all(isinstance(value, str) for values in vocabularies for value in values)
     if len(sizes) == len(categorical):
-        attempts.append((sorted(categorical), could_fit))
+        attempts.append((sorted(categorical), could_fit if is_text else has_no_rival))
     attempts.append((range(len(infos)), could_fit))
     # With text a guess is safe: if it is wrong, text arrives where numbers must, and is refused.
-    if all(isinstance(value, str) for values in vocabularies for value in values):
+    if is_text:
         attempts.append((range(len(infos)), fills))
         attempts.append((sorted(categorical), could_fit))
         attempts.append((range(len(infos)), lambda column, size: greatest[column] == size - 1))

@@ -102,10 +102,10 @@ def _bias(settings: Fields, kind: str, num_outputs: int) -> np.ndarray:
 
 def _split_codes(fields: Fields, is_split: np.ndarray) -> dict[int, np.ndarray]:
     size = len(is_split)
-    by_set = is_split & (fields.integers("split_type", size, high=255, default=[0] * size) == 1)
-    if (fields.integers("split_type", size, default=[0] * size)[is_split] > 1).any():
+    types = fields.integers("split_type", size, default=np.zeros(size, int)) * is_split
+    if types.max() > 1:
         raise fields.refusal("split_type", "be 0 or 1")
-    if not by_set.any():
+    if not (by_set := types == 1).any():
         return {}
     codes, nodes = fields.integers("categories"), fields.integers("categories_nodes", high=size - 1)
     starts = fields.integers("categories_segments", len(nodes))
@@ -261,7 +261,8 @@ def read(content: bytes, from_wrapper: bool = False) -> Ensemble:
         learner.texts("feature_names", num_columns),
         _categories(learner, model, trees, num_columns),
         absent_is_zero=False,
-        checks_codes=True,
+        keeps_other_codes=True,
+        may_lack_categories=True,
     )
 
 
@@ -276,4 +277,8 @@ def read_live(model: Any) -> Ensemble:
     marker = np.float32(model.missing)
     low, high = _last_below([marker, np.nextafter(marker, np.float32(np.inf))]).tolist()
     bounds = (math.nextafter(low, math.inf), math.inf if marker == np.inf else high)
-    return dataclasses.replace(ensemble, missing_range=bounds)
+    sizes = {column: len(values) for column, values in ensemble.categories.items() if values}
+    if float(marker) in range(max(sizes.values(), default=0)):
+        raise ValueError(f"missing={model.missing} is not supported: it is a category's code too.")
+    columns = [c for c in range(ensemble.num_columns) if c not in sizes] if sizes else None
+    return dataclasses.replace(ensemble, missing_range=bounds, missing_columns=columns)
