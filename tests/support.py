@@ -16,6 +16,8 @@ Regressor = tfbt.GradientBoostedDecisionTreeRegressor
 QuantileRegressor = tfbt.GradientBoostedDecisionTreeQuantileRegressor
 Ranker = tfbt.GradientBoostedDecisionTreeRanker
 Estimator = tfbt.GradientBoostedDecisionTreeEstimator
+# Without the randomness that the defaults add.
+PLAIN = {"subsample": 1.0, "split_noise": 0.0}
 ROOT = Path(__file__).parent.parent
 
 

@@ -5,16 +5,18 @@ from __future__ import annotations
 import copy
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tf_boosted._checks import (
     check_choice,
+    check_flag,
     check_integer,
     check_number,
     suggest,
 )
 
+MAX_DEPTH = 64
 _CHOICES = {
     "weak_learner_type": ("normal", "oblivious"),
     "growing_mode": ("whole_tree", "layer_by_layer"),
@@ -34,13 +36,15 @@ _INTERVALS = {
     "feature_fraction_per_level": "(0, 1]",
     "average_last_percent_trees": "(0, 1]",
     "subsample": "(0, 1]",
+    "split_noise": "[0, 100]",
     "category_smoothing": "[0, inf)",
     "max_step": "(0, inf]",
     "bias_tolerance": "(0, inf)",
     "dead_node_threshold": "[0, inf)",
 }
 _RANGES = {
-    "max_tree_depth": (1, 64),
+    "max_tree_depth": (1, MAX_DEPTH),
+    "max_leaves": (2, 2**20),
     "num_quantiles": (2, 65535),
     "max_number_of_unique_feature_columns": (0, 2**31 - 1),
     "average_last_n_trees": (1, 2**31 - 1),
@@ -69,7 +73,8 @@ class LearnerConfig:
     tree_complexity: float = 0.0
     min_node_weight: float | None = None
 
-    max_tree_depth: int = 6
+    max_tree_depth: int | None = None
+    max_leaves: int | None = None
     weak_learner_type: str = "normal"
     growing_mode: str = "whole_tree"
     pruning_mode: str = "pre_prune"
@@ -87,7 +92,11 @@ class LearnerConfig:
     average_last_percent_trees: float | None = None
 
     min_examples_per_leaf: int = 1
-    subsample: float = 1.0
+    subsample: float | None = None
+    split_noise: float | None = None
+    monotone_constraints: Mapping[str, int] | None = dataclasses.field(default=None, hash=False)
+    interaction_constraints: Sequence[Sequence[str]] | None = None
+    category_statistics: bool | None = None
     category_smoothing: float | None = None
     max_categories_per_split: int = 64
     max_step: float | None = None
@@ -105,8 +114,14 @@ class LearnerConfig:
                 value = check_number(name, value, _INTERVALS[name])
             elif name in _RANGES:
                 value = check_integer(name, value, *_RANGES[name])
+            elif name == "each_tree_start":
+                value = _checked_template(value, self.max_tree_depth or MAX_DEPTH)
+            elif name == "monotone_constraints":
+                value = _checked_directions(value)
+            elif name == "interaction_constraints":
+                value = _checked_groups(value)
             else:
-                value = _checked_template(value, self.max_tree_depth)
+                value = check_flag(name, value)
             object.__setattr__(self, name, value)
         self._check_combinations()
 
@@ -116,9 +131,10 @@ class LearnerConfig:
             "weak_learner_type='oblivious' and pruning_mode='post_prune'": oblivious
             and self.pruning_mode == "post_prune",
             f"weak_learner_type='oblivious' and max_tree_depth above {_MAX_OBLIVIOUS_DEPTH}": (
-                oblivious and self.max_tree_depth > _MAX_OBLIVIOUS_DEPTH
+                oblivious and (self.max_tree_depth or 0) > _MAX_OBLIVIOUS_DEPTH
             ),
             "weak_learner_type='oblivious' and each_tree_start": oblivious and self.each_tree_start,
+            "weak_learner_type='oblivious' and max_leaves": oblivious and self.max_leaves,
             "multi_class_strategy='full_hessian' and l1": self.l1
             and self.multi_class_strategy == "full_hessian",
             "feature_fraction_per_tree and feature_fraction_per_level": (
@@ -142,7 +158,10 @@ class LearnerConfig:
             "learning_rate": 0.1,
             "l2": 0.0,
             "min_node_weight": 0.0,
-            "max_tree_depth": 6,
+            "max_tree_depth": None if fields.get("max_leaves") else 6,
+            "subsample": 1.0,
+            "split_noise": 0.0,
+            "category_statistics": False,
             "growing_mode": "layer_by_layer",
             "pruning_mode": "pre_prune" if oblivious else "post_prune",
             "num_quantiles": 100,
@@ -163,6 +182,24 @@ class LearnerConfig:
 
 
 FIELD_NAMES = tuple(field.name for field in dataclasses.fields(LearnerConfig))
+
+
+def _checked_directions(given: Any) -> dict[str, int]:
+    if not isinstance(given, Mapping) or not all(d in (-1, 0, 1) for d in given.values()):
+        raise ValueError(
+            "monotone_constraints must be a dict from a column's name to 1 (never falling) or -1 "
+            f"(never rising); received {given!r}."
+        )
+    return {str(name): int(direction) for name, direction in given.items()}
+
+
+def _checked_groups(given: Any) -> tuple[tuple[str, ...], ...]:
+    lists = (list, tuple, set, frozenset)
+    if not isinstance(given, lists) or not all(isinstance(group, lists) for group in given):
+        raise ValueError(
+            f"interaction_constraints must be a list of lists of column names; received {given!r}."
+        )
+    return tuple(tuple(sorted(map(str, group))) for group in given)
 
 
 def _checked_template(split: Any, layers_left: int) -> dict[str, Any]:

@@ -20,6 +20,7 @@ class FeatureSampler {
 
   // Ascending. A fraction keeps that share of the columns, and at least one.
   std::vector<int> Allowed(uint64_t tree_key, int layer) const;
+  const std::vector<int32_t>& columns() const { return columns_; }
   void MarkUsed(const Tree& tree);
 
   // Whether a leaf that one layer could not split may fare better in the next.

@@ -43,6 +43,7 @@ std::vector<HistogramCache::Job> HistogramCache::Plan(const Tree& tree,
   std::vector<double> surplus;  // Of the left child's rows over the right's.
   std::set<int> others(leaves.begin(), leaves.end());
   for (const auto& entry : held_) {
+    if (tree.nodes[entry.first].is_leaf()) continue;  // Its split is still waiting.
     const int left = tree.nodes[entry.first].left;
     jobs.push_back({left, left + 1, entry.first});
     surplus.push_back(static_cast<double>(partition_.Count(left) - partition_.Count(left + 1)));

@@ -9,7 +9,7 @@ namespace tfbt {
 namespace {
 
 constexpr int kMaxDepth = 64;
-enum Purpose { kRowDraw, kFeatureDraw, kSkipDraw, kDropDraw };
+enum Purpose { kRowDraw, kFeatureDraw, kSkipDraw, kDropDraw, kNoiseDraw };
 
 Layout LayoutOf(const LearnerOptions& options, int64_t num_outputs) {
   Require(num_outputs >= 1 && num_outputs <= kMaxOutputs, "A model has from 1 to ", kMaxOutputs,
@@ -84,6 +84,15 @@ Learner::Learner(LearnerStart start, const LearnerOptions& options,
           "Oblivious trees cannot be post-pruned, and have at most 16 layers.");
   Require(!pattern_ || pattern_->layers < growth.max_depth,
           "each_tree_start must be shallower than max_tree_depth.");
+  Require(growth.max_leaves == 0 || (growth.max_leaves >= 2 && !growth.oblivious),
+          "max_leaves must be at least 2, and is not for oblivious trees.");
+  Require(growth.split_noise >= 0 && growth.split_noise <= 100,
+          "split_noise must be in [0, 100]; received ", growth.split_noise, ".");
+  const std::vector<int32_t>& directions = growth.constraints.directions;
+  Require(directions.empty() || (Size(directions) == bins().num_features() &&
+                                 std::all_of(directions.begin(), directions.end(),
+                                             [](int32_t d) { return d >= -1 && d <= 1; })),
+          "directions must be empty, or hold -1, 0 or 1 for each feature.");
   Require(options.subsample > 0 && options.subsample <= 1, "subsample must be in (0, 1]; received ",
           options.subsample, ".");
   CheckHistogramMemory(growth.oblivious ? std::ldexp(1, growth.max_depth - 1) : 2, bins(),
@@ -97,7 +106,7 @@ Learner::Learner(LearnerStart start, const LearnerOptions& options,
       num_nodes_ += Size(tree.nodes);
     } else {
       Require(tree.output == Size(round_) * tree.width, "The unfinished trees are out of order.");
-      round_.emplace_back(std::move(tree), bins(), scorer_, growth);
+      AddGrower(std::move(tree));
     }
   }
   if (round_.empty()) return;
@@ -143,7 +152,7 @@ void Learner::StartRound() {
     tree.width = width;
     tree.output = output;
     tree.round = rounds_.empty() ? 0 : rounds_.back() + 1;
-    round_.emplace_back(std::move(tree), bins(), scorer_, options_.growth);
+    AddGrower(std::move(tree));
   }
   DrawDropout();
 }
@@ -248,11 +257,9 @@ bool Learner::FitsPattern(const Tree& tree) const {
   return pattern_ && tree.layers == pattern_->layers;
 }
 
-bool Learner::ApplyLayer(Grower& grower) {
-  ++grower.tree().layers;
-  const bool grew = grower.Apply();
-  sampler_.MarkUsed(grower.tree());
-  return grew;
+void Learner::AddGrower(Tree tree) {
+  const uint64_t key = Key(kNoiseDraw, tree.output);
+  round_.emplace_back(std::move(tree), bins(), sampler_.columns(), scorer_, options_.growth, key);
 }
 
 void Learner::GrowInMemory(int index) {
@@ -261,23 +268,32 @@ void Learner::GrowInMemory(int index) {
   const GrowthOptions& growth = options_.growth;
   PrepareTree(index);
   histograms_.Clear();
+  grower.ForgetNoiseLevel();
+  const bool best_first = growth.max_leaves > 0 && !growth.layer_by_layer;
   for (int first_new = 0;;) {
-    partition_.Follow(tree);
     // On the same derivatives and features, a leaf that could not be split still cannot.
-    std::vector<int> leaves = grower.Leaves();
-    if (!sampler_.varies_by_level()) {
-      leaves.erase(leaves.begin(), std::lower_bound(leaves.begin(), leaves.end(), first_new));
+    const bool retries = sampler_.varies_by_level() && !best_first;
+    std::vector<int> leaves;
+    for (int leaf : grower.Leaves()) {
+      if ((retries || leaf >= first_new) && grower.depth(leaf) < growth.max_depth) {
+        leaves.push_back(leaf);
+      }
     }
+    if (!leaves.empty()) partition_.Follow(tree);
     first_new = static_cast<int>(tree.nodes.size());
-    const bool last = growth.layer_by_layer || tree.layers + 1 >= growth.max_depth;
+    const bool last = !best_first && (growth.layer_by_layer || tree.layers + 1 >= growth.max_depth);
     const std::vector<int> features = sampler_.Allowed(Key(kFeatureDraw, index), tree.layers);
     histograms_.ForLeaves(
         tree, leaves, growth.oblivious,
         [&](const std::vector<int>& some, const std::vector<double*>& histograms) {
           grower.Consider(some, histograms, features, FitsPattern(tree));
         },
-        [&](int leaf) { return !last && grower.WillSplit(leaf); });
-    if (!ApplyLayer(grower) || last) return;
+        [&](int leaf) {
+          return !last && grower.MaySplit(leaf) && grower.depth(leaf) + 1 < growth.max_depth;
+        });
+    const bool grew = best_first ? grower.ApplyBestFirst() : grower.ApplyLayer();
+    sampler_.MarkUsed(tree);
+    if (!grew || last) break;
   }
 }
 
@@ -331,16 +347,21 @@ RoundUpdate Learner::Grow(double* histograms, float learning_rate) {
   for (int index = 0; index < Size(round_); ++index) {
     Grower& grower = round_[index];
     const std::vector<int> leaves = grower.Leaves();
+    grower.ForgetNoiseLevel();
     grower.Consider(leaves, Take(histograms, Size(leaves), HistogramSize(bins(), layout())),
                     sampler_.Allowed(Key(kFeatureDraw, index), grower.tree().layers),
                     FitsPattern(grower.tree()));
-    grew |= ApplyLayer(grower);
+    grew |= grower.ApplyLayer();
+    sampler_.MarkUsed(grower.tree());
   }
   return EndStep(grew, learning_rate);
 }
 
 RoundUpdate Learner::EndStep(bool grew, float learning_rate) {
-  if (!grew || round_[0].tree().layers >= options_.growth.max_depth) return Finish(learning_rate);
+  const bool full = std::all_of(round_.begin(), round_.end(), std::mem_fn(&Grower::IsFull));
+  if (!grew || full || round_[0].tree().layers >= options_.growth.max_depth) {
+    return Finish(learning_rate);
+  }
   derived_ = false;
   RoundUpdate update{{}, num_nodes_, false, {}};
   for (Grower& grower : round_) {

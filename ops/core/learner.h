@@ -87,7 +87,7 @@ class Learner {
   void Derive();
   void PrepareTree(int index);
   void GrowInMemory(int index);
-  bool ApplyLayer(Grower& grower);
+  void AddGrower(Tree tree);
   bool FitsPattern(const Tree& tree) const;
   RoundUpdate EndStep(bool grew, float learning_rate);
   float RescaleDropped();

@@ -160,6 +160,34 @@ void Scorer::Gains(const Candidates& left, const double* total, double* gains) c
   });
 }
 
+void Scorer::MonotoneGains(const Candidates& left, const double* total, Span<StepRange> ranges,
+                           int direction, double* gains) const {
+  Vectorised([this, left, total, ranges, direction, gains] {
+    std::fill_n(gains, left.size, 0);
+    for (int k = 0; k < layout_.outputs; ++k) {
+      const double *gradients = left.lane(k), *hessians = left.lane(layout_.hessian() + k);
+      const double gradient = total[k], hessian = total[layout_.hessian() + k];
+      const auto fit = [l1 = regularisation_.l1, ridge = Ridge(hessian), range = ranges[k]](
+                           double g, double h) {
+        g = std::copysign(Shrink(g, l1), g);
+        h = std::max(h, 0.0) + ridge;
+        const double step = std::min(std::max(-g / h, range.low), range.high);
+        return std::pair(step, -step * (2 * g + h * step));
+      };
+      const double parent = fit(gradient, hessian).second;
+      for (int64_t i = 0; i < left.size; ++i) {
+        const auto l = fit(gradients[i], hessians[i]);
+        const auto r = fit(gradient - gradients[i], hessian - hessians[i]);
+        const bool differs =
+            direction == 0 ? l.first != r.first : direction * (r.first - l.first) > 0;
+        gains[i] += differs ? l.second + r.second - parent : 0;
+      }
+    }
+    for (int64_t i = 0; i < left.size; ++i) gains[i] = gains[i] != 0 ? gains[i] : -kInfinity;
+    RuleOut(left, total, gains);
+  });
+}
+
 bool Scorer::IsFeasible(const double* left, const double* total) const {
   std::vector<double> sums(left, left + layout_.used());
   double gain = 0;

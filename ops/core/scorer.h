@@ -25,6 +25,11 @@ struct Candidates {
   double* lane(int64_t index) const { return sums + index * stride; }
 };
 
+// The steps that a monotone constraint leaves open to one output of a node's children.
+struct StepRange {
+  double low, high;
+};
+
 class Scorer {
  public:
   Scorer(const Layout& layout, const Regularisation& regularisation);
@@ -37,6 +42,10 @@ class Scorer {
 
   // score(left) + score(right) - score(total) for each candidate; -inf where a child is infeasible.
   void Gains(const Candidates& left, const double* total, double* gains) const;
+  // The same with each step kept in its range, from the Hessian's diagonal. With a `direction`, an
+  // output whose two steps are ordered against it gains nothing.
+  void MonotoneGains(const Candidates& left, const double* total, Span<StepRange> ranges,
+                     int direction, double* gains) const;
   bool IsFeasible(const double* left, const double* total) const;
 
  private:

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/noise.h"
+#include "core/random.h"
 #include "core/simd.h"
 #include "core/threads.h"
 
@@ -17,20 +19,28 @@ constexpr int kFewCategories = 8;
 class Search {
  public:
   Search(Span<double*> histograms, bool shared, const BinMap& bins, const Scorer& scorer,
-         const CategoryOptions& options)
+         const CategoryOptions& options, const SplitRules& rules, const LeafRules* leaves)
       : histograms_(histograms),
         shared_(shared),
         bins_(bins),
         scorer_(scorer),
         layout_(scorer.layout()),
         lanes_(layout_.lanes()),
-        options_(options) {
+        options_(options),
+        rules_(rules),
+        leaves_(leaves) {
     best_.gain = -kInfinity;
   }
 
   const Node& best() const { return best_; }
+  double best_score() const { return best_score_; }
 
   void Try(int feature) {
+    if (leaves_ != nullptr && !leaves_->columns.empty() &&
+        !std::binary_search(leaves_->columns.begin(), leaves_->columns.end(),
+                            rules_.columns[feature])) {
+      return;
+    }
     feature_ = feature;
     const FeatureBins& bins = bins_[feature];
     if (IsSparse(bins.kind())) {
@@ -162,11 +172,17 @@ class Search {
     double *gains = left.lane(lanes_), *node_gains = left.lane(lanes_ + 1);
     double complexity = 0;
     if (shared_) std::fill_n(gains, size, -kInfinity);
-    for (double* histogram : histograms_) {
+    for (int64_t node = 0; node < histograms_.size(); ++node) {
+      double* histogram = histograms_[node];
       if (!(histogram[layout_.occupancy()] > 0)) continue;
       complexity += scorer_.regularisation().tree_complexity;
       SumLeft(histogram, cumulative, with_missing, left);
-      scorer_.Gains(left, histogram, shared_ ? node_gains : gains);
+      if (rules_.directions.empty()) {
+        scorer_.Gains(left, histogram, shared_ ? node_gains : gains);
+      } else {
+        scorer_.MonotoneGains(left, histogram, leaves_[node].steps, rules_.directions[feature_],
+                              shared_ ? node_gains : gains);
+      }
       // A shared test need not suit every node; where it does not, it gains nothing.
       for (int64_t i = 0; shared_ && i < size; ++i) {
         if (node_gains[i] == -kInfinity) continue;
@@ -174,15 +190,20 @@ class Search {
       }
     }
     int64_t at = -1;
-    double top = best_gain_;
+    double top = best_score_;
+    double* scores = rules_.noise > 0 ? node_gains : gains;
+    if (rules_.noise > 0) {
+      const uint64_t key = Hash(leaves_->key, rules_.columns[feature_]);
+      AddNoise(gains, size, complexity, rules_.noise, key, scores);
+    }
     for (int64_t i = 0; i < size; ++i) {
-      if (__builtin_expect(gains[i] > top, false)) top = gains[at = i];
+      if (__builtin_expect(scores[i] > top, false)) top = scores[at = i];
     }
     if (at < 0) return at;
-    best_gain_ = top;
+    best_score_ = top;
     best_ = {};
     best_.feature = feature_;
-    best_.gain = top - complexity;
+    best_.gain = gains[at] - complexity;
     return at;
   }
 
@@ -214,10 +235,12 @@ class Search {
   const Layout layout_;
   const int lanes_;
   const CategoryOptions& options_;
+  const SplitRules& rules_;
+  const LeafRules* leaves_;  // By histogram; null without rules.
   int feature_ = 0;
   std::vector<uint8_t> occupied_;
   std::vector<int> sequence_;
-  double best_gain_ = -kInfinity;  // Before the tree complexity.
+  double best_score_ = -kInfinity;  // What splits are compared by.
   Node best_;
 };
 
@@ -239,7 +262,8 @@ std::vector<int64_t> FeatureRuns(const std::vector<int>& features, const BinMap&
 
 std::vector<Node> FindSplits(const std::vector<double*>& histograms, bool shared,
                              const std::vector<int>& features, const BinMap& bins,
-                             const Scorer& scorer, const CategoryOptions& options) {
+                             const Scorer& scorer, const CategoryOptions& options,
+                             const SplitRules& rules) {
   Require(
       options.smoothing >= 0 && options.max_set_size >= 1,
       "category_smoothing must not be negative, and max_categories_per_split must be positive.");
@@ -248,17 +272,21 @@ std::vector<Node> FindSplits(const std::vector<double*>& histograms, bool shared
       features, bins, std::max<int64_t>(256, bins.total_bins() * num_groups / (8 * NumThreads())));
   const int64_t num_runs = Size(runs) - 1;
   std::vector<Node> offers(num_groups * num_runs);
+  std::vector<double> scores(offers.size());
   ParallelFor(Size(offers), [&](int64_t task) {
     const int64_t group = task / num_runs, run = task % num_runs;
     const Span<double*> all(histograms);
-    Search search(shared ? all : all.Slice(group, group + 1), shared, bins, scorer, options);
+    Search search(shared ? all : all.Slice(group, group + 1), shared, bins, scorer, options, rules,
+                  rules.leaves.empty() ? nullptr : &rules.leaves[group]);
     for (int64_t i = runs[run]; i < runs[run + 1]; ++i) search.Try(features[i]);
     offers[task] = search.best();
+    scores[task] = search.best_score();
   });
   std::vector<Node> splits(num_groups);
-  for (int64_t task = 0; task < Size(offers); ++task) {
-    Node &best = splits[task / num_runs], &offer = offers[task];
-    if (!offer.is_leaf() && (best.is_leaf() || offer.gain > best.gain)) best = std::move(offer);
+  for (int64_t group = 0; group < num_groups && num_runs > 0; ++group) {
+    const auto first = scores.begin() + group * num_runs;
+    const auto best = std::max_element(first, first + num_runs);
+    if (*best > -kInfinity) splits[group] = std::move(offers[best - scores.begin()]);
   }
   return splits;
 }

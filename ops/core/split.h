@@ -16,6 +16,19 @@ struct CategoryOptions {
   int max_set_size = 64;
 };
 
+struct LeafRules {
+  uint64_t key = 0;              // Seeds the noise.
+  std::vector<int32_t> columns;  // The only ones that it may test, ascending; empty for any.
+  std::vector<StepRange> steps;  // By output; empty without monotone constraints.
+};
+
+// What steers a search besides the gains. By default, nothing.
+struct SplitRules {
+  Span<int32_t> columns, directions;  // By feature; see ConstraintOptions.
+  double noise = 0;                   // See AddNoise.
+  std::vector<LeafRules> leaves;      // By histogram.
+};
+
 // The best split of each histogram among `features` (ascending), as a childless Node whose gain is
 // net of the tree complexity; a leaf if no split is feasible. With `shared`, the one split that is
 // best for all the histograms together, as in an oblivious tree.
@@ -24,7 +37,8 @@ struct CategoryOptions {
 // Fills in the histograms' absent bins.
 std::vector<Node> FindSplits(const std::vector<double*>& histograms, bool shared,
                              const std::vector<int>& features, const BinMap& bins,
-                             const Scorer& scorer, const CategoryOptions& options);
+                             const Scorer& scorer, const CategoryOptions& options,
+                             const SplitRules& rules = {});
 
 // The sums that a split sends left and right, [lanes] each.
 std::array<std::vector<double>, 2> ChildSums(const Node& split, const double* histogram,

@@ -13,7 +13,7 @@ Specs BatchSpec() {
   return {"dense: T", "row_splits: int64", "sparse_features: int32", "sparse_values: double"};
 }
 
-Batch ReadBatch(Call& call) {
+Batch ReadDense(Call& call) {
   Batch batch;
   batch.is_double = call.IsDouble("dense");
   if (batch.is_double) {
@@ -23,6 +23,11 @@ Batch ReadBatch(Call& call) {
   }
   batch.num_rows = call.Dim("dense", 0);
   batch.num_dense = call.Dim("dense", 1);
+  return batch;
+}
+
+Batch ReadBatch(Call& call) {
+  Batch batch = ReadDense(call);
   batch.row_splits = call.Vector<int64_t>("row_splits");
   batch.sparse_features = call.Vector<int32_t>("sparse_features");
   batch.sparse_values = call.Vector<double>("sparse_values");

@@ -11,6 +11,8 @@ inline Specs ThreadsSpec() { return {"num_threads: int32"}; }
 Specs BatchSpec();
 // The caller checks it against the features' kinds.
 Batch ReadBatch(Call& call);
+// For an op whose only rows are "dense: T".
+Batch ReadDense(Call& call);
 
 // Empty, or one for each row, finite and not negative.
 Span<float> ReadWeights(Call& call, int64_t num_rows);

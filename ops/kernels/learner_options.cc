@@ -3,6 +3,20 @@
 #include "kernels/arguments.h"
 
 namespace tfbt {
+namespace {
+
+ConstraintOptions ReadConstraints(Call& call) {
+  ConstraintOptions constraints{call.Copy<int32_t>("directions"), {}};
+  const Span<int32_t> columns = call.Vector<int32_t>("group_columns");
+  const Span<int64_t> splits = call.Vector<int64_t>("group_splits");
+  CheckSplits(splits, splits.size() - 1, columns.size(), "group_splits");
+  for (int64_t i = 0; i + 1 < splits.size(); ++i) {
+    constraints.groups.emplace_back(columns.data() + splits[i], columns.data() + splits[i + 1]);
+  }
+  return constraints;
+}
+
+}  // namespace
 
 Specs LearnerInputsSpec() {
   return BinsSpec() + EnsembleSpec() + EnsembleSpec("start_") + SplitOptionsSpec() +
@@ -13,6 +27,11 @@ Specs LearnerInputsSpec() {
                "counted: bool",
                "allow_narrow: bool",
                "max_tree_depth: int32",
+               "max_leaves: int64",
+               "split_noise: double",
+               "directions: int32",
+               "group_columns: int32",
+               "group_splits: int64",
                "weight_unit: double",
                "feature_fraction_per_tree: double",
                "feature_fraction_per_level: double",
@@ -61,7 +80,10 @@ LearnerOptions ReadOptions(Call& call, int64_t num_outputs) {
                     call.Choice("growing_mode") == "layer_by_layer",
                     call.Choice("pruning_mode") == "post_prune",
                     ReadCategoryOptions(call),
-                    call.Scalar<double>("weight_unit")};
+                    call.Scalar<double>("weight_unit"),
+                    call.Scalar<int64_t>("max_leaves"),
+                    call.Scalar<double>("split_noise"),
+                    ReadConstraints(call)};
   options.features = {call.Scalar<double>("feature_fraction_per_tree"),
                       call.Scalar<double>("feature_fraction_per_level"),
                       call.Scalar<int64_t>("max_unique_columns")};

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,10 +12,14 @@ from tf_boosted._checks import preview, warn
 from tf_boosted.data import columns
 from tf_boosted.data.batch import Batch
 from tf_boosted.data.columns import Categories, Column, Numbers, Rows, Sets, SparseNumbers
+from tf_boosted.data.derived import Derived
 from tf_boosted.data.schema import ColumnSpec, Schema, learn_keys, settle_kinds
 from tf_boosted.data.table import BARE, Table, check_present, describe
+from tf_boosted.ops.lookup import Lookup
 
 T = TypeVar("T")
+# Prepared tables, for as long as the first of them lives.
+_LOOKUPS: weakref.WeakKeyDictionary[Derived, Lookup] = weakref.WeakKeyDictionary()
 
 
 def match_inputs(
@@ -161,10 +166,19 @@ def _narrowest_float(dtypes: list[np.dtype]) -> type:
     return np.float32 if all(np.can_cast(dtype, np.float32) for dtype in dtypes) else np.float64
 
 
-class EncodedTable:
-    """Converts rows only as they are asked for, so a large input is never copied whole."""
+def _with_derived(dense: np.ndarray, tables: Sequence[Derived]) -> np.ndarray:
+    if tables[0] not in _LOOKUPS:
+        _LOOKUPS[tables[0]] = Lookup(tables)
+    return np.hstack([dense, _LOOKUPS[tables[0]](dense)])
 
-    def __init__(self, schema: Schema, table: Table) -> None:
+
+class EncodedTable:
+    """Converts rows only as they are asked for, so a large input is never copied whole.
+
+    `derived`, if given, is a column for each derived feature, in place of looking them up.
+    """
+
+    def __init__(self, schema: Schema, table: Table, derived: Sequence[np.ndarray] = ()) -> None:
         self.num_rows = table.num_rows
         self._schema = schema
         sources = _sources(schema, table)
@@ -191,6 +205,12 @@ class EncodedTable:
                 at = np.searchsorted(keys, column.indices)
                 features = np.where(keys[at] == column.indices, features[at], -1)
                 self._sparse.append(SparseNumbers(column.splits, features, column.values, 0))
+        self._dense += derived
+
+    @property
+    def dense_columns(self) -> list[np.ndarray]:
+        """The dense features that are not derived. Not for a plain matrix."""
+        return self._dense[: len(self._schema.dense)]
 
     def batch(self, rows: Rows) -> Batch:
         if self._matrix is not None:
@@ -205,6 +225,8 @@ class EncodedTable:
         )
         for index, values in enumerate(self._dense):
             dense[:, index] = values[rows]
+        if len(self._dense) < self._schema.num_dense:
+            dense = _with_derived(dense, self._schema.derived)
         return Batch(dense, *self._sparse_rows(rows, count)) if self._sparse else Batch(dense)
 
     def _sparse_rows(self, rows: Rows, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

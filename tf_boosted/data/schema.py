@@ -1,7 +1,8 @@
 """What a model knows about its input: which columns it reads, and as what.
 
-Features are numbered dense columns first. Each dimension of a sparse column, and each category of
-a set-valued one, becomes a sparse feature when it is first seen. Numbers never change afterwards.
+Features are numbered dense columns first, then derived features. Each dimension of a sparse column,
+and each category of a set-valued one, becomes a sparse feature when it is first seen. Once there
+is a tree, numbers never change.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from tf_boosted._checks import preview, suggest, warn
 from tf_boosted.data import columns
 from tf_boosted.data.batch import Kind
 from tf_boosted.data.columns import Categories, Column, Numbers, Sets, SparseNumbers
+from tf_boosted.data.derived import Derived
 from tf_boosted.data.table import BARE, Table, describe
 
 # An "empty" column has held nothing but missing values, and takes its kind from its first value.
@@ -72,6 +74,7 @@ class Schema:
     widths: Mapping[str, int]  # Of each input that is read, in the order of the training table.
     absent_is_zero: bool
     complete: bool  # Whether those were all of that table's features, so that positions match.
+    derived: tuple[Derived, ...] = ()  # All of one width.
 
     @property
     def absent(self) -> float:
@@ -89,14 +92,28 @@ class Schema:
     def is_plain_matrix(self) -> bool:
         """Whether the input is a matrix whose columns are the features as they stand."""
         plain = all(spec.kind == "number" and not spec.origin for spec in self.columns)
-        return plain and self.widths.get(BARE) == len(self.columns)
+        return plain and self.widths.get(BARE) == len(self.columns) and not self.derived
+
+    @functools.cached_property
+    def num_dense(self) -> int:
+        """Dense features, the derived ones included."""
+        return len(self.dense) + sum(table.width for table in self.derived)
+
+    def with_derived(self, derived: tuple[Derived, ...]) -> Schema:
+        added = sum(table.width for table in derived)
+        specs = (
+            dataclasses.replace(spec, features=tuple(f + added for f in spec.features))
+            for spec in self.columns
+        )
+        return dataclasses.replace(self, columns=tuple(specs), derived=derived)
 
     @functools.cached_property
     def num_features(self) -> int:
-        return len(self.dense) + sum(len(spec.keys) for spec in self.sparse)
+        return self.num_dense + sum(len(spec.keys) for spec in self.sparse)
 
     def _by_feature(self, dtype: Any, value_of: Any) -> np.ndarray:
-        values = np.empty(self.num_features, dtype)
+        """Derived features get 0, which is also Kind.NUMBER."""
+        values = np.zeros(self.num_features, dtype)
         values[: len(self.dense)] = [value_of(spec) for spec in self.dense]
         for spec in self.sparse:
             values[list(spec.features)] = value_of(spec)
@@ -124,7 +141,20 @@ class Schema:
         for spec in self.sparse:
             if spec.kind == "sparse":
                 names[list(spec.features)] = [_member_name(spec.source, k) for k in spec.keys]
+        sources = names[: len(self.dense)].tolist()
+        derived = [name for table in self.derived for name in table.names(sources)]
+        names[len(self.dense) : self.num_dense] = derived
         return names.tolist()
+
+    def has_sparse_dimension(self, name: str) -> bool:
+        """Whether this names a dimension of a sparse column, though maybe one not yet seen."""
+        index = name.rpartition("_")[2]
+        return index.isdecimal() and any(
+            spec.kind == "sparse"
+            and int(index) < self.widths[spec.source]
+            and _member_name(spec.source, int(index)) == name
+            for spec in self.sparse
+        )
 
     @functools.cached_property
     def column_ids(self) -> np.ndarray:
@@ -135,6 +165,12 @@ class Schema:
         for spec in self.sparse:
             if spec.kind == "sparse":
                 ids[list(spec.features)] += np.array(spec.keys, np.int64)
+        # One column's statistics count as that column, and a combination's as a new one.
+        ids[len(self.dense) : self.num_dense] = [
+            starts[-1] + index if table.members[1:] else ids[table.members[0].feature]
+            for index, table in enumerate(self.derived)
+            for _ in range(table.width)
+        ]
         return (ids % (2**31 - 1)).astype(np.int32)
 
     def to_json(self) -> dict[str, Any]:
@@ -144,6 +180,7 @@ class Schema:
             "widths": list(self.widths.items()),
             "absent_is_zero": self.absent_is_zero,
             "complete": self.complete,
+            "derived": [table.to_json() for table in self.derived],
         }
 
     @classmethod
@@ -152,12 +189,16 @@ class Schema:
             ColumnSpec(**{**spec, "keys": tuple(spec["keys"]), "features": tuple(spec["features"])})
             for spec in saved["columns"]
         )
-        schema = cls(specs, dict(saved["widths"]), saved["absent_is_zero"], saved["complete"])
+        is_category = [spec.kind == "category" for spec in specs if spec.kind in DENSE_KINDS]
+        derived = tuple(Derived.from_json(table, is_category) for table in saved["derived"])
+        widths = dict(saved["widths"])
+        schema = cls(specs, widths, saved["absent_is_zero"], saved["complete"], derived)
         features = sorted(feature for spec in schema.sparse for feature in spec.features)
         if (
             len(schema.dense) + len(schema.sparse) != len(specs)
             or any(not 0 <= (spec.index or 0) < schema.widths[spec.source] for spec in specs)
-            or features != list(range(len(schema.dense), schema.num_features))
+            or features != list(range(schema.num_dense, schema.num_features))
+            or len({table.width for table in derived}) > 1
         ):
             raise ValueError("its list of columns is inconsistent")
         return schema

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tf_boosted.data.batch import Kind
 from tf_boosted.data.columns import NOT_A_TIME
+from tf_boosted.data.derived import Derived
 from tf_boosted.data.encoding import match_inputs
 from tf_boosted.data.schema import ColumnSpec, Schema
 from tf_boosted.data.table import BARE, describe
@@ -29,7 +30,7 @@ class TensorRows(NamedTuple):
 
     def values_at(self, features: tf.Tensor) -> tf.Tensor:
         """Each row's value of the features in its row of `features`, int32 [rows, any]."""
-        num_dense = len(self.schema.dense)
+        num_dense = self.schema.num_dense
         padded = tf.pad(self.dense, [[0, 0], [0, 1]])
         values = tf.gather(padded, tf.minimum(features, num_dense), batch_dims=1)
         if self.sparse_keys is None:
@@ -119,6 +120,20 @@ def _dense_feature(spec: ColumnSpec, values: tf.Tensor) -> tf.Tensor:
     )
 
 
+def _derived_features(table: Derived, dense: tf.Tensor) -> tf.Tensor:
+    keys = np.int64(0)
+    for feature, size, cuts in table.members:
+        values = dense[:, feature]
+        if cuts:
+            below = tf.searchsorted(np.array(cuts), values, out_type=tf.int64)
+            codes = tf.where(tf.math.is_nan(values), np.int64(0), below + 1)
+        else:
+            codes = tf.cast(tf.where(values < size - 1, values + 1, np.float64(0)), tf.int64)
+        keys = keys * size + codes
+    found = _lookup(table.keys, np.arange(len(table.keys)), keys)
+    return tf.cast(tf.gather(table.values, found % len(table.values)), tf.float64)
+
+
 def _entries(spec: ColumnSpec, tensor: Any, schema: Schema) -> tuple[tf.Tensor, ...]:
     """A sparse or set-valued column's rows, features (-1 if unknown) and values."""
     if isinstance(tensor, tf.RaggedTensor):
@@ -163,6 +178,7 @@ def encode_tensors(schema: Schema, inputs: Mapping[str, Any]) -> TensorRows:
             for s in schema.dense
         ]
         dense = tf.stack(features, axis=1)
+        dense = tf.concat([dense, *(_derived_features(t, dense) for t in schema.derived)], axis=1)
     else:
         dense = tf.zeros([_num_rows(sources[schema.columns[0].source]), 0], tf.float64)
     if not schema.sparse:

@@ -10,6 +10,9 @@ import numpy as np
 
 from tf_boosted.ensemble.state import State
 from tf_boosted.ops.learner import TRAINING_SET, NativeLearner, RoundUpdate
+from tf_boosted.training import defaults
+from tf_boosted.training.constraints import constraint_inputs
+from tf_boosted.training.derivation import without_derived
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.task import Items
 from tf_boosted.training.template import template_arrays
@@ -25,12 +28,13 @@ _SUM_FIELDS = (
 )
 _PLAIN_FIELDS = (
     "max_tree_depth",
+    "subsample",
+    "split_noise",
     "weak_learner_type",
     "growing_mode",
     "pruning_mode",
     "multi_class_strategy",
     "max_categories_per_split",
-    "subsample",
     "dropout_probability",
     "probability_of_skipping_dropout",
 )
@@ -47,16 +51,16 @@ def start_learner(
     state: State, plan: Plan, bins: Mapping[str, Any], *, streaming: bool, allow_narrow: bool
 ) -> NativeLearner:
     """A learner that goes on from `state`, an unfinished tree included."""
-    config, metadata = plan.config, state.known
+    metadata = state.known
+    config = defaults.resolved(plan.config, metadata.defaults)
     native = plan.objective(metadata.labels).native
-    given = {name: getattr(config, name) for name in _SUM_FIELDS}
-    sums = {name: metadata.defaults[name] if v is None else v for name, v in given.items()}
     template = template_arrays(config.each_tree_start, metadata.schema)
     return NativeLearner(
-        **bins,
+        **(without_derived(bins, metadata.schema) if streaming else bins),
+        **constraint_inputs(config, metadata),
         **state.trees.arrays,
         **{f"start_{name}": array for name, array in template.items()},
-        **{name: value / metadata.weight_unit for name, value in sums.items()},
+        **{name: getattr(config, name) / metadata.weight_unit for name in _SUM_FIELDS},
         **{name: getattr(config, name) for name in _PLAIN_FIELDS},
         columns=metadata.schema.column_ids,
         bias=state.bias,
@@ -72,6 +76,7 @@ def start_learner(
         feature_fraction_per_tree=config.feature_fraction_per_tree or 1.0,
         feature_fraction_per_level=config.feature_fraction_per_level or 1.0,
         max_unique_columns=config.max_number_of_unique_feature_columns or 0,
+        max_leaves=config.max_leaves or 0,
         seed=plan.seed,
     )
 

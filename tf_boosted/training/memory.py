@@ -13,7 +13,7 @@ from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.store import Store
 from tf_boosted.ops.learner import SAMPLE_SET, TRAINING_SET, VALIDATION_SET, NativeLearner
 from tf_boosted.ops.sketch import Sketches
-from tf_boosted.training import binning, centring, learning
+from tf_boosted.training import binning, centring, derivation, learning
 from tf_boosted.training.evaluation import Logs
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.preparation import prepare
@@ -59,7 +59,7 @@ class MemoryTrainer:
         if self._learner is not None and self._store.state is self._state:
             return self._learner
         self.close()
-        plan = self._plan
+        plan, is_new = self._plan, self._store.state.is_new
         state, examples, items = prepare(
             self._store.state, plan, self._examples, self._class_weight, whole_data=True
         )
@@ -70,19 +70,20 @@ class MemoryTrainer:
         if plan.scorecard(spec) and len(examples) > METRIC_SAMPLE_ROWS:
             rows = next(plan.task.batches(examples, METRIC_SAMPLE_ROWS, np.random.default_rng(0)))
             sets[SAMPLE_SET] = plan.task.items(examples.take(rows), spec)
-        tables = {row_set: EncodedTable(schema, rows.table) for row_set, rows in sets.items()}
+        table = EncodedTable(schema, items.table)
 
-        sketches = binning.sketch_rows(
-            Sketches(), tables[TRAINING_SET], schema, items.weights, plan.config
-        )
-        bins = binning.bin_inputs(schema, sketches.cuts(binning.num_bins(plan.config)))
+        sketches = binning.sketch_rows(Sketches(), table, schema, items.weights, plan.config)
+        cuts = sketches.cuts(binning.num_bins(plan.config))
         if centring.is_centring(state, plan):
             state = centring.centre_in_memory(state, plan, items)
+        state, table, bins = derivation.prepare_features(state, plan, items, table, cuts, is_new)
         learner = learning.start_learner(
             state, plan, bins, streaming=False, allow_narrow=learning.even_weights(items)
         )
         for row_set, loaded in sets.items():
-            learner.load(row_set, tables[row_set], loaded.labels, loaded.weights, loaded.offsets)
+            if row_set != TRAINING_SET:
+                table = EncodedTable(state.known.schema, loaded.table)
+            learner.load(row_set, table, loaded.labels, loaded.weights, loaded.offsets)
         self._learner, self._items = learner, sets
         self._commit(state)
         return learner

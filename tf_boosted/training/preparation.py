@@ -7,44 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted._links import SIGMOID, SOFTMAX
 from tf_boosted.data import labels
 from tf_boosted.data.encoding import extend_schema
 from tf_boosted.data.examples import Examples, check_weights
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.schema import infer_schema
 from tf_boosted.ensemble.state import Metadata, State
-from tf_boosted.training import centring
-from tf_boosted.training.objectives import PinballObjective, implied_link
+from tf_boosted.training import defaults
+from tf_boosted.training.objectives import implied_link
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.task import Items
-
-# Defaults, in examples of typical weight and curvature.
-_L2 = 1.0
-_MIN_NODE_WEIGHT = 1e-3
-_CATEGORY_SMOOTHING = 10.0
-
-
-def _defaults(plan: Plan, spec: LabelSpec, items: Items) -> dict[str, float]:
-    """Typical values are taken on the low side, so that no output or light row is drowned."""
-    head, objective = plan.task.head, plan.objective(spec)
-    has_fixed_scale = objective.is_heads_loss or head.link(spec) in (SIGMOID, SOFTMAX)
-    curvature = head.curvature(spec) if has_fixed_scale else None
-    if curvature is None:
-        logits = centring.constant_logits(centring.best_bias(plan, spec, items), items)
-        hessians = objective.derive(logits, items).hessians.T
-        curvature = min((float(np.median(h[h > 0])) for h in hessians if h.max() > 0), default=1.0)
-    weight = 1.0 if items.weights is None else float(np.quantile(items.weights, 0.25))
-    example = weight * items.weight_unit * curvature
-    # The pinball loss's stand-in curvature is noisy, so splits are better for leaning on it less.
-    l2 = (
-        np.clip(len(items.labels) / 100, 1, 300) if isinstance(objective, PinballObjective) else _L2
-    )
-    return {
-        "l2": float(l2 * example),
-        "min_node_weight": _MIN_NODE_WEIGHT * example,
-        "category_smoothing": _CATEGORY_SMOOTHING * example,
-    }
 
 
 def describe_labels(plan: Plan, examples: Examples) -> LabelSpec:
@@ -96,7 +68,9 @@ def prepare(
             task.categorical_features,
             absent_is_zero=task.sparse_absent == "zero",
         )
-        metadata = Metadata(schema, spec, _defaults(plan, spec, items), items.weight_unit)
+        metadata = Metadata(
+            schema, spec, defaults.choose(plan, spec, items, schema, whole_data), items.weight_unit
+        )
         state = State(metadata, np.zeros(spec.num_outputs))
     schema = extend_schema(metadata.schema, items.table, whole_data)
     if schema is not metadata.schema:

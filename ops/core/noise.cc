@@ -1,0 +1,66 @@
+#include "core/noise.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/random.h"
+#include "core/simd.h"
+
+namespace tfbt {
+namespace {
+
+constexpr int64_t kNumDraws = 4096;
+
+// Gumbel draws, moved to be positive, and rounded so that every maths library gives the same.
+// They are stored twice over, so that a run may start anywhere.
+const std::vector<float>& Draws() {
+  static const std::vector<float> draws = [] {
+    std::vector<float> values;
+    for (int64_t i = 0; i < 2 * kNumDraws; ++i) {
+      const double uniform = ((Hash(0, i % kNumDraws) >> 44) + 0.5) * 0x1p-20;
+      values.push_back(std::round(1024 * (3 - std::log(-std::log(uniform)))) / 1024);
+    }
+    return values;
+  }();
+  return draws;
+}
+
+}  // namespace
+
+double ChanceLevel(const double* histogram, const BinMap& bins, const Layout& layout, double l2) {
+  const int lanes = layout.lanes(), outputs = layout.outputs;
+  std::vector<double> means(outputs);
+  for (int k = 0; k < outputs; ++k) means[k] = histogram[k] / (histogram[outputs + k] + 1e-100);
+  double scatter = 0, freedom = 0;
+  for (int feature = 0; feature < bins.num_features(); ++feature) {
+    // The bin that sparse storage leaves out is skipped in any feature, so storage changes nothing.
+    for (int bin = 0; bin < bins[feature].num_bins(); ++bin) {
+      if (bin == bins[feature].absent_bin()) continue;
+      const double* cell = histogram + (bins.offset(feature) + bin) * lanes;
+      double squares = 0;
+      for (int k = 0; k < outputs; ++k) {
+        const double excess = cell[k] - cell[outputs + k] * means[k];
+        squares += excess * excess;
+      }
+      const double weight = std::max(layout.Trace(cell), 0.0), share = 1 / (weight + l2 + 1e-100);
+      scatter += squares * share;
+      freedom += weight * share;
+    }
+  }
+  const double level = std::sqrt(scatter / freedom);
+  return std::isfinite(level) ? level : 0;
+}
+
+void AddNoise(const double* gains, int64_t count, double least_gain, double scale, uint64_t key,
+              double* __restrict scores) {
+  for (int64_t first = 0; first < count; first += kNumDraws, key = Hash(key, 0)) {
+    Vectorised([=, draws = Draws().data() + key % kNumDraws - first] {
+      for (int64_t i = first; i < std::min(count, first + kNumDraws); ++i) {
+        const double net = gains[i] - least_gain;
+        scores[i] = net > 0 ? std::sqrt(std::abs(net)) + scale * draws[i] : net;
+      }
+    });
+  }
+}
+
+}  // namespace tfbt

@@ -1,0 +1,73 @@
+"""Turns the constraints, which name columns, into the learner's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tf_boosted._checks import suggest
+from tf_boosted.config import LearnerConfig
+from tf_boosted.data.batch import Kind
+from tf_boosted.data.schema import Schema
+from tf_boosted.ensemble.state import Metadata
+from tf_boosted.ensemble.trees import FEATURE
+from tf_boosted.training.template import template_arrays
+
+
+def _features(argument: str, names: Iterable[str], schema: Schema) -> dict[str, list[int]]:
+    """By name. A matrix's name stands for all of its columns."""
+    found: dict[str, list[int]] = {name: [] for name in names}
+    if not found:
+        return found
+    sources = [spec.source for spec in schema.dense]
+    sources += [""] * (schema.num_features - len(sources))
+    for spec in schema.sparse:
+        for feature in spec.features:
+            sources[feature] = spec.source
+    for feature, (name, source) in enumerate(zip(schema.names, sources, strict=True)):
+        for key in found.keys() & {name, source} if source else ():
+            found[key].append(feature)
+    for name, features in found.items():
+        if not features and not schema.has_sparse_dimension(name):
+            raise ValueError(
+                f"{argument} names {name!r}, which is not a feature of this model."
+                f"{suggest(name, schema.names)}"
+            )
+    return found
+
+
+def directions(config: LearnerConfig, schema: Schema) -> np.ndarray:
+    """For each feature 1, -1 or 0."""
+    given, found = config.monotone_constraints or {}, np.zeros(schema.num_features, np.int32)
+    for name, features in _features("monotone_constraints", given, schema).items():
+        unordered = (schema.kinds[features] == Kind.CATEGORY) | schema.is_indicator[features]
+        if given[name] and unordered.any():
+            raise ValueError(
+                f"monotone_constraints names {name!r}, whose categories have no order. "
+                "Pass the column as numbers."
+            )
+        found[features] = given[name]
+    return found
+
+
+def constraint_inputs(config: LearnerConfig, metadata: Metadata) -> dict[str, np.ndarray]:
+    schema, labels = metadata.schema, metadata.labels
+    signs = directions(config, schema)
+    if signs.any() and labels.classes and labels.num_outputs > 1:
+        raise ValueError(
+            "monotone_constraints cannot be combined with a logit for each class: the "
+            "probabilities add up to 1, so they cannot all rise."
+        )
+    tested = template_arrays(config.each_tree_start, schema)["nodes"][:, FEATURE]
+    if signs[tested[tested >= 0]].any():
+        raise ValueError("each_tree_start cannot test a column that is in monotone_constraints.")
+    groups = config.interaction_constraints
+    groups = () if groups is None else groups or [()]
+    known = _features("interaction_constraints", (n for group in groups for n in group), schema)
+    ids = [np.unique(schema.column_ids[[f for n in group for f in known[n]]]) for group in groups]
+    return {
+        "directions": signs if signs.any() else signs[:0],
+        "group_columns": np.concatenate([signs[:0], *ids]),
+        "group_splits": np.cumsum([0, *map(len, ids)], dtype=np.int64),
+    }
