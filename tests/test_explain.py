@@ -142,6 +142,28 @@ def test_a_model_meets_the_definition(strategy):
         np.testing.assert_allclose(explanation.base_values[row], empty + arrays["bias"])
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"max_depth": 6},
+        {"max_depth": 0, "max_leaves": 60, "grow_policy": "lossguide"},
+        {"max_depth": 4, "objective": "multi:softprob", "num_class": 3},
+    ],
+)
+def test_an_imported_model_has_xgboosts_values(settings):
+    xgboost = pytest.importorskip("xgboost")
+    frame = pd.DataFrame(numeric(columns=10)[0]).add_prefix("x").join(FRAME)
+    frame = frame.replace("Köln", "Bonn").astype({"city": "category", "size": np.float32})
+    data = xgboost.DMatrix(frame, three_classes(TARGET + numeric()[1]), enable_categorical=True)
+    booster = xgboost.train({"nthread": 1, **settings}, data, 5)
+    wanted = booster.predict(data, pred_contribs=True, strict_shape=True).transpose(0, 2, 1)
+    found = tfbt.from_xgboost(booster).explain(frame)
+    assert found.feature_names == list(frame)
+    # XGBoost works in float32.
+    np.testing.assert_allclose(found.values, wanted[:, :-1], atol=1e-5)
+    np.testing.assert_allclose(found.base_values, wanted[:, -1], atol=1e-5)
+
+
 def test_a_set_is_one_player_and_columns_keep_their_order():
     rng = np.random.default_rng(0)
     has, size = rng.random((300, 3)) < 0.5, rng.standard_normal(300)

@@ -18,6 +18,7 @@ def _chart(ax: Any, height: float = 4.0) -> Any:
     ax = axes_for(ax, 6.4, height)
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_axisbelow(True)
+    ax.locator_params(axis="x", nbins=6)  # More would run into each other when numbers are long.
     return ax
 
 
@@ -98,6 +99,9 @@ def plot_learning_curve(history: Any, metric: str, unit: str, ax: Any) -> Any:
             best = int(np.nanargmin(values))
             lines += ax.plot(epochs[best], values[best], "o", color=f"C{colour}")
             names.append(f"Lowest: {values[best]:.4g} at {epochs[best]:,}")
+    drawn = np.concatenate(list(curves.values()))
+    if 0 < 10 * drawn.min() < drawn.max():  # Or the first rounds would flatten all the others.
+        ax.set_yscale("log")
     _legend(ax, lines, names)
     ax.set_xlabel(unit)
     ax.set_ylabel(shortened(metric), **PLAIN)

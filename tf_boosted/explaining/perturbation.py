@@ -129,6 +129,11 @@ def _number_grid(column: Numbers, count: int) -> tuple[np.ndarray, np.ndarray]:
         # The middles of equal shares of the rows, which leaves out the far tails.
         ranks = (np.arange(count) + 0.5) / count * len(rows)
         chosen = np.unique(np.searchsorted(np.cumsum(counts), ranks))
+        # Where one value fills many shares, as 0 often does, the points go to the rest.
+        spare = count - len(chosen)
+        chosen = np.union1d(
+            chosen, ((np.arange(spare) + 0.5) / max(spare, 1) * len(values)).astype(int)
+        )
         values, first = values[chosen], first[chosen]
     return values.astype("datetime64[ns]") if column.is_date else values, rows[first]
 

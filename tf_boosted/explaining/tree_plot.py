@@ -19,8 +19,10 @@ from tf_boosted.explaining.drawing import PLAIN, axes_for, shortened
 _FONT_POINTS = 9
 # In inches, at that size.
 _CHARACTER, _ROW, _GAP, _MARGIN = 0.078, 0.3, 0.5, 0.15
-_LINE_CHARACTERS, _MOST_CATEGORIES, _MOST_VALUES = 26, 5, 3
-_CAPTION = "Rows that pass a test go up; ? marks the way of missing values. % of the cover."
+_LINE_CHARACTERS, _MOST_CATEGORIES, _MOST_VALUES = 28, 5, 5
+_CAPTION = (
+    "Yes goes up, and missing values follow the ?. Beside each leaf is its share of the cover."
+)
 
 
 @dataclasses.dataclass
@@ -70,11 +72,11 @@ class _Describer:
         return (len(below) + 1) // 2
 
     def _leaf_text(self, values: np.ndarray) -> str:
-        if len(values) == 1:
-            return f"{values[0]:+.3g}"
-        shown = np.sort(np.argsort(-np.abs(values), kind="stable")[:_MOST_VALUES])
-        parts = [f"{shortened(self._outputs[k], 14)}: {values[k]:+.2g}" for k in shown]
-        return "  ".join(parts + ["…"] * (len(values) > len(shown)))
+        if len(values) <= _MOST_VALUES:
+            return "  ".join(f"{value:+.3g}" for value in values)
+        largest = np.argsort(-np.abs(values), kind="stable")[:3]
+        parts = [f"{shortened(self._outputs[k], 14)}: {values[k]:+.2g}" for k in largest]
+        return ",  ".join([*parts, "…"])
 
     def _split(self, node: int, box: _Box) -> None:
         feature, _, missing_left = self._nodes[node].tolist()
@@ -98,7 +100,10 @@ class _Describer:
         if len(name) + len(test) < _LINE_CHARACTERS:
             box.text = f"{name} {test}"
         else:
-            lines = (textwrap.fill(part, _LINE_CHARACTERS) for part in (name, test))
+            lines = (
+                textwrap.fill(part, _LINE_CHARACTERS, break_on_hyphens=False)
+                for part in (name, test)
+            )
             box.text = "\n".join(lines)
 
     def boxes(self, max_leaves: int) -> list[_Box]:
@@ -145,6 +150,14 @@ def _colour(tint: float | None, largest: float) -> Any:
     return tuple(0.96 + (full - 0.96) * abs(tint) / largest)
 
 
+def _title(state: State, index: int, outputs: Sequence[str]) -> str:
+    first, width = state.trees.arrays["trees"][index, OUTPUT], state.trees.arrays["values"].shape[1]
+    if width > _MOST_VALUES or (len(outputs) == 1 and not state.known.labels.classes):
+        return f"Tree {index}"
+    names = ", ".join(shortened(name, 24) for name in outputs[first : first + width])
+    return f"Tree {index}, for {names}"
+
+
 def plot_tree(
     state: State, index: int, weight: float, outputs: Sequence[str], max_leaves: int, ax: Any
 ) -> Any:
@@ -154,7 +167,8 @@ def plot_tree(
         widths[box.depth] = max(widths[box.depth], box.width if box.children else 0)
     starts = np.concatenate([[0], np.cumsum(widths + _GAP)])
     width = max(starts[box.depth] + box.width + 0.6 for box in boxes)
-    width, height = max(width, 0.8 * _CHARACTER * len(_CAPTION)), _stack(boxes)
+    title, height = _title(state, index, outputs), _stack(boxes)
+    width = max(width, _CHARACTER * len(title), 0.75 * _CHARACTER * len(_CAPTION))
     size = np.array([width + 2 * _MARGIN, height + 2 * _ROW + 2 * _MARGIN])
     if ax is None:
         ax = axes_for(None, size[0], size[1], layout=None)
@@ -165,9 +179,6 @@ def plot_tree(
 
     style = {"fontsize": _FONT_POINTS * scale, "va": "center", **PLAIN}
     faint = {**style, "fontsize": 0.85 * _FONT_POINTS * scale, "color": "0.4"}
-    title = f"Tree {index}"
-    if state.trees.arrays["values"].shape[1] < len(outputs):
-        title += f", for {shortened(outputs[state.trees.arrays['trees'][index, OUTPUT]])}"
     ax.text(0, -1.7 * _ROW, title, fontweight="bold", **style)
     ax.text(0, -1.0 * _ROW, _CAPTION, **faint)
     largest = max(abs(box.tint or 0) for box in boxes) or 1.0
