@@ -422,3 +422,14 @@ def test_mutated_files_are_refused_or_predict(target):
     outcomes = readers.run(target, range(200))
     assert outcomes["faults"] == 0
     assert min(outcomes["accepted"], outcomes["refused"]) > 15
+
+
+def test_explanations_are_those_of_the_source():
+    booster, other = xgboost_of({}), lightgbm_of({})
+    for model, expected in (
+        (tfbt.from_xgboost(booster), booster.predict(xgb.DMatrix(NEW), pred_contribs=True)),
+        (tfbt.from_lightgbm(other), other.predict(NEW, pred_contrib=True)),
+    ):
+        explanation = model.explain(NEW)
+        assert_close(explanation.values.reshape(len(NEW), -1), expected[:, :-1])
+        np.testing.assert_allclose(explanation.base_values.ravel(), expected[:, -1], atol=1e-5)
