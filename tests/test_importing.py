@@ -377,6 +377,7 @@ def test_a_malformed_xgboost_file_is_refused(field, value, message, tmp_path):
         ("end of trees", "", "cut short"),
         ("version=v4", "version=v5", "version in the header"),
         ("num_leaves=12", "num_leaves=2000000000", "leaf_value in tree 0 must have length"),
+        ("feature_infos=", "", "lacks feature_infos"),
         ("\nTree=1", "\n", "tree_sizes"),
         ("pandas_categorical:null", "pandas_categorical:[[1, 2]]", "does not tell which"),
     ],

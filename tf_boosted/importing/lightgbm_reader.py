@@ -142,7 +142,8 @@ def _vocabularies(footer: str) -> list[list[Any]]:
 def _categories(
     header: Fields, parameters: Fields, footer: str, trees: Sequence[Tree], num_columns: int
 ) -> dict[int, list[Any] | None]:
-    infos = header.texts("feature_infos", num_columns)
+    if not (infos := header.texts("feature_infos", num_columns)):
+        raise ValueError("the header lacks feature_infos.")
     columns = {c for c, info in enumerate(infos) if info != "none" and not info.startswith("[")}
     columns |= {int(tree.features[node]) for tree in trees for node in tree.codes}
     # Only the parameters tell of a categorical column that was constant.

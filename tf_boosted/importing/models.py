@@ -22,7 +22,13 @@ from tf_boosted.models.base import BoostedTreesModel
 # What `fit` chooses for rows of weight one and unit curvature.
 _DEFAULTS = {"l2": 1.0, "min_node_weight": 1e-3, "category_smoothing": 10.0}
 # Arguments that the file settles, or that only a first `fit` reads.
-_SETTLED = ("feature_columns", "categorical_features", "sparse_absent", "feature_engineering_fn")
+_SETTLED = (
+    "feature_columns",
+    "categorical_features",
+    "sparse_absent",
+    "feature_engineering_fn",
+    "category_statistics",
+)
 
 # Arguments that only a table with names can satisfy.
 _NEEDING_NAMES = (

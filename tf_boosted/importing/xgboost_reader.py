@@ -18,6 +18,7 @@ from tf_boosted.importing.foreign import Ensemble, Objective, Tree
 from tf_boosted.importing.layout import MAX_COLUMNS
 
 _NEWEST_MAJOR_VERSION = 3
+_UNSIGNED_TYPES = (10, 12, 14, 16)  # Of stored categories.
 _KINDS = {
     "reg:squarederror": "squared",
     "reg:linear": "squared",
@@ -195,7 +196,8 @@ def _trees(booster: Fields, model: Fields, num_columns: int, num_outputs: int) -
 
 def _stored_categories(entry: Fields, name: str) -> list[Any] | None:
     if "offsets" not in entry:
-        return entry.integers("values", low=-(2**63), high=2**63 - 1).tolist() or None
+        low = 0 if entry.integer("type", default=0) in _UNSIGNED_TYPES else -(2**63)
+        return entry.integers("values", low=low, high=2**63 - 1).tolist() or None
     letters = entry.integers("values", low=-128, high=255).astype(np.uint8).tobytes()
     offsets = entry.integers("offsets", high=len(letters)).tolist()
     if sorted(offsets) != offsets:
