@@ -24,6 +24,8 @@ from support import (
 
 import tf_boosted as tfbt
 from tf_boosted.data.batch import Batch, Kind
+from tf_boosted.data.encoding import EncodedTable
+from tf_boosted.data.table import read_table
 from tf_boosted.ops.explainer import shapley_values
 from tf_boosted.ops.predictor import Predictor
 
@@ -176,6 +178,32 @@ def test_a_set_is_one_player_and_columns_keep_their_order():
         np.testing.assert_allclose(explanation.values[row], wanted, atol=1e-12)
 
 
+def test_derived_features_are_credited_to_their_columns(capsys):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(0, 20, (2, 3000))
+    x = {"tags": [{i % 2} for i in a], "a": a, "size": rng.standard_normal(3000), "b": b}
+    y = rng.standard_normal((20, 20))[a, b] + a / 10 + x["size"]
+    options = {"categorical_features": ["a", "b"], "category_statistics": True}
+    model = fitted(Regressor(**SMALL, **options), x, y)
+    schema, arrays, found = model._store.state.known.schema, arrays_of(model), model.explain(x)
+    assert found.feature_names == list(x)
+
+    sources = [frozenset(name.split(" (")[0].split(" & ")) for name in schema.names]
+    groups = list(dict.fromkeys(sources))
+    shares = np.array([[(name in group) / len(group) for group in groups] for name in x])
+    players = [groups.index(source) for source in sources]
+    tested = arrays["nodes"][arrays["nodes"][:, 0] >= 0, 0]
+    assert {"a", "b"} in [sources[feature] for feature in tested]
+    dense = EncodedTable(schema, read_table(x)).batch(slice(1)).dense[0]
+    wanted, _ = by_definition(arrays, [*dense, 1 - a[0] % 2, a[0] % 2], players)
+    np.testing.assert_allclose(found.values[0], shares @ wanted, atol=1e-12)
+    counts = shares @ np.bincount(np.array(players)[tested], minlength=len(groups))
+    assert model.feature_importances("count") == pytest.approx(dict(zip(x, counts, strict=True)))
+    assert model.feature_importances("permutation", x, y)["b"] > 0.3
+    model.summary()
+    assert "a & b" in capsys.readouterr().out
+
+
 def test_a_sparse_matrix_is_explained_as_its_dense_twin():
     x, y = numeric()
     x[np.abs(x) < 0.6] = 0
@@ -195,6 +223,7 @@ CASES = {
     "binary": lambda: (Classifier(**SMALL), FRAME, TARGET > 0),
     "oblivious": lambda: (Regressor(**SMALL, weak_learner_type="oblivious"), FRAME, TARGET),
     "layers": lambda: (Regressor(**SMALL, growing_mode="layer_by_layer"), FRAME, TARGET),
+    "leaves": lambda: (Regressor(num_trees=4, max_leaves=50), FRAME, TARGET),
     "stream": lambda: (Regressor(None, 400, **SMALL), FRAME, TARGET),
     "averaging": lambda: (Regressor(**SMALL, average_last_n_trees=3), FRAME, TARGET),
     "dropout": lambda: (Regressor(**SMALL, dropout_probability=0.5), FRAME, TARGET),

@@ -42,7 +42,16 @@ class Attribution:
         self.players[[feature for column in self.columns for feature in column.features]] = (
             np.repeat(np.arange(len(self.columns)), [len(c.features) for c in self.columns])
         )
-        self._combinations: list[tuple[int, ...]] = []
+        combinations: dict[tuple[int, ...], int] = {}
+        first = len(schema.dense)
+        for table in schema.derived:
+            sources = tuple(sorted({int(self.players[member.feature]) for member in table.members}))
+            player = sources[0]
+            if len(sources) > 1:
+                player = combinations.setdefault(sources, len(self.columns) + len(combinations))
+            self.players[first : first + table.width] = player
+            first += table.width
+        self._combinations = list(combinations)
 
     def share(self, players: np.ndarray, amounts: np.ndarray, out: np.ndarray) -> None:
         """Adds amounts [rows, players, ...] to out [rows, columns, ...]. Players ascend."""
@@ -57,4 +66,6 @@ def feature_label(schema: Schema, feature: int) -> tuple[str, ColumnSpec]:
     """What to call a feature, and the spec that says how to read its values."""
     if feature < len(schema.dense):
         return schema.names[feature], schema.dense[feature]
+    if feature < schema.num_dense:
+        return schema.names[feature], ColumnSpec("", None, "number")
     return schema.names[feature], next(s for s in schema.sparse if feature in s.features)

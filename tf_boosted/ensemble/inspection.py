@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tf_boosted.ensemble.attribution import Attribution
 from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.trees import FEATURE, GAIN
 
-_MOST_COLUMNS_SHOWN = 40
+_MOST_ROWS_SHOWN = 40
 
 
 def ranked(names: Iterable[str], amounts: np.ndarray) -> dict[str, float]:
@@ -64,24 +64,34 @@ def _reading(spec: ColumnSpec) -> str:
         "category": f"category ({len(spec.keys):,} known)",
         "set": f"set of categories ({len(spec.keys):,} known)",
         "sparse": f"sparse numbers ({len(spec.keys):,} dimensions seen)",
+        "empty": "nothing: it has held only missing values",
     }.get(spec.kind, spec.kind)
+
+
+def _listing(header: tuple[str, str], rows: Sequence[tuple[str, str]], noun: str) -> list[str]:
+    shown = [header, *rows[:_MOST_ROWS_SHOWN]]
+    width, hidden = max(len(name) for name, _ in shown), len(rows) - _MOST_ROWS_SHOWN
+    more = [f"... and {hidden:,} more {noun}"] if hidden > 0 else []
+    return [*(f"{name:<{width}}  {text}" for name, text in shown), *more, ""]
 
 
 def summary_lines(state: State) -> list[str]:
     if state.metadata is None:
         return ["Not trained yet."]
-    specs, labels = state.metadata.schema.columns, state.metadata.labels
-    shown = specs[:_MOST_COLUMNS_SHOWN]
-    width = max(len("Column"), *(len(spec.name) for spec in shown))
-    lines = [f"{'Column':<{width}}  Read as", *(f"{s.name:<{width}}  {_reading(s)}" for s in shown)]
-    if len(specs) > len(shown):
-        lines.append(f"... and {len(specs) - len(shown):,} more columns")
+    schema, labels = state.metadata.schema, state.metadata.labels
+    readings = [(spec.name, _reading(spec)) for spec in schema.columns]
+    lines = _listing(("Column", "Read as"), readings, "columns")
+    if schema.derived:
+        sources = [
+            (" & ".join(schema.names[m.feature] for m in table.members), f"{len(table.keys):,}")
+            for table in schema.derived
+        ]
+        lines += _listing(("Label's mean and count by", "Groups"), sources, "combinations")
     num_leaves = int((state.trees.arrays["nodes"][:, FEATURE] < 0).sum())
     size = sum(array.nbytes for array in state.to_arrays().values())
     outputs = f"{len(labels.classes):,} classes" if labels.classes else f"{labels.num_outputs:,}"
     return [
         *lines,
-        "",
         f"Outputs: {outputs}",
         f"Trees: {len(state.trees):,} in {state.trees.num_rounds:,} rounds",
         f"Leaves: {num_leaves:,}",
