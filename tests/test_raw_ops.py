@@ -1,12 +1,13 @@
 """The kernels, called directly with damaged inputs: a status every time, never a crash."""
 
-import contextlib
 from unittest import mock
 
 import numpy as np
 import pytest
 import scipy.sparse
 import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import Classifier, Ranker, Regressor, fitted, mixed, three_classes
 
 from tf_boosted import ops
@@ -15,7 +16,28 @@ from tf_boosted.ops import library
 pytestmark = pytest.mark.filterwarnings("ignore:No tree could be grown")
 RAW = library.load()
 NAMES = sorted(name for name in dir(RAW) if name.startswith("tfbt_") and "fallback" not in name)
-EXTREMES = [-1, 0, 1, 2, 300, 70_000, 2**31 - 1, -(2**31), 2**62, np.nan, np.inf, -1e300, 1e-300]
+INTEGERS = [-1, 0, 1, 2, 3, 255, 300, 65_535, 70_000, 2**31 - 1, -(2**31)]
+LONGS = [2**32, 2**62, 2**63 - 1, -(2**63)]
+FLOATS = [
+    -1.0,
+    0.0,
+    0.5,
+    1.0,
+    2.0,
+    7e4,
+    3e38,
+    1e300,
+    -1e300,
+    1e-40,
+    1e-300,
+    np.nan,
+    np.inf,
+    -np.inf,
+]
+CHOICES = [
+    *("squared", "logistic", "softmax", "tweedie", "pinball", "external"),
+    *("oblivious", "layer_by_layer", "post_prune", "full_hessian", "tree_per_class"),
+]
 
 
 def record_calls():
@@ -68,66 +90,123 @@ def calls():
     return record_calls()
 
 
-def damaged(value, rng):
-    if isinstance(value, str):
-        return str(rng.choice(["", "softmax", "pinball", "external", "oblivious", "full_hessian"]))
-    array = np.array(value)
-    choice = rng.integers(6)
-    if choice == 0 or (choice == 1 and not array.ndim):
-        return array[None]
-    if choice == 1:
-        axis = rng.integers(array.ndim)
-        return rng.choice([np.delete, lambda a, _, axis: np.concatenate([a, a], axis)])(
-            array, slice(1), axis
-        )
-    if choice == 2 and array.ndim:
-        return array[:0]
-    if array.size:
-        with np.errstate(all="ignore"):
-            array.flat[rng.integers(array.size)] = np.array(rng.choice(EXTREMES)).astype(
-                array.dtype
-            )
-    return array if array.ndim else array.item()
+def handle_of(name, inputs, outputs):
+    if name.endswith("create"):
+        return int(getattr(outputs, "handle", outputs))
+    return inputs.get("handle")
 
 
-def replay(calls, victim, rng):
-    """Repeats all calls that share the victim's handle, with one of its inputs damaged."""
+def is_refused(calls, victim, changes):
+    """Repeats the calls that share the victim's handle, with some of its inputs changed.
 
-    def handle_of(call):
-        name, inputs, outputs = call
-        if name.endswith("create"):
-            return int(getattr(outputs, "handle", outputs))
-        return inputs.get("handle")
-
-    owner, handle, refused = handle_of(victim), 0, 0
-    for call in [victim] if owner is None else [c for c in calls if handle_of(c) == owner]:
+    The later ones run too, as damage that is accepted may only strike there.
+    """
+    owner, handle, refused = handle_of(*victim), 0, False
+    for call in [victim] if owner is None else [c for c in calls if handle_of(*c) == owner]:
         name, inputs, _ = call
         inputs = {**inputs, "handle": handle} if "handle" in inputs else dict(inputs)
-        if call is victim:
-            key = rng.choice(sorted(inputs.keys() - {"num_threads"}))
-            inputs[key] = damaged(inputs[key], rng)
-            if key == "handle":  # Not one that another test holds.
-                inputs[key] = rng.choice([0, -1, 2**62])
-            if key in ("num_rows", "num_nodes") and np.ndim(inputs[key]) == 0:
-                inputs[key] = min(inputs[key], 70_000)  # Valid sizes are merely expensive.
         try:
-            outputs = getattr(RAW, name)(**inputs)
+            outputs = getattr(RAW, name)(**inputs | (changes if call is victim else {}))
         except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError):
-            refused += 1
+            refused |= call is victim
+            if not handle:
+                break
         else:
-            handle = handle_of((name, inputs, outputs)) if name.endswith("create") else handle
+            handle = handle_of(name, inputs, outputs) if name.endswith("create") else handle
     RAW.tfbt_release(handle=handle)
     return refused
 
 
+def calls_of(calls, name):
+    found = [call for call in calls if call[0] == name]
+    assert found, f"record_calls must exercise {name}"
+    return found
+
+
+def as_array(value):
+    """Python's own numbers are left for TensorFlow to convert to whatever the op takes."""
+    return np.array(value, object if type(value) in (int, float, list, tuple) else None)
+
+
+def as_input(array):
+    return array.tolist() if array.dtype == object else array
+
+
+@st.composite
+def damaged(draw, key, value):
+    if isinstance(value, str):
+        return draw(st.sampled_from(CHOICES))
+    array = as_array(value)
+    kind = draw(st.sampled_from(["value", "value", "value", "all", "size", "hollow"]))
+    if array.ndim and kind == "size":
+        axis = draw(st.integers(0, array.ndim - 1))
+        size = array.shape[axis]
+        new = draw(st.sampled_from([0, 1, max(size - 1, 0), size + 1, 2 * size]))
+        return as_input(np.resize(array, (*array.shape[:axis], new, *array.shape[axis + 1 :])))
+    if array.ndim > 1 and array.dtype != object and kind == "hollow":
+        # A tensor without elements can claim any other dimension.
+        shape = [draw(st.sampled_from([70_000, 2**31, 2**40])), 0, *array.shape[2:]]
+        return np.empty(draw(st.permutations(shape)), array.dtype)
+    if array.size:
+        place = slice(None) if kind == "all" else draw(st.integers(0, array.size - 1))
+        old = array.flat[0 if kind == "all" else place]
+        if isinstance(old, (bool, np.bool_)):
+            new = not old
+        elif isinstance(old, (int, np.integer)):
+            wide = array.dtype == np.int64 or key in ("seed", "attempt", "first_row")
+            new = draw(st.sampled_from([int(old) - 1, int(old) + 1, *INTEGERS, *LONGS * wide]))
+            # Sizes that are valid are merely expensive.
+            new = min(new, 70_000) if key in ("num_rows", "num_nodes") else new
+            new = 2 if key == "num_threads" and 2 < new <= 1024 else new
+        else:
+            new = draw(st.sampled_from(FLOATS))
+        with np.errstate(all="ignore"):
+            array.flat[place] = new if array.dtype == object else np.array(new).astype(array.dtype)
+    return as_input(array)
+
+
 @pytest.mark.parametrize("name", NAMES)
-def test_damaged_inputs_get_a_status(calls, name):
-    rng, victims = np.random.default_rng(0), [call for call in calls if call[0] == name]
-    refusals = 0
-    for _ in range(150):
-        with contextlib.suppress(TypeError, OverflowError):  # Refused before reaching the kernel.
-            refusals += replay(calls, victims[rng.integers(len(victims))], rng)
-    assert refusals > 0 or name == "tfbt_release"
+@settings(max_examples=60, phases=["generate"])
+@given(data=st.data())
+def test_damaged_inputs_get_a_status(calls, name, data):
+    victims = calls_of(calls, name)
+    victim = victims[data.draw(st.integers(0, len(victims) - 1))]
+    inputs = victim[1]
+    # Another live handle may be one that a model is using.
+    keys = st.sampled_from(sorted(inputs.keys() - {"handle"}) or [None])
+    chosen = data.draw(st.sets(keys, min_size=1, max_size=2)) - {None}
+    is_refused(calls, victim, {k: data.draw(damaged(k, inputs[k]), k) for k in sorted(chosen)})
+    assert name == "tfbt_release" or not is_refused(calls, victim, {})
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_input_refuses_another_rank_and_every_attribute_an_unknown_value(calls, name):
+    victim = calls_of(calls, name)[0]
+    for key, value in victim[1].items():
+        if isinstance(value, str):
+            wrong = ["", "unknown", value + "x" * 100]
+        else:
+            array = as_array(value)
+            wrong = [as_input(array[None])]
+            if array.ndim and array.dtype != object:
+                wrong.append(np.zeros(array.shape[1:], array.dtype))
+        assert all(is_refused(calls, victim, {key: one}) for one in wrong), key
+
+
+@pytest.mark.parametrize("name", sorted({*NAMES} - {"tfbt_release"}))
+def test_every_op_refuses_bad_handles_and_thread_counts(calls, name):
+    victim = calls_of(calls, name)[0]
+    inputs = victim[1]
+    assert not is_refused(calls, victim, {})
+    for count in (0, -1, 2**31 - 1) if "num_threads" in inputs else ():
+        assert is_refused(calls, victim, {"num_threads": count})
+    if "handle" in inputs:
+        maker = "tfbt_predictor_create" if "learner" in name else "tfbt_learner_create"
+        made = getattr(RAW, maker)(**calls_of(calls, maker)[0][1])
+        other = handle_of(maker, {}, made)
+        assert is_refused(calls, victim, {"handle": other})
+        RAW.tfbt_release(handle=other)
+        assert all(is_refused(calls, victim, {"handle": bad}) for bad in (other, 0, -1, 2**62))
 
 
 def test_a_handle_of_the_wrong_kind_or_released_is_refused(calls):
