@@ -10,8 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from tf_boosted._checks import preview
+from tf_boosted.data import times
+from tf_boosted.data.times import NOT_A_TIME
+
 Rows = slice | np.ndarray
-NOT_A_TIME = np.iinfo(np.int64).min
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +24,11 @@ class Numbers:
     values: np.ndarray
     missing: np.ndarray | None = None  # For integers; floats use NaN.
     is_date: bool = False
+
+    @classmethod
+    def of_times(cls, nanoseconds: np.ndarray) -> Numbers:
+        missing = nanoseconds == NOT_A_TIME
+        return cls(nanoseconds, missing if missing.any() else None, is_date=True)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -54,6 +62,14 @@ class Categories:
 
     def take(self, rows: Rows) -> Categories:
         return Categories(self.codes[rows], self.values, self.declared)
+
+    def in_use(self) -> Categories:
+        """Without the values that no row holds."""
+        used = np.flatnonzero(np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:])
+        if len(used) == len(self.values):
+            return self
+        codes = np.where(self.codes < 0, -1, np.searchsorted(used, self.codes))
+        return Categories(codes, [self.values[code] for code in used.tolist()], self.declared)
 
     def texts(self) -> list[str]:
         return [category_text(value) for value in self.values]
@@ -130,15 +146,16 @@ class Sets:
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """A matrix whose columns differ in type."""
+    """A matrix whose columns differ in type, or a table of labels, which has `names`."""
 
     members: Sequence[Column]
+    names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.members[0])
 
     def take(self, rows: Rows) -> Group:
-        return Group([member.take(rows) for member in self.members])
+        return Group([member.take(rows) for member in self.members], self.names)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -181,6 +198,19 @@ def member_of(column: Column, index: int) -> Column:
     return column
 
 
+def ordered_by(names: Sequence[str], name: str, column: Column) -> Column:
+    """Puts a table's members in the order of `names`. Without names, the order stands."""
+    if not (names and isinstance(column, Group) and column.names):
+        return column
+    if sorted(names) != sorted(column.names):
+        raise ValueError(
+            f"{name} has the columns {preview(column.names)}, but had {preview(names)} before. "
+            "Pass the same columns, or an array to match them by position."
+        )
+    members = dict(zip(column.names, column.members, strict=True))
+    return Group([members[key] for key in names], tuple(names))
+
+
 def is_missing(value: Any) -> bool:
     if value is None or isinstance(value, (str, bytes)):
         return not value
@@ -191,6 +221,8 @@ def is_missing(value: Any) -> bool:
 def is_all_missing(column: Numbers | Categories) -> bool:
     if isinstance(column, Categories):
         return not column.counts()
+    if not len(column):
+        return True
     if column.values.dtype.kind == "f":
         return bool(np.isnan(column.values[:1]).all() and np.isnan(column.values).all())
     return column.missing is not None and bool(column.missing.all())
@@ -215,7 +247,8 @@ def category_text(value: Any) -> str:
         with np.errstate(over="ignore"):
             narrow = np.float32(value)
         return str(narrow) if float(narrow) == float(value) else repr(float(value))
-    return str(value)
+    found = times.from_objects([value]) if isinstance(value, times.TYPES) else None
+    return str(value if found is None else found[0])
 
 
 def factorize(values: Iterable[Any]) -> Categories:
@@ -233,15 +266,35 @@ def as_categories(column: Numbers | Categories) -> Categories:
     return Categories(codes, values.tolist())
 
 
+def not_numbers(column: Categories) -> list[Any]:
+    return [v for v in column.in_use().values if not (is_number(v) or is_missing(v))]
+
+
+def _number_table(values: Sequence[Any]) -> np.ndarray:
+    """The values in a type that keeps them apart, if there is one."""
+    if all(isinstance(value, numbers.Integral) for value in values):
+        integers = [int(value) for value in values]
+        for dtype in (np.int64, np.uint64):
+            if np.iinfo(dtype).min <= min(integers) and max(integers) <= np.iinfo(dtype).max:
+                return np.array(integers, dtype)
+    try:
+        return np.array(values, np.float64)
+    except OverflowError:  # Python's integers have no limit, but a Decimal rounds to infinity.
+        return np.array([decimal.Decimal(v) if isinstance(v, int) else v for v in values], float)
+
+
 def as_numbers(column: Categories) -> Numbers | None:
-    """The same values as numbers, or None if any is not one."""
-    values = [0 if is_missing(value) else value for value in column.values]
-    if not all(is_number(value) for value in values):
-        return None
-    missing = np.array([*map(is_missing, column.values), True])[column.codes]
-    whole = all(isinstance(v, numbers.Integral) and abs(int(v)) < 2**63 for v in values)
-    flags = all(isinstance(v, (bool, np.bool_)) for v in column.values)
-    table = np.array([*values, 0], bool if flags else np.int64 if whole else np.float64)
+    """The same values as numbers or times, or None if they are neither."""
+    column = column.in_use()
+    absent = [*map(is_missing, column.values), True]
+    values = [None if gone else value for value, gone in zip(column.values, absent, strict=False)]
+    if not all(value is None or is_number(value) for value in values):
+        found = times.from_objects([*values, None])
+        return None if found is None else Numbers.of_times(found[column.codes])
+    table = _number_table([0 if value is None else value for value in (*values, None)])
+    if all(isinstance(value, (bool, np.bool_)) for value in values):
+        table = table.astype(bool)
+    missing = np.array(absent)[column.codes]
     return Numbers(table[column.codes], missing if missing.any() else None)
 
 
@@ -287,5 +340,8 @@ def concatenate(name: str, parts: Sequence[Any]) -> Column:
     if kinds <= {Numbers, Categories} and width == 1:
         return _join_categories([as_categories(part) for part in parts])
     if kinds <= {Numbers, Group}:
-        return Group([concatenate(name, [member_of(p, i) for p in parts]) for i in range(width)])
+        names = next((part.names for part in parts if isinstance(part, Group) and part.names), ())
+        parts = [ordered_by(names, name, part) for part in parts]
+        members = [concatenate(name, [member_of(p, i) for p in parts]) for i in range(width)]
+        return Group(members, names)
     raise ValueError(f"{name} changes kind from batch to batch. Give it one type.")

@@ -47,6 +47,13 @@ class Examples:
             return self
         return self.take(np.flatnonzero(self.weights))
 
+    def labelled(self) -> Examples:
+        """Without the rows that have neither weight nor a label, which no metric can judge."""
+        if self.weights is None or self.weights.all():
+            return self
+        kept = (self.weights > 0) | ~_lacks_label(self.labels)
+        return self if kept.all() else self.take(np.flatnonzero(kept))
+
     @classmethod
     def concatenate(cls, parts: Sequence[Examples]) -> Examples:
         if len(parts) == 1:
@@ -60,6 +67,16 @@ class Examples:
         return cls(Table.concatenate([part.table for part in parts]), labels, weights)
 
 
+def _lacks_label(y: Column) -> np.ndarray:
+    if isinstance(y, columns.Group):
+        return np.any([_lacks_label(member) for member in y.members], axis=0)
+    if isinstance(y, columns.Categories):
+        return np.array([*map(columns.is_missing, y.values), True])[y.codes]
+    if isinstance(y, columns.Numbers):
+        return ~np.isfinite(y.relative_to(0)).reshape(len(y), -1).all(axis=1)
+    return np.zeros(len(y), bool)
+
+
 def read_labels(y: Any) -> Column:
     if y is None:
         raise ValueError("Labels are needed: pass y, or a dataset of (features, labels) batches.")
@@ -69,7 +86,9 @@ def read_labels(y: Any) -> Column:
     members = [read_column("y", values) for _, values in pairs]
     if len({len(member) for member in members}) != 1:
         raise ValueError("y must have at least one column, and all of the same length.")
-    return members[0] if len(members) == 1 else columns.Group(members)
+    names = tuple(str(name) for name, _ in pairs)
+    named = len(set(names)) == len(names)
+    return members[0] if len(members) == 1 else columns.Group(members, names if named else ())
 
 
 def check_weights(name: str, weights: np.ndarray) -> np.ndarray:
@@ -111,9 +130,21 @@ def unpack(data: Any, name: str) -> tuple[Any, Any, Any]:
 
 
 def _check_batched(dataset: tf.data.Dataset) -> None:
-    for spec in tf.nest.flatten(dataset.element_spec):
-        if getattr(spec, "shape", None) is not None and spec.shape.rank == 0:
-            raise ValueError("The dataset yields single examples. Batch it: dataset.batch(1024).")
+    specs = tf.nest.flatten(dataset.element_spec)
+    shapes = [spec.shape for spec in specs if getattr(spec, "shape", None) is not None]
+    sizes = {shape[0] for shape in shapes if shape.rank} - {None}
+    if len(sizes) > 1 or any(shape.rank == 0 for shape in shapes):
+        raise ValueError(
+            "The dataset's parts do not share a first dimension, so it seems to yield single "
+            "examples. Batch it: dataset.batch(1024)."
+        )
+    x = unpack(dataset.element_spec, "A batch")[0]
+    shape = getattr(x, "shape", None)
+    if shape is not None and shape.rank == 1 and (shape[0] or 0) > 1:
+        raise ValueError(
+            f"The dataset yields features of shape {shape}, which may be one example. Batch it: "
+            "dataset.batch(1024). For batches of one column, give them the shape [rows, 1]."
+        )
 
 
 def _py_dataset_batches(dataset: keras.utils.PyDataset) -> Iterator[Any]:

@@ -22,6 +22,7 @@ class LabelSpec:
     classes: tuple[Any, ...] = ()  # A classifier's labels, in the order of its probabilities.
     one_hot: bool = False  # Whether they came one-hot, as a custom loss then expects them.
     link: str = ""  # "exp" or "sigmoid", if a regressor's first loss needed predictions in a range.
+    names: tuple[str, ...] = ()  # Of the columns of y, if it was a table of several.
 
     def __post_init__(self) -> None:
         if not 1 <= self.num_outputs <= MAX_OUTPUTS:
@@ -31,11 +32,22 @@ class LabelSpec:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> LabelSpec:
-        return cls(**{**saved, "classes": tuple(saved["classes"])})
+        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()})
+
+    def with_names_of(self, y: Column) -> LabelSpec:
+        """One-hot columns that are named after the classes take the classes' order."""
+        names = y.names if isinstance(y, columns.Group) else ()
+        classes = tuple(map(str, self.classes))
+        return dataclasses.replace(self, names=classes if set(classes) == set(names) else names)
+
+    def in_order(self, y: Column) -> Column:
+        return columns.ordered_by(self.names, "y", y)
 
     def class_array(self) -> np.ndarray:
         mixed = len({isinstance(label, str) for label in self.classes}) > 1
-        return np.array(self.classes, object if mixed else None)
+        labels = np.array(self.classes, object if mixed else None)
+        # NumPy rounds large integers to floats, and strips some characters from the end of text.
+        return labels if tuple(labels.tolist()) == self.classes else np.array(self.classes, object)
 
 
 def real_labels(y: Column) -> np.ndarray:
@@ -69,6 +81,8 @@ def _class_column(y: Column) -> Categories:
                 f"{values[bad[0]]}. For several labels a row, use heads.MultiLabelHead."
             )
         return Categories(values.argmax(axis=1), range(values.shape[1]))
+    if isinstance(y, columns.Arrays):
+        raise y.refusal("y")
     if not isinstance(y, (Numbers, Categories)):
         raise TypeError("y must hold one class in each row; received sparse or ragged values.")
     if isinstance(y, Numbers) and y.missing is None and ((y.values == 0) | (y.values == 1)).all():

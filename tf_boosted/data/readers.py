@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import datetime
 import itertools
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tf_boosted.data import times
 from tf_boosted.data.columns import (
-    NOT_A_TIME,
     Arrays,
     Categories,
     Column,
@@ -22,6 +21,7 @@ from tf_boosted.data.columns import (
     as_numbers,
     factorize,
     is_missing,
+    is_number,
     splits_of,
 )
 
@@ -44,7 +44,7 @@ def read_column(name: str, values: Any, *, bare: bool = False) -> Column:
     library = library_of(values)
     if library == "pandas" and getattr(values, "ndim", 0) == 1:
         return _from_pandas(name, values)
-    if library == "polars" and not hasattr(values, "columns"):
+    if library == "polars" and hasattr(values, "dtype"):
         return _from_polars(name, values)
     if library == "pyarrow" and hasattr(values, "type"):
         return _from_arrow(name, values)
@@ -57,16 +57,17 @@ def read_column(name: str, values: Any, *, bare: bool = False) -> Column:
     if isinstance(values, (list, tuple, range)):
         return _from_list(name, values, bare)
     if not hasattr(values, "__array__"):
-        raise TypeError(
-            f"{name} must be an array, a list, a table, a dict of columns or a tensor; "
-            f"received {type(values).__name__}."
-        )
+        found = type(values).__name__
+        hint = " Put one row's value in a list, and batch a dataset." if is_number(values) else ""
+        kinds = "an array, a list, a table, a dict of columns" if bare else "an array, a list"
+        raise TypeError(f"{name} must be {kinds} or a tensor; received {found}.{hint}")
     return _from_array(name, np.asarray(values))
 
 
 def _from_array(name: str, array: np.ndarray) -> Column:
     if isinstance(array, np.ma.MaskedArray):
-        array = np.where(np.ma.getmaskarray(array), np.array(None), array.data)
+        blank = np.array("NaT", array.dtype) if array.dtype.kind in "mM" else np.array(None)
+        array = np.where(np.ma.getmaskarray(array), blank, array.data)
     array = np.asarray(array)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -80,7 +81,7 @@ def _from_array(name: str, array: np.ndarray) -> Column:
     if kind in "biuf":
         return Numbers(array)
     if kind in "mM":
-        return _from_times(array)
+        return Numbers.of_times(times.nanoseconds(array))
     if kind not in "OUST":
         if kind == "V" and np.can_cast(array.dtype, np.float32):  # bfloat16 and its kin
             return Numbers(array.astype(np.float32))
@@ -88,28 +89,6 @@ def _from_array(name: str, array: np.ndarray) -> Column:
     if array.ndim == 2:
         return Group([_from_array(name, column) for column in array.T])
     return _from_objects(name, array.tolist())
-
-
-def _from_times(array: np.ndarray) -> Numbers:
-    unit = "datetime64" if array.dtype.kind == "M" else "timedelta64"
-    missing = np.isnat(array)
-    nanoseconds = array
-    if array.dtype != f"{unit}[ns]":
-        # Far dates, such as the year 9999 for "never", become the largest value that fits.
-        most = np.iinfo(np.int64).max // 1000
-        ticks = np.clip(array.astype(f"{unit}[us]").view(np.int64), -most, most)
-        nanoseconds = np.where(missing, NOT_A_TIME, ticks * 1000)
-    return Numbers(nanoseconds.view(np.int64), missing if missing.any() else None, is_date=True)
-
-
-def _as_time(value: Any) -> Any:
-    if is_missing(value):
-        return None
-    if hasattr(value, "to_numpy"):  # A pandas scalar, which keeps its nanoseconds.
-        return value.to_numpy()
-    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
-        return value.astimezone(datetime.timezone.utc).replace(tzinfo=None)
-    return value
 
 
 def _from_objects(name: str, values: list[Any]) -> Column:
@@ -122,32 +101,43 @@ def _from_objects(name: str, values: list[Any]) -> Column:
 
 def _typed(name: str, column: Categories) -> Column:
     """What a column of Python objects turns out to hold."""
-    present = (value for value in column.values if not is_missing(value))
-    first = next(present, None)
+    first = next((value for value in column.values if not is_missing(value)), None)
     if isinstance(first, _COLLECTIONS):
-        return _from_collections(name, [column.values[code] for code in column.codes])
-    for types, unit in (
-        ((datetime.date, np.datetime64), "datetime64"),
-        ((datetime.timedelta, np.timedelta64), "timedelta64"),
-    ):
-        if isinstance(first, types) and all(isinstance(value, types) for value in present):
-            times = np.array([*map(_as_time, column.values), None], unit)
-            return _from_times(times[column.codes])
+        values = [*column.values, None]
+        return _from_collections(name, [values[code] for code in column.codes])
     if any(isinstance(value, (str, bytes)) for value in column.values) and first is None:
         return column
     numbers = None if isinstance(first, (str, bytes)) else as_numbers(column)
     return column if numbers is None else numbers
 
 
+def _stack(name: str, rows: Any) -> np.ndarray:
+    try:
+        return np.asarray(rows)
+    except ValueError:
+        raise ValueError(
+            f"The rows of {name} differ in shape. A list is read as rows: pass several inputs as "
+            "a dict, and batches as an iterator of tuples (x, y)."
+        ) from None
+
+
 def _from_collections(name: str, rows: list[Any]) -> Column:
     """Lists of floats are the rows of a matrix. Any other lists are sets of categories."""
-    sets = [r if isinstance(r, _COLLECTIONS) else () if r is None else (r,) for r in rows]
-    if any(isinstance(item, (float, np.floating)) and item % 1 > 0 for row in sets for item in row):
-        if len({len(row) for row in sets}) > 1:
-            raise ValueError(
-                f"{name} holds lists of floats that differ in length. Pad them with NaN."
-            )
-        return _from_array(name, np.array(sets))
+    if any(hasattr(kind, "keys") for kind in set(map(type, rows))):
+        raise TypeError(f"{name} holds a record in each row. Pass a table, or a dict of columns.")
+    sets = [r if isinstance(r, _COLLECTIONS) else () if is_missing(r) else (r,) for r in rows]
+    floats = [item for row in sets for item in row if isinstance(item, (float, np.floating))]
+    lengths = {len(row) for row in rows if isinstance(row, _COLLECTIONS)}
+    if floats and len(lengths) == 1 and not any(isinstance(r, (set, frozenset)) for r in rows):
+        blank = [np.nan] * max(lengths)
+        matrix = _stack(name, [row if len(row) else blank for row in sets])
+        if matrix.dtype.kind == "f" or all(v is None or is_number(v) for v in matrix.flat):
+            return _from_array(name, matrix.astype(float) if matrix.dtype == object else matrix)
+    # Whole floats may be ids, which a missing value among them has turned from integers.
+    if any(np.isfinite(item) and item % 1 for item in floats):
+        raise ValueError(
+            f"{name} holds lists of floats that differ in length or type. Pad them with NaN."
+        )
     try:
         items = factorize(itertools.chain.from_iterable(sets))
     except TypeError as error:
@@ -156,13 +146,19 @@ def _from_collections(name: str, rows: list[Any]) -> Column:
 
 
 def _from_list(name: str, values: Any, bare: bool) -> Column:
-    if not any(isinstance(row, _COLLECTIONS) or tf.is_tensor(row) for row in values):
+    types = set(map(type, values))
+    if any(issubclass(kind, (tf.Tensor, np.ndarray)) for kind in types):
+        values = [
+            np.asarray(v)[()] if isinstance(v, (tf.Tensor, np.ndarray)) else v for v in values
+        ]
+        types = set(map(type, values))
+    if not any(issubclass(kind, _COLLECTIONS) for kind in types):
         return _from_objects(name, list(values))
     lengths = {len(row) if hasattr(row, "__len__") else -1 for row in values}
     if bare and len(lengths) > 1:
         raise ValueError(f"The rows of {name} differ in length: {sorted(lengths)}.")
     if len(lengths) == 1 and not isinstance(values[0], (set, frozenset)):
-        array = np.asarray(values)
+        array = _stack(name, values)
         # A named column of lists is a set of categories, unless it is plainly a matrix of floats.
         if array.dtype.kind == "f" and (bare or array.size):
             return _from_array(name, array)
@@ -187,7 +183,7 @@ def _from_pandas(name: str, series: Any) -> Column:
 
         return _from_arrow(name, pa.array(series))
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return _from_times(series.to_numpy(f"datetime64[{dtype.unit}]"))
+        return _from_array(name, series.to_numpy(f"datetime64[{dtype.unit}]"))
     if isinstance(dtype, pd.SparseDtype):
         return _from_array(name, np.asarray(series))
     if dtype.kind == "f":
@@ -208,8 +204,8 @@ def _from_polars(name: str, series: Any) -> Column:
     if kind in ("String", "Categorical", "Enum"):
         column = factorize(series.to_list())
         return Categories(column.codes, column.values, declared=kind != "String")
-    if kind == "List":
-        return _from_collections(name, series.to_list())
+    if kind in ("List", "Struct", "Int128", "UInt128"):
+        return _from_objects(name, series.to_list())
     if series.dtype.is_integer() and series.null_count():
         return Numbers(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
     return _from_array(name, series.to_numpy())
@@ -226,7 +222,7 @@ def _from_arrow(name: str, array: Any) -> Column:
         codes = held.indices.cast(pa.int64()).fill_null(-1).to_numpy()
         return Categories(codes, held.dictionary.to_pylist(), declared)
     if pa.types.is_nested(array.type):
-        return _from_collections(name, array.to_pylist())
+        return _from_objects(name, array.to_pylist())
     if pa.types.is_integer(array.type) and array.null_count:
         return Numbers(array.fill_null(0).to_numpy(), array.is_null().to_numpy(False))
     return _from_array(name, array.to_numpy(zero_copy_only=False))

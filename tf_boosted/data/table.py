@@ -92,7 +92,9 @@ def real_values(name: str, column: Column) -> np.ndarray:
         return np.column_stack([real_values(name, member) for member in column.members])
     numbers = columns.as_numbers(column) if isinstance(column, Categories) else column
     if not isinstance(numbers, Numbers):
-        found = preview(column.values, 3) if isinstance(column, Categories) else "a sparse column"
+        found = "sparse or ragged values. Make it dense"
+        if isinstance(column, Categories):
+            found = preview(columns.not_numbers(column), 3)
         raise TypeError(f"{name} must hold numbers; received {found}.")
     return np.asarray(numbers.relative_to(0), np.float64)
 

@@ -1,0 +1,51 @@
+"""Dates and durations, of any unit or library, as int64 nanoseconds."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tf_boosted._checks import warn
+
+NOT_A_TIME = np.iinfo(np.int64).min
+_DATES = (datetime.date, np.datetime64)
+_DURATIONS = (datetime.timedelta, np.timedelta64)
+TYPES = (*_DATES, *_DURATIONS)
+
+
+def nanoseconds(times: np.ndarray) -> np.ndarray:
+    """NaT becomes NOT_A_TIME."""
+    unit = "datetime64" if times.dtype.kind == "M" else "timedelta64"
+    if times.dtype == f"{unit}[ns]":
+        return times.view(np.int64)
+    if np.datetime_data(times.dtype)[0] == "ns":  # In the other byte order.
+        return times.astype(f"{unit}[ns]").view(np.int64)
+    # Far dates, such as the year 9999 for "never", become the largest value that fits.
+    most, missing = np.iinfo(np.int64).max // 1000, np.isnat(times)
+    ticks = times.astype(f"{unit}[us]").view(np.int64)
+    for far in (times[ticks > most], times[(ticks < -most) & ~missing]):
+        if len(far) and far.min() != far.max():
+            warn(
+                f"Times are told apart within 292 years of 1970, or of zero, so those from "
+                f"{far.min()} to {far.max()} count as one. Pass their column as a number of days."
+            )
+    return np.where(missing, NOT_A_TIME, np.clip(ticks, -most, most) * 1000)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "to_numpy"):  # A pandas scalar, which keeps its nanoseconds.
+        return value.to_numpy()
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        return value.astimezone(datetime.timezone.utc).replace(tzinfo=None)
+    return value
+
+
+def from_objects(values: Sequence[Any]) -> np.ndarray | None:
+    """Nanoseconds, if all the values but None are dates, or all are durations."""
+    for types, unit in ((_DATES, "datetime64"), (_DURATIONS, "timedelta64")):
+        if all(value is None or isinstance(value, types) for value in values):
+            return nanoseconds(np.array([*map(_plain, values)], unit))
+    return None
