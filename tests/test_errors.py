@@ -96,6 +96,10 @@ def test_bad_arguments(model, arguments, message):
         ({}, {"class_weight": {0: 1}}, "only for classifiers"),
         ({}, {"validation_data": (X[:, :3], Y)}, "3 columns; this model expects 4"),
         ({}, {"x": DATASET, "y": None}, "Batch it"),
+        ({}, {"x": tf.data.Dataset.from_tensor_slices((X, X)), "y": None}, "Batch it"),
+        ({}, {"x": tf.data.Dataset.from_tensor_slices((X, X[:, :3])), "y": None}, "Batch it"),
+        ({}, {"x": FRAME.to_dict("records")}, "a record in each row"),
+        ({}, {"x": [(X, Y)]}, "A list is read as rows"),
         ({}, {"x": DATASET.batch(8)}, "y and sample_weight must be None"),
         ({}, {"x": DATASET.batch(8), "y": None, "validation_split": 0.2}, "needs arrays"),
         ({}, {"x": DATASET.batch(8).repeat(), "y": None, "epochs": 2}, "never ends"),
@@ -141,6 +145,12 @@ def test_bad_prediction_input(trained_on, given, message, traced):
     model = fitted(Regressor(num_trees=2), trained_on, Y)
     with pytest.raises((TypeError, ValueError), match=message):
         (tf.function(model) if traced else model.predict)(given)
+
+
+def test_a_sparse_matrix_of_the_wrong_width_is_never_made_dense():
+    model = fitted(Regressor(num_trees=2), {"a": Y, "b": Y}, Y)
+    with pytest.raises(ValueError, match="columns; this model expects 2"):
+        model.predict(tf.SparseTensor([[0, 0]], [1.0], [3, 2**50]))
 
 
 def test_a_failed_second_fit_loses_nothing():

@@ -1,6 +1,7 @@
 """What users bring as features, labels and weights."""
 
 import datetime
+import decimal
 
 import keras
 import numpy as np
@@ -184,6 +185,101 @@ def test_values_are_told_apart_in_their_own_precision(values):
     fits_exactly({"at": values}, np.arange(40) // 7 * 1.0)
 
 
+DAYS = [datetime.date(2024, 1, day) for day in (1, 2, 3)]
+LEVELS = np.arange(40) % 4 * 1.0
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [True, False, True],
+        [2**63 + 1, 2**63 + 2, 2**63 + 3],
+        [decimal.Decimal(text) for text in ("1.5", "2.5", "3.5")],
+        [b"a", b"\xff", b"c"],
+        DAYS,
+        [datetime.datetime(2024, 1, 1, hour, tzinfo=datetime.timezone.utc) for hour in (1, 2, 3)],
+        [datetime.timedelta(days) for days in (1, 2, 3)],
+        [[0.5, 1.0], [1.5, 1.0], [2.5, 1.0]],
+        [[0.0, 1.0], [1.0, 1.0], [2.0, 1.0]],
+    ],
+    ids=lambda values: str(values[0]),
+)
+def test_values_with_gaps_read_alike_in_every_container(values):
+    y = np.tile([0.0, 1.0, 2.0 * (values[0] != values[2]), 3.0], 10)
+    column = [*values, None] * 10
+    forms = [column, pd.Series(column, dtype=object), pl.Series(column)]
+    forms.append(pa.array(column, pa.uint64() if type(values[0]) is int else None))
+    if not isinstance(values[0], list):
+        forms.append(pd.Series(forms[1], dtype="category"))
+    for trained_on in (forms[0], forms[-1]):
+        model = fits_exactly({"a": trained_on}, y)
+        for form in forms:
+            np.testing.assert_allclose(model.predict({"a": form})[:, 0], y, atol=1e-5)
+        assert model.predict({"a": [None]}) == pytest.approx(3)
+        assert model.predict({"a": []}).shape == model.predict([]).shape == (0, 1)
+
+
+def test_arrays_of_unusual_kinds(tmp_path):
+    np.save(tmp_path / "x.npy", LEVELS)
+    moments = np.datetime64("2024-01-01", "ns") + LEVELS.astype(int)
+    for values in (
+        np.load(tmp_path / "x.npy", mmap_mode="r"),
+        np.broadcast_to(LEVELS[:, None], (40, 2)),
+        *(LEVELS.astype(dtype) for dtype in (np.float16, np.longdouble, np.uint8, ">i8")),
+        moments.astype(">M8[ns]"),
+        pl.Series(LEVELS).cast(pl.Int128),
+        [1, 2, 10**30, 10**400] * 10,
+        list(tf.constant(LEVELS)),
+    ):
+        fits_exactly({"a": values}, LEVELS)
+    masked = fits_exactly({"a": np.ma.array(moments, mask=LEVELS == 3)}, LEVELS)
+    assert masked.predict({"a": moments[:3]})[:, 0] == pytest.approx([0, 1, 2], abs=1e-5)
+
+
+def test_integers_stand_for_dates_only_as_nanoseconds():
+    dates = np.array([*DAYS, None] * 10, "M8[ns]")
+    model = fits_exactly({"at": dates}, LEVELS)
+    found = model.predict({"at": dates.view(np.int64)})
+    np.testing.assert_allclose(found[:, 0], LEVELS, atol=1e-5)
+    for unit in ("D", "s", "ms", "us"):
+        with pytest.raises(TypeError, match=r"'at' held dates.*too small to be nanoseconds"):
+            model.predict({"at": dates.astype(f"M8[{unit}]").view(np.int64)})
+
+
+def test_dates_too_far_to_tell_apart_get_a_warning():
+    fits_exactly({"at": [*DAYS, datetime.date.max] * 10}, LEVELS)
+    with pytest.warns(tfbt.BoostedTreesWarning, match="1400-01-01 to 1500-01-01 count as one"):
+        small({"at": np.array(["1400", "1500", "2000", "2001"] * 10, "M8[D]")}, LEVELS)
+
+
+def test_a_drifted_column_is_judged_by_the_values_that_it_holds():
+    ids = LEVELS.astype(int)
+    model = fits_exactly({"a": LEVELS, "v": np.c_[LEVELS, LEVELS]}, LEVELS, feature_columns=["v"])
+    np.testing.assert_allclose(model.predict({"v": np.c_[ids, ids].tolist()})[:, 0], ids, atol=1e-5)
+    found = fits_exactly({"a": ids}, LEVELS).predict({"a": pd.Categorical(ids, [3, 2, 1, 0, "?"])})
+    np.testing.assert_allclose(found[:, 0], ids, atol=1e-5)
+
+
+def test_a_table_with_numbered_columns_suits_a_combined_model_fitted_on_a_matrix():
+    model = tfbt.DNNBoostedTreeCombinedRegressor(num_trees=2, dnn_steps_to_train=0)
+    expected = fitted(model, X, Y).predict(X)
+    np.testing.assert_array_equal(model.predict(pd.DataFrame(X)[[3, 1, 2, 0]]), expected)
+
+
+def test_classes_that_numpy_would_round_come_back_whole():
+    labels = [5, 2**63 + 1] * 20
+    assert (
+        fitted(Classifier(num_trees=5), LEVELS % 2, labels).predict_classes([0, 1]).tolist()
+        == labels[:2]
+    )
+
+
+def test_batches_of_label_tables_are_joined_by_name():
+    y = pd.DataFrame({"u": Y, "v": -Y})
+    model = small(iter([(X[:200], y[:200]), (X[200:], y[200:][["v", "u"]])]))
+    assert_same_trees(model, small(X, y))
+
+
 def test_numbers_as_text():
     text = FRAME.assign(count=FRAME["count"].astype(str).replace("5", "?"))
     with pytest.warns(tfbt.BoostedTreesWarning, match="'count' holds text"):
@@ -223,6 +319,7 @@ def test_a_sparse_column_costs_nothing_for_its_width():
     rows = np.arange(300)
     x = tf.SparseTensor(np.c_[rows, rows % 3 * 2**40], np.ones(300, np.float32), [300, 2**42])
     model = fits_exactly({"s": x}, rows % 3 * 1.0)
+    assert model.predict([]).shape == (0, 1)
     assert set(model.feature_importances()) == {"s_0", f"s_{2**40}", f"s_{2**41}"}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tf_boosted._checks import preview, warn
-from tf_boosted.data import columns
+from tf_boosted.data import columns, times
 from tf_boosted.data.batch import Batch
 from tf_boosted.data.columns import Categories, Column, Numbers, Rows, Sets, SparseNumbers
 from tf_boosted.data.derived import Derived
@@ -35,11 +36,12 @@ def match_inputs(
     Arrays and traced tensors share these rules, each with its own way to take a matrix apart.
     """
     if BARE in schema.widths and BARE not in inputs:
-        positions = [str(index) for index in range(len(inputs))]
-        order = positions if set(positions) == set(inputs) else list(inputs)
-        if order is not positions:
+        added = {name: inputs[name] for name in inputs if name in schema.widths}  # By a network.
+        order = list(itertools.takewhile(inputs.__contains__, map(str, itertools.count())))
+        if len(order) not in (schema.widths[BARE], len(inputs) - len(added)):
+            order = [name for name in inputs if name not in added]
             warn("This model was fitted without column names, so the columns are taken in order.")
-        inputs = {BARE: group([inputs[name] for name in order])}
+        inputs = {**added, BARE: group([inputs[name] for name in order])}
     elif BARE not in schema.widths and list(inputs) == [BARE]:
         names = list(schema.widths)
         simple = all(s.index is None and s.kind != "sparse" for s in schema.columns)
@@ -79,9 +81,43 @@ def _as_sets(column: Column) -> Column:
     return Sets(np.arange(count + 1) * width, columns.as_categories(items).take(by_row))
 
 
+def _as_measure(spec: ColumnSpec, column: Numbers | Categories) -> Numbers:
+    """The column as the numbers, or the dates, that it held in training."""
+    found = columns.as_numbers(column) if isinstance(column, Categories) else column
+    if found is None:
+        assert isinstance(column, Categories)
+        held = preview(columns.not_numbers(column), 3)
+    elif found.is_date == (spec.kind == "date") or columns.is_all_missing(found):
+        return found
+    elif found.is_date or found.values.dtype != np.int64:
+        held = "dates" if found.is_date else f"{found.values.dtype} numbers"
+    else:
+        # Tensors have no type for dates, so they carry them as nanoseconds.
+        gaps = False if found.missing is None else found.missing
+        dates = Numbers.of_times(np.where(gaps, times.NOT_A_TIME, found.values))
+        known = dates.values[dates.values != times.NOT_A_TIME]
+        if not times.seem_coarser(known, spec.origin):
+            return dates
+        held = f"integers such as {known.max()}, too small to be nanoseconds"
+    raise TypeError(
+        f"Column {spec.name!r} held {spec.kind}s in training, but now holds {held}. "
+        f"Convert it to {spec.kind}s."
+    )
+
+
+def _as_matrix(column: Column, width: int) -> Column:
+    """Mends lists that did not show that they are rows of numbers: all integers, or all missing."""
+    if isinstance(column, Sets) and (np.diff(column.splits) == width).all():
+        return columns.Group([column.items.take(slice(i, None, width)) for i in range(width)])
+    is_plain = isinstance(column, (Numbers, Categories)) and columns.width_of(column) == 1
+    if is_plain and columns.is_all_missing(column):  # type: ignore[arg-type]
+        return Numbers(np.full((len(column), width), np.nan, np.float32))
+    return column
+
+
 def _conform(spec: ColumnSpec, source: Column, absent: float) -> Column:
     """The column as the kind that it had in training."""
-    column: Column | None = source
+    column = source
     if spec.kind == "empty":
         return Numbers(np.full(len(source), np.nan, np.float32))
     if spec.kind == "set":
@@ -97,29 +133,23 @@ def _conform(spec: ColumnSpec, source: Column, absent: float) -> Column:
         column = columns.member_of(source, spec.index or 0)
         if spec.kind == "category" and isinstance(column, Numbers):
             column = columns.as_categories(column)
-        elif spec.kind != "category" and isinstance(column, Categories):
-            texts = [
-                v for v in column.values if not (columns.is_number(v) or columns.is_missing(v))
-            ]
-            if texts:
-                raise TypeError(
-                    f"Column {spec.name!r} held {spec.kind}s in training, but now holds "
-                    f"{preview(texts, 3)}. Convert it to {spec.kind}s."
-                )
-            column = columns.as_numbers(column)
-        elif isinstance(column, Numbers) and column.is_date != (spec.kind == "date"):
-            nanoseconds = not column.is_date and column.values.dtype == np.int64
-            if not (nanoseconds or columns.is_all_missing(column)):
-                raise TypeError(
-                    f"Column {spec.name!r} held {spec.kind}s in training, but no longer does."
-                )
+        elif spec.kind != "category" and isinstance(column, (Numbers, Categories)):
+            column = _as_measure(spec, column)
     kinds = {"category": Categories, "set": Sets, "sparse": SparseNumbers}
-    if column is None or not isinstance(column, kinds.get(spec.kind, Numbers)):
+    if not isinstance(column, kinds.get(spec.kind, Numbers)):
         raise TypeError(
             f"Column {spec.name!r} was a {spec.kind} column in training, but now holds "
             f"{'lists' if isinstance(column, Sets) else 'sparse numbers'}."
         )
     return column
+
+
+def _no_rows(schema: Schema, name: str) -> Column:
+    if any(spec.source == name and spec.kind == "sparse" for spec in schema.sparse):
+        return SparseNumbers(
+            np.zeros(1, np.int64), np.empty(0, int), np.empty(0), schema.widths[name]
+        )
+    return Numbers(np.empty((0, schema.widths[name]), np.float32))
 
 
 def _sources(schema: Schema, table: Table) -> Mapping[str, Column]:
@@ -128,8 +158,13 @@ def _sources(schema: Schema, table: Table) -> Mapping[str, Column]:
     for name in inputs.keys() & schema.widths.keys():
         if isinstance(arrays := inputs[name], columns.Arrays):
             raise arrays.refusal(describe(name))
-    if BARE not in schema.widths and isinstance(matrix := inputs.get(BARE), SparseNumbers):
-        inputs[BARE] = Numbers(matrix.to_dense(schema.absent))
+    matrix = inputs.get(BARE)
+    if matrix is not None and not table.num_rows and columns.width_of(matrix) == 1:
+        return {name: _no_rows(schema, name) for name in schema.widths}  # [] has no width.
+    if isinstance(matrix, SparseNumbers) and matrix.width == len(schema.widths):
+        inputs[BARE] = matrix if BARE in schema.widths else Numbers(matrix.to_dense(schema.absent))
+    for name in {spec.source for spec in schema.dense if spec.index} & inputs.keys() - {BARE}:
+        inputs[name] = _as_matrix(inputs[name], schema.widths[name])
     return match_inputs(
         schema, inputs, columns.width_of, columns.member_of, columns.Group, holds_text
     )

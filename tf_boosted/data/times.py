@@ -35,6 +35,14 @@ def nanoseconds(times: np.ndarray) -> np.ndarray:
     return np.where(missing, NOT_A_TIME, np.clip(ticks, -most, most) * 1000)
 
 
+def seem_coarser(given: np.ndarray, typical: int) -> bool:
+    """Whether integers seem to count seconds, or milli- or microseconds, instead of nanoseconds.
+
+    Read as nanoseconds, such counts lie within weeks of 1970, where `typical` is decades from it.
+    """
+    return abs(typical) > 2**58 and 0 < np.abs(given).max(initial=0) < 2**53
+
+
 def _plain(value: Any) -> Any:
     if hasattr(value, "to_numpy"):  # A pandas scalar, which keeps its nanoseconds.
         return value.to_numpy()
