@@ -148,6 +148,7 @@ def test_a_set_split_can_hold_more_than_255_categories():
     options = {
         "categorical_features": [0],
         "category_smoothing": 0.0,
+        "category_statistics": False,
         "max_categories_per_split": 500,
     }
     model = fits_exactly(ids, ids % 2 * 1.0, **options)

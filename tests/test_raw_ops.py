@@ -75,6 +75,9 @@ def record_calls():
             x,
             target,
         )
+        model.explain(x)
+        rules = {"max_leaves": 5, "monotone_constraints": {"size": 1}, "category_statistics": True}
+        fitted(Regressor(num_trees=2, **rules), frame, target).predict(frame)
         fitted(Ranker(query_column="count", num_trees=1), frame, three_classes(target))
         sketch = ops.QuantileAccumulator().add(target)
         cuts = sketch.merge(sketch).cuts(5)

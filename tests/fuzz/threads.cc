@@ -65,6 +65,12 @@ const Job kJobs[] = {
        options.growth.oblivious = true;
        options.features.fraction_per_level = 0.6;
      }},
+    {17000, 1, 64, false,
+     [](LearnerOptions& options) {
+       options.growth.max_depth = 12;
+       options.growth.max_leaves = 20;
+       options.growth.split_noise = 1;
+     }},
     {5000, 3, 32, true,
      [](LearnerOptions& options) { options.counted = options.growth.layer_by_layer = true; }},
 };
