@@ -88,6 +88,12 @@ def test_class_weights_are_by_label():
     np.testing.assert_array_equal(weighted.predict_proba(FRAME), by_row.predict_proba(FRAME))
 
 
+@pytest.mark.filterwarnings("ignore:No tree could be grown")
+def test_a_class_of_negligible_weight_is_never_fitted():
+    estimator = BoostedTreesClassifier(num_trees=60, learning_rate=0.5, class_weight={True: 1e-7})
+    assert not estimator.fit(FRAME, TARGET > 0).predict(FRAME).any()
+
+
 def test_another_loss():
     y = np.where(np.arange(400) % 10, TARGET, 1000)
     robust = BoostedTreesRegressor(**QUICK, loss="mae").fit(FRAME, y)

@@ -34,6 +34,7 @@ __all__ = ["BoostedTreesClassifier", "BoostedTreesRegressor"]
 
 _Data = tuple[Any, np.ndarray, Any]  # Features, labels, and weights or None.
 _MOST_REPEATS = 4  # Of the average row: it bounds the time and memory that repeating can cost.
+_NEGLIGIBLE = 1e-3  # Of the average row's weight.
 _MODEL_DEFAULTS = {
     "num_trees": None,
     "center_bias": True,
@@ -193,10 +194,17 @@ class _BoostedTrees(BaseEstimator):
             ]
             if held is None:
                 train, held = self._split(train, seed)
-        model = self._model_class(seed=seed, dtype="float64", **self._model_arguments())
+        X, y, weights = _reweighted(_with_repeats(train), factors)
+        arguments = self._model_arguments()
+        if factors is not None and self.min_node_weight is None:
+            # The model's own default follows the lighter rows, so in time it would fit a class
+            # that class_weight has all but dismissed.
+            negligible = _NEGLIGIBLE * weights.mean()
+            if any(0 < weights[y == k].sum() < negligible for k in range(len(factors))):
+                arguments["min_node_weight"] = negligible
+        model = self._model_class(seed=seed, dtype="float64", **arguments)
         if self.loss is not None:
             model.compile(loss=self.loss)
-        X, y, weights = _reweighted(_with_repeats(train), factors)
         model.fit(
             X,
             y,

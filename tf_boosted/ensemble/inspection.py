@@ -86,7 +86,7 @@ def summary_lines(state: State) -> list[str]:
             (" & ".join(schema.names[m.feature] for m in table.members), f"{len(table.keys):,}")
             for table in schema.derived
         ]
-        lines += _listing(("Label's mean and count by", "Groups"), sources, "combinations")
+        lines += _listing(("Mean residual and count by", "Groups"), sources, "combinations")
     num_leaves = int((state.trees.arrays["nodes"][:, FEATURE] < 0).sum())
     size = sum(array.nbytes for array in state.to_arrays().values())
     outputs = f"{len(labels.classes):,} classes" if labels.classes else f"{labels.num_outputs:,}"

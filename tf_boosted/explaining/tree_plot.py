@@ -155,7 +155,8 @@ def _title(state: State, index: int, outputs: Sequence[str]) -> str:
     if width > _MOST_VALUES or (len(outputs) == 1 and not state.known.labels.classes):
         return f"Tree {index}"
     names = ", ".join(shortened(name, 24) for name in outputs[first : first + width])
-    return f"Tree {index}, for {names}"
+    noun = ("class", "classes") if state.known.labels.classes else ("output", "outputs")
+    return f"Tree {index}, for {noun[int(width > 1)]} {names}"
 
 
 def plot_tree(
