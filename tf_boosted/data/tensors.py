@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.data.batch import Kind
 from tf_boosted.data.columns import NOT_A_TIME
 from tf_boosted.data.derived import Derived
 from tf_boosted.data.encoding import match_inputs
+from tf_boosted.data.keys import typed_keys
 from tf_boosted.data.schema import ColumnSpec, Schema
 from tf_boosted.data.table import BARE, describe
 
@@ -28,25 +27,14 @@ class TensorRows(NamedTuple):
     sparse_values: tf.Tensor | None
     schema: Schema
 
-    def values_at(self, features: tf.Tensor) -> tf.Tensor:
-        """Each row's value of the features in its row of `features`, int32 [rows, any]."""
-        num_dense = self.schema.num_dense
-        padded = tf.pad(self.dense, [[0, 0], [0, 1]])
-        values = tf.gather(padded, tf.minimum(features, num_dense), batch_dims=1)
-        if self.sparse_keys is None:
-            return values
-        rows = tf.range(tf.shape(features, tf.int64)[0])[:, None]
-        keys = rows * self.schema.num_features + tf.cast(features, tf.int64)
-        at = tf.reshape(tf.searchsorted(self.sparse_keys, tf.reshape(keys, [-1])), tf.shape(keys))
-        absent = tf.gather(np.where(self.schema.kinds == Kind.SPARSE_ZERO, 0.0, _NAN), features)
-        is_stored = tf.equal(tf.gather(self.sparse_keys, at), keys)
-        stored = tf.where(is_stored, tf.gather(self.sparse_values, at), absent)
-        return tf.where(features < num_dense, values, stored)
+
+class Members(list):
+    """The columns of a matrix that mixes types, and so cannot be one tensor."""
 
 
 def named_tensors(x: Any) -> dict[str, Any]:
     def convert(value: Any) -> Any:
-        composite = isinstance(value, (tf.SparseTensor, tf.RaggedTensor))
+        composite = isinstance(value, (tf.SparseTensor, tf.RaggedTensor, Members))
         return value if composite else tf.convert_to_tensor(value)
 
     if isinstance(x, Mapping):
@@ -81,25 +69,16 @@ def _lookup(keys: np.ndarray, targets: np.ndarray, queries: tf.Tensor) -> tf.Ten
 
 def _positions(spec: ColumnSpec, values: tf.Tensor) -> tf.Tensor:
     """Each value's position among the spec's categories, or -1. It needs no lookup resource."""
-    if values.dtype == tf.string:
-        texts = np.array([key.encode("utf-8", "surrogateescape") for key in spec.keys], object)
-        with tf.init_scope():
-            hashes = tf.strings.to_hash_bucket_fast(tf.constant(texts, tf.string), _LAST).numpy()
-        queries = tf.strings.to_hash_bucket_fast(values, _LAST)
-        found = _lookup(hashes, np.arange(len(texts)), queries)
-        spelt = tf.gather(tf.constant([b"", *texts], tf.string), found + 1)
-        return tf.where(tf.equal(spelt, values), found, np.int64(-1))
-    exact = not values.dtype.is_floating
-    numbers = {}
-    for text, position in spec.positions.items():
-        with contextlib.suppress(ValueError, OverflowError):
-            number = (
-                np.int64(text) if exact else np.float64(values.dtype.as_numpy_dtype(float(text)))
-            )
-            if text in (str(number), str(number).removesuffix(".0"), str(np.float32(number))):
-                numbers[position] = number
-    keys = np.array(list(numbers.values()), np.int64 if exact else np.float64)
-    return _lookup(keys, np.array(list(numbers)), tf.cast(values, keys.dtype))
+    keys, positions = typed_keys(spec, values.dtype)
+    if values.dtype != tf.string:
+        return _lookup(keys, positions, tf.cast(values, keys.dtype))
+    with tf.init_scope():
+        hashes = tf.strings.to_hash_bucket_fast(tf.constant(keys, tf.string), _LAST).numpy()
+    found = _lookup(hashes, np.arange(len(keys)), tf.strings.to_hash_bucket_fast(values, _LAST)) + 1
+    spelt = tf.gather(tf.constant([b"", *keys], tf.string), found)
+    return tf.where(
+        tf.equal(spelt, values), tf.gather(np.append(-1, positions), found), np.int64(-1)
+    )
 
 
 def _dense_feature(spec: ColumnSpec, values: tf.Tensor) -> tf.Tensor:
@@ -164,13 +143,13 @@ def encode_tensors(schema: Schema, inputs: Mapping[str, Any]) -> TensorRows:
             return member(tensor[index], 0, 1)
         return _matrix(tensor, width, schema.absent)[:, index]
 
-    holds_text = BARE in inputs and inputs[BARE].dtype == tf.string
+    holds_text = BARE in inputs and getattr(inputs[BARE], "dtype", tf.string) == tf.string
     sources = match_inputs(schema, inputs, _width, member, list, holds_text)
     for spec in schema.dense:
         if isinstance(sources[spec.source], tf.RaggedTensor):
             raise TypeError(f"{describe(spec.source)} is ragged, but was not in training.")
     matrix = sources.get(BARE)
-    if schema.is_plain_matrix and tf.is_tensor(matrix) and inputs[BARE].dtype != tf.string:
+    if schema.is_plain_matrix and tf.is_tensor(matrix) and not holds_text:
         dense = tf.cast(_matrix(matrix, schema.num_features, schema.absent), tf.float64)
     elif schema.dense:
         features = [

@@ -1,99 +1,136 @@
-"""Runs the trees with stock TensorFlow ops. The graph's size does not depend on the ensemble."""
+"""Runs the trees with stock TensorFlow ops. The graph's size does not depend on their number.
+
+Tensors are [trees, rows], so that neighbours read the same tree's nodes. `find_leaves` and
+`add_leaves` keep to ops that LiteRT has built in.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.config import LearnerConfig
 from tf_boosted.data.batch import Kind
 from tf_boosted.data.tensors import TensorRows
-from tf_boosted.ensemble.averaging import averaged_weights, averages
-from tf_boosted.ensemble.state import State
-from tf_boosted.ensemble.trees import FEATURE, LEFT, MISSING_LEFT, OUTPUT, ROOT, ROUND
+from tf_boosted.ensemble.tables import Tables
 
-# Trees are taken so many at a time that a step holds about this many leaf values.
-_VALUES_PER_STEP = 1 << 20
+# Rows are taken so many at a time that a tensor has about this many values, and stays in cache.
+_BLOCK_VALUES = 1 << 16
+_BLOCKS_AT_ONCE = 8
+_MOST_UNROLLED_LEVELS = 12
 
 
-class TreeGraph:
-    """Reads the trees from variables, so a traced function follows further training."""
+def _at(table: Any, indices: tf.Tensor) -> tf.Tensor:
+    # For single numbers GatherNd takes two thirds of the time of Gather.
+    return tf.gather_nd(table, tf.expand_dims(indices, -1))
 
-    def __init__(self, variables: Mapping[str, tf.Variable], state: State) -> None:
-        self._num_outputs = len(state.bias)
-        self._has_bias = state.has_bias_tree
-        # The columns and vocabularies are constants of the graph, and cannot follow.
-        unchanged = tf.debugging.Assert(
-            tf.equal(variables["header"][1], state.known.fingerprint),
-            ["The model's columns, categories or classes have changed: trace the function again."],
-        )
-        with tf.control_dependencies([unchanged]):
-            self._arrays = {name: tf.identity(value) for name, value in variables.items()}
-        self._categories = tf.concat([self._arrays["categories"], [np.iinfo(np.int64).max]], 0)
 
-    def _goes_left(self, rows: TensorRows, ids: tf.Tensor, nodes: tf.Tensor) -> tf.Tensor:
-        features = tf.maximum(nodes[..., FEATURE], 0)
-        values = rows.values_at(features)
-        missing = tf.math.is_nan(values)
-        left = values <= tf.gather(self._arrays["thresholds"], ids)
-        is_category = rows.schema.kinds == Kind.CATEGORY
-        if is_category.any():
-            by_set = tf.gather(is_category, features)
-            category = tf.where(by_set & ~missing, values, tf.zeros_like(values))
-            keys = tf.cast(ids, tf.int64) * 2**32 + tf.cast(category, tf.int64)
-            at = tf.searchsorted(self._categories, tf.reshape(keys, [-1]))
-            listed = tf.equal(tf.reshape(tf.gather(self._categories, at), tf.shape(keys)), keys)
-            left = tf.where(by_set, listed, left)
-        # Not a negated comparison, which the graph optimiser rewrites in a way that misroutes NaN.
-        return tf.where(missing, nodes[..., MISSING_LEFT] > 0, left)
+def _has_bit(tables: Tables, ids: tf.Tensor, values: tf.Tensor, passed: tf.Tensor) -> tf.Tensor:
+    first = _at(tables.first_words, ids)
+    bit = tf.where(passed & (first > 0), tf.maximum(values + 1, 0), tf.zeros([], values.dtype))
+    bit = tf.cast(bit, tf.int32)
+    word = tf.bitwise.right_shift(bit, 5)
+    shifted = tf.bitwise.right_shift(_at(tables.words, first + word), bit - word * 32)
+    return tf.not_equal(shifted, tf.bitwise.right_shift(shifted, 1) * 2)  # LiteRT has no "and".
 
-    def _descend(self, rows: TensorRows, roots: tf.Tensor) -> tf.Tensor:
-        """Each row's leaf in each tree, as an index into the node arrays."""
 
-        def step(ids: tf.Tensor, nodes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            child = nodes[..., LEFT] + 1 - tf.cast(self._goes_left(rows, ids, nodes), tf.int32)
-            ids = tf.where(nodes[..., FEATURE] < 0, ids, child)
-            return ids, tf.gather(self._arrays["nodes"], ids)
+def find_leaves(tables: Tables, matrix: tf.Tensor) -> tf.Tensor:
+    """int32 [trees, rows]: node numbers, from a matrix [rows, tables.features]."""
+    lowest = tf.constant(-np.inf, matrix.dtype)
+    both = tf.concat([matrix, tf.where(tf.math.is_nan(matrix), lowest, matrix)], 1)
+    starts = tf.range(tf.shape(both)[0])[None] * tf.shape(both)[1]
+    flat = tf.reshape(both, [-1])
 
-        ids = tf.tile(tf.reshape(roots, [1, -1]), [tf.shape(rows.dense)[0], 1])
-        ids, _ = tf.while_loop(
-            lambda _, nodes: tf.reduce_any(nodes[..., FEATURE] >= 0),
-            step,
-            (ids, tf.gather(self._arrays["nodes"], ids)),
-            shape_invariants=(tf.TensorShape([None, None]), tf.TensorShape([None, None, None])),
-        )
+    def step(ids: tf.Tensor) -> tf.Tensor:
+        values = _at(flat, _at(tables.columns, ids) + starts)
+        # Never negate this: the graph optimiser would turn it round, and misroute NaN.
+        left = values <= _at(tables.thresholds, ids)
+        if tables.words is not None:
+            left &= _has_bit(tables, ids, values, left)
+        return _at(tables.right, ids) - tf.cast(left, tf.int32)
+
+    ids = step(tables.roots)  # All rows share the roots, and this step broadcasts them.
+    if isinstance(tables.depth, int) and tables.depth <= _MOST_UNROLLED_LEVELS:
+        for _ in range(1, tables.depth):
+            ids = step(ids)
         return ids
+    return tf.while_loop(
+        lambda level, _: level < tables.depth,
+        lambda level, ids: (level + 1, step(ids)),
+        (1, ids),
+        shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, None])),
+    )[1]
 
-    def leaves(self, rows: TensorRows) -> tf.Tensor:
-        roots = self._arrays["trees"][:, ROOT]
-        return tf.pad(self._descend(rows, roots) - roots, [[0, 0], [int(self._has_bias), 0]])
 
-    def logits(self, rows: TensorRows, config: LearnerConfig) -> tf.Tensor:
-        """float64 [rows, outputs]."""
-        trees, weights, values = (self._arrays[name] for name in ("trees", "weights", "values"))
-        if averages(config):
-            weights = averaged_weights(config, weights, trees[:, ROUND], self._has_bias)
-        num_rows, width = tf.shape(rows.dense)[0], tf.shape(values)[1]
-        stride = tf.maximum(_VALUES_PER_STEP // width // tf.maximum(num_rows, 1), 1)
+def add_leaves(tables: Tables, leaves: tf.Tensor) -> tf.Tensor:
+    """[rows, outputs]: the logits, in the type of the bias."""
+    num_outputs = tables.bias.shape[0]
+    values = tf.cast(_at(tables.values, leaves), tables.bias.dtype) * tables.weights
+    if tables.values.shape[1] == num_outputs:
+        return tf.reduce_sum(values, axis=0) + tables.bias
+    num_groups = num_outputs // tf.shape(tables.values)[1]
+    sums = tf.math.unsorted_segment_sum(values, tables.groups, num_groups)
+    return tf.reshape(tf.transpose(sums, [1, 0, 2]), [-1, num_outputs]) + tables.bias
 
-        def add(first: tf.Tensor, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            some = trees[first : first + stride]
-            leaves = tf.cast(tf.gather(values, self._descend(rows, some[:, ROOT])), tf.float64)
-            # [trees, slots]: each tree's weight, at the group of outputs that it adds to.
-            slots = tf.one_hot(
-                some[:, OUTPUT] // width, self._num_outputs // width, dtype=tf.float64
-            )
-            slots *= tf.cast(weights[first : first + stride], tf.float64)[:, None]
-            added = tf.einsum("rtw,ts->rsw", leaves, slots)
-            return first + stride, logits + tf.reshape(added, [num_rows, self._num_outputs])
 
-        bias = tf.reshape(self._arrays["bias"], [1, self._num_outputs])
-        _, logits = tf.while_loop(
-            lambda first, _: first < tf.shape(trees)[0],
-            add,
-            (0, tf.tile(bias, [num_rows, 1])),
-            shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, self._num_outputs])),
+def _block_reader(rows: TensorRows, features: Any) -> Callable[[Any, Any], tf.Tensor]:
+    """A function from a range of rows to their values of `features`, as a dense matrix."""
+    if rows.sparse_keys is None:
+        return lambda first, end: tf.gather(rows.dense[first:end], features, axis=1)
+    keys, stored, size = rows.sparse_keys, rows.sparse_values, rows.schema.num_features
+    assert stored is not None
+    num_dense = tf.shape(rows.dense)[1]
+    places = tf.scatter_nd(features[:, None], tf.range(tf.size(features)) + 1, [size]) - 1
+    absent = tf.gather(np.where(rows.schema.kinds == Kind.SPARSE_ZERO, 0.0, np.nan), features)
+
+    def read(first: Any, end: Any) -> tf.Tensor:
+        dense = tf.pad(rows.dense[first:end], [[0, 0], [0, 1]])
+        dense = tf.gather(dense, tf.minimum(features, num_dense), axis=1)
+        span = tf.searchsorted(keys, tf.cast(tf.stack([first, end]), tf.int64) * size)
+        own = keys[span[0] : span[1]]
+        at = tf.stack([tf.cast(own // size, tf.int32) - first, tf.gather(places, own % size)], 1)
+        tested = at[:, 1] >= 0
+        return tf.tensor_scatter_nd_update(
+            tf.where(features < num_dense, dense, absent),
+            tf.boolean_mask(at, tested),
+            tf.boolean_mask(stored[span[0] : span[1]], tested),
         )
-        return tf.stop_gradient(logits)
+
+    return read
+
+
+def _in_blocks(
+    tables: Tables, rows: TensorRows, finish: Callable[[tf.Tensor], tf.Tensor], dtype: tf.DType
+) -> tf.Tensor:
+    """Joins `finish(leaves)` over blocks of rows, so that memory does not grow with the batch."""
+    read, num_rows = _block_reader(rows, tables.features), tf.shape(rows.dense)[0]
+    per_row = tf.size(tables.roots) * tf.shape(tables.values)[1] + tf.size(tables.features)
+    size = tf.maximum(_BLOCK_VALUES // per_row, 1)
+
+    def block(first: Any) -> tf.Tensor:
+        return finish(find_leaves(tables, read(first, tf.minimum(first + size, num_rows))))
+
+    count = tf.maximum((num_rows + size - 1) // size, 1)
+    _, results = tf.while_loop(
+        lambda index, _: index < count,
+        lambda index, results: (index + 1, results.write(index, block(index * size))),
+        (0, tf.TensorArray(dtype, count, infer_shape=False, element_shape=[None, None])),
+        parallel_iterations=_BLOCKS_AT_ONCE,
+    )
+    return tf.stop_gradient(results.concat())
+
+
+def graph_logits(tables: Tables, rows: TensorRows) -> tf.Tensor:
+    """float64 [rows, outputs]."""
+    return _in_blocks(tables, rows, lambda leaves: add_leaves(tables, leaves), tf.float64)
+
+
+def leaf_index(tables: Tables, leaves: tf.Tensor, has_bias: bool) -> tf.Tensor:
+    """int32 [rows, trees]: node numbers within each tree. The tree of zeros stands for the bias."""
+    return tf.transpose(leaves - tables.roots)[:, int(not has_bias) :]
+
+
+def graph_leaves(tables: Tables, rows: TensorRows, has_bias: bool) -> tf.Tensor:
+    return _in_blocks(tables, rows, lambda leaves: leaf_index(tables, leaves, has_bias), tf.int32)

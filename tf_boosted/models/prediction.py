@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,11 @@ import tensorflow as tf
 from tf_boosted.data.batch import blocks
 from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.data.table import BARE, Table, check_present, read_table
-from tf_boosted.data.tensors import encode_tensors, named_tensors
-from tf_boosted.ensemble.graph import TreeGraph
+from tf_boosted.data.tensors import TensorRows, encode_tensors, named_tensors
+from tf_boosted.ensemble.graph import graph_leaves, graph_logits
 from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.store import Store
+from tf_boosted.ensemble.tables import live_tables
 from tf_boosted.training.evaluation import ensemble_logits
 from tf_boosted.training.plan import Plan
 
@@ -50,30 +53,38 @@ def classes_of(state: State, plan: Plan, logits: np.ndarray) -> np.ndarray:
     return spec.class_array()[np.minimum(indices, len(spec.classes) - 1)]
 
 
+def traced_logits(
+    state: State, plan: Plan, x: Any, run_trees: Callable[[TensorRows], tf.Tensor]
+) -> tuple[tf.Tensor, TensorRows]:
+    """All that lies between raw tensors and logits, and the features that the trees saw."""
+    task, inputs = plan.task, named_tensors(x)
+    inputs = dict(
+        task.extend_tensors(named_tensors(task.engineer(inputs.get(BARE, inputs), None)[0]))
+    )
+    rows = encode_tensors(state.known.schema, inputs)
+    logits = tf.ensure_shape(run_trees(rows), [None, len(state.bias)])
+    name = task.offset_column_name
+    if name is not None:
+        check_present([name], inputs, "for offset_column_name")
+        offsets = tf.cast(inputs[name], tf.float64)
+        logits += offsets[:, None] if offsets.shape.rank == 1 else offsets
+    logits = task.modify(tf.cast(logits, plan.dtype), inputs.get(BARE, inputs), "infer")
+    return tf.ensure_shape(logits, [None, len(state.bias)]), rows
+
+
 def traced_outputs(store: Store, plan: Plan, x: Any, with_leaves: bool) -> Any:
-    state, task = store.state, plan.task
-    schema, spec = state.known.schema, state.known.labels
+    state = store.state
+    link = plan.task.link(state.known.labels)
     if not all(tf.is_tensor(part) for part in (x.values() if isinstance(x, dict) else [x])):
         is_constant = not any(tf.is_tensor(part) for part in tf.nest.flatten(x))
         x = read_table(x).to_tensors() if is_constant else x
     with tf.device("/CPU:0"):
-        inputs = named_tensors(x)
-        inputs = dict(
-            task.extend_tensors(named_tensors(task.engineer(inputs.get(BARE, inputs), None)[0]))
-        )
-        rows, graph = encode_tensors(schema, inputs), TreeGraph(store.variables_for_graph(), state)
-        logits = graph.logits(rows, plan.config)
-        if (name := task.offset_column_name) is not None:
-            check_present([name], inputs, "for offset_column_name")
-            offsets = tf.cast(inputs[name], tf.float64)
-            logits += offsets[:, None] if offsets.shape.rank == 1 else offsets
-        logits = task.modify(tf.cast(logits, plan.dtype), inputs.get(BARE, inputs), "infer")
-        predictions = task.link(spec)(tf.ensure_shape(logits, [None, spec.num_outputs]))
-        return (
-            {"predictions": predictions, "leaf_index": graph.leaves(rows)}
-            if with_leaves
-            else predictions
-        )
+        tables = live_tables(store.variables_for_graph(), state, plan.config)
+        logits, rows = traced_logits(state, plan, x, functools.partial(graph_logits, tables))
+        if not with_leaves:
+            return link(logits)
+        leaves = graph_leaves(tables, rows, state.has_bias_tree)
+        return {"predictions": link(logits), "leaf_index": leaves}
 
 
 def untrained_outputs(x: Any, width: int, plan: Plan, with_leaves: bool) -> Any:

@@ -127,6 +127,24 @@ class CustomNetwork(Network):
     def _names(self) -> list[str]:
         return list((self.description or {})["columns"])
 
+    def input_specs(self) -> dict[str, tf.TensorSpec]:
+        """How an export takes the dense columns. Sparse and ragged ones were not recorded."""
+        declared = keras.tree.flatten(self._declared) if self._declared is not None else []
+        by_name = (
+            self._declared if isinstance(self._declared, dict) else {d.name: d for d in declared}
+        )
+        floats = "float64" if self.layer.compute_dtype == "float64" else "float32"
+        specs = {}
+        for name, (dtype, shape) in (self.description or {})["specs"].items():
+            if dtype != "string" and declared:
+                dtype = by_name.get(name, declared[0]).dtype
+            elif dtype != "string" and (
+                dtype.startswith("float") or isinstance(self.layer, keras.Sequential)
+            ):
+                dtype = floats
+            specs[name] = tf.TensorSpec([None, *shape], dtype)
+        return specs
+
     def inputs_of(self, table: Table) -> Any:
         return self._arrange(self._tensors(table, self._names()))
 

@@ -1,0 +1,195 @@
+"""Runs each kind of export in its own runtime, from nothing but what the files say."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import tensorflow as tf
+
+from tf_boosted.data.columns import category_text
+
+FORMATS = ["tf_saved_model", "native", "litert", "onnx", "json"]
+
+
+def raw_column(x, described):
+    """A column of `x`, a table or a matrix, as docs/export.md says to pass it."""
+    name, dtype = described["column"], described["dtype"]
+    if isinstance(x, (dict, pd.DataFrame)):
+        values = x[name]
+    else:
+        values = x if name == "inputs" else x[:, int(name)]
+    if scipy.sparse.issparse(values):
+        values = values.toarray()
+    if described["kind"] == "set":
+        width = max(map(len, values), default=0)
+        values = np.array([[*row, *[""] * (width - len(row))] for row in values], object).reshape(
+            len(values), width
+        )
+    if dtype == "string":
+        return np.frompyfunc(category_text, 1, 1)(np.asarray(values, object))
+    if described["kind"] == "date":
+        return np.asarray(values, "datetime64[ns]").view(np.int64)
+    with np.errstate(over="ignore"):
+        return np.asarray(values, dtype)
+
+
+def feeds(x, inputs):
+    return {described["input"]: raw_column(x, described) for described in inputs}
+
+
+def run_saved_model(path, x):
+    inputs = json.loads((path / "assets.extra/columns.json").read_text())
+    given = {
+        k: tf.constant(v, tf.string if v.dtype == object else None)
+        for k, v in feeds(x, inputs).items()
+    }
+    results = tf.saved_model.load(path).signatures["serving_default"](**given)
+    return {name: tensor.numpy() for name, tensor in results.items()}
+
+
+def run_onnx(path, x):
+    import onnx
+    import onnxruntime
+
+    onnx.checker.check_model(path, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options)
+    inputs = json.loads(session.get_modelmeta().custom_metadata_map["columns"])
+    results = session.run(None, feeds(x, inputs))
+    return {
+        output.name: found for output, found in zip(session.get_outputs(), results, strict=True)
+    }
+
+
+def run_litert(path, x, dump):
+    from ai_edge_litert.interpreter import Interpreter
+
+    given = feeds(x, dump["inputs"])
+    for described in dump["inputs"]:
+        if described["dtype"] != "string":
+            continue
+        name = described["column"]
+        own = [
+            f
+            for f in dump["features"]
+            if name in (f["name"], f.get("column")) and f["kind"] != "derived"
+        ]
+        vocabulary = (
+            [f["category"] for f in own] if described["kind"] == "set" else own[0]["categories"]
+        )
+        ids = {text: position for position, text in enumerate(vocabulary)}
+        texts = given[described["input"]]
+        given[described["input"]] = np.array(
+            [ids.get(t, -1) for t in texts.flat], np.int32
+        ).reshape(texts.shape)
+    return Interpreter(str(path)).get_signature_runner()(**given)
+
+
+def _features_of(dump, columns, row):
+    values = []
+    for feature in dump["features"]:
+        kind = feature["kind"]
+        if kind == "derived":
+            table, key = dump["tables"][feature["table"]], 0
+            for member in table["members"]:
+                value = values[member["feature"]]
+                if value != value:
+                    code = 0
+                elif member["cuts"]:
+                    code = 1 + sum(float(cut) < value for cut in member["cuts"])
+                else:
+                    code = 1 + value if 1 + value < member["size"] else 0
+                key = key * member["size"] + code
+            at = table["keys"].index(str(key)) if str(key) in table["keys"] else -1
+            values.append(table["values"][at][feature["index"]])
+            continue
+        if feature["column"] in columns:
+            value = columns[feature["column"]][row]
+            value = value if feature["index"] is None else value[feature["index"]]
+        else:
+            value = columns[feature["name"]][row]
+        low, high = map(float, feature.get("missing_range", ["nan"] * 2))
+        if "missing_range" in feature and low <= float(value) <= high:
+            value = np.float64("nan")
+        if "last_code" in feature and value == value:
+            value = np.floor(value) if 0 <= value < feature["last_code"] + 1 else -1
+        if kind == "category":
+            text, known = category_text(value), feature["categories"]
+            values.append(known.index(text) if text in known else np.nan)
+        elif kind == "set":
+            values.append(feature["category"] in value)
+        elif kind == "date" and value == -(2**63):
+            values.append(np.nan)
+        else:
+            values.append(float(value.item() - feature.get("origin", 0)))
+    return values
+
+
+def run_dump(dump, x):
+    """Follows docs/export.md, a row at a time."""
+    columns = {described["column"]: raw_column(x, described) for described in dump["inputs"]}
+    logits = np.tile(dump["bias"], (len(next(iter(columns.values()))), 1))
+    for row, sums in enumerate(logits):
+        values = _features_of(dump, columns, row)
+        for tree in dump["trees"]:
+            node = tree["nodes"][0]
+            while "values" not in node:
+                value = values[node["feature"]]
+                if value != value:
+                    left = node["missing_left"]
+                else:
+                    left = (
+                        value in node["categories"]
+                        if "categories" in node
+                        else value <= float(node["threshold"])
+                    )
+                node = tree["nodes"][node["left" if left else "right"]]
+            sums[tree["output"] :][: len(node["values"])] += np.multiply(
+                node["values"], tree["weight"]
+            )
+        if dump["offset_column"]:
+            sums += columns[dump["offset_column"]][row]
+    links = {
+        "identity": lambda: logits,
+        "exp": lambda: np.exp(logits),
+        "sigmoid": lambda: 1 / (1 + np.exp(-logits)),
+        "softmax": lambda: np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True),
+        "sort": lambda: np.sort(logits, axis=1)[:, dump["order"]],
+    }
+    return {"logits": logits, "predictions": links[dump["link"]]()}
+
+
+def exported(model, format, folder, **options):
+    """A function from raw rows to the results of the model's export."""
+    path = folder / format
+
+    def dump():
+        model.export(folder / "dump.json", "json", False, **options)
+        return json.loads((folder / "dump.json").read_text(), parse_constant=int)  # No bare NaN.
+
+    if format == "json":
+        return lambda x: run_dump(dump(), x)
+    if format == "native":
+        model.export(path, verbose=False, native_op=True, **options)
+    else:
+        model.export(path, format, False, **options)
+    if format == "litert":
+        return lambda x: run_litert(path, x, dump())
+    return lambda x: (run_onnx if format == "onnx" else run_saved_model)(path, x)
+
+
+def assert_agrees(model, found, x):
+    close = {"atol": 1e-5, "rtol": 1e-6}
+    expected = model.predict(x)
+    if isinstance(expected, dict):
+        if "leaf_index" in found or found["logits"].dtype == np.float32:  # The dump gives none.
+            np.testing.assert_array_equal(found["leaf_index"], expected["leaf_index"])
+        expected = expected["predictions"]
+    assert found["predictions"].shape == expected.shape
+    np.testing.assert_allclose(found["logits"], model.predict_logits(x), **close)
+    np.testing.assert_allclose(found["predictions"], expected, **close)
+    if "classes" in found:
+        classes = [c.decode() if isinstance(c, bytes) else c for c in found["classes"].tolist()]
+        assert classes == model.predict_classes(x).tolist()

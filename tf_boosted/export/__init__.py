@@ -1,0 +1,1 @@
+"""Writes a trained model in forms that run without tf_boosted."""

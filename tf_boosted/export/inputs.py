@@ -1,0 +1,219 @@
+"""The inputs of an export: one for each raw column, with a type and a name that formats allow."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted.data.keys import typed_keys
+from tf_boosted.data.schema import ColumnSpec, Schema
+from tf_boosted.data.table import BARE
+from tf_boosted.ensemble.state import State
+from tf_boosted.ensemble.trees import FEATURE
+from tf_boosted.export.rules import rule_of
+from tf_boosted.network.custom import CustomNetwork
+from tf_boosted.network.task import FEATURES, NetworkTask
+from tf_boosted.training.plan import Plan
+
+MATRIX = "inputs"  # The name of an input that had none.
+_ALLOWED = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
+# A network's column needs float64 if its centre is so many times its spread.
+_FAR_CENTRE = 1e4
+
+
+@dataclasses.dataclass(frozen=True)
+class Input:
+    source: str
+    kind: str  # A ColumnSpec's, or "offset".
+    spec: Any  # A TensorSpec or, if the user gave one, its sparse or ragged kin.
+    index: int | None = None  # For a column of a matrix that mixes types, and so comes apart.
+    key: str = ""  # The name in the signature.
+    holds_ids: bool = False  # Whether it takes positions in the vocabulary in place of text.
+
+    @property
+    def column(self) -> str:
+        if self.source == BARE and self.index is None:
+            return MATRIX
+        return ColumnSpec(self.source, self.index, "").name
+
+
+def all_thresholds(state: State) -> tuple[np.ndarray, np.ndarray]:
+    """Features, and the numbers that nodes and derived features compare them with."""
+    arrays = state.trees.arrays
+    members = [member for table in state.known.schema.derived for member in table.members]
+    features = [np.full(len(member.cuts), member.feature) for member in members]
+    return (
+        np.concatenate([arrays["nodes"][:, FEATURE], *features]),
+        np.concatenate([arrays["thresholds"], *(member.cuts for member in members)]),
+    )
+
+
+def _float64_features(state: State) -> set[int]:
+    """Those with a threshold that a value could cross by being rounded to float32."""
+    features, thresholds = all_thresholds(state)
+    with np.errstate(over="ignore"):
+        apart = thresholds.astype("float32") < np.nextafter(thresholds, np.inf).astype("float32")
+    return set(features[~(apart | np.isinf(thresholds) | (thresholds == 0))].tolist())
+
+
+def _dtype_of(spec: ColumnSpec, precise: set[int], feature: int, in_matrix: bool) -> tf.DType:
+    if spec.kind == "date" or spec.origin:
+        return tf.int64
+    if spec.kind not in ("category", "set"):
+        return tf.float64 if precise & {feature, *spec.features} else tf.float32
+    if in_matrix:  # Codes stay in the matrix that they came in.
+        for dtype in (tf.float32, tf.float64):
+            if len(set(typed_keys(spec, dtype)[1])) == len(spec.keys):
+                return dtype
+    return tf.string
+
+
+def _schema_inputs(schema: Schema, precise: set[int]) -> Iterator[Input]:
+    members = collections.defaultdict(list)
+    for feature, spec in (*enumerate(schema.dense), *((-2, spec) for spec in schema.sparse)):
+        members[spec.source].append(
+            (spec, _dtype_of(spec, precise, feature, spec.index is not None))
+        )
+    for source, width in schema.widths.items():
+        first, dtypes = members[source][0][0], {dtype for _, dtype in members[source]}
+        dtypes = {tf.float64} if dtypes == {tf.float32, tf.float64} else dtypes
+        if len(dtypes) > 1:
+            for spec, dtype in members[source]:
+                yield Input(source, spec.kind, tf.TensorSpec([None], dtype), spec.index)
+            continue
+        kind, shape = first.kind, [None, None if first.kind == "set" else width]
+        if first.index is None and kind not in ("set", "sparse"):
+            shape = [None]
+        elif len({spec.kind for spec, _ in members[source]}) > 1:
+            kind = "number"
+        yield Input(source, kind, tf.TensorSpec(shape, dtypes.pop()))
+
+
+def _network_inputs(task: NetworkTask) -> Iterator[Input]:
+    network = task.get_network()
+    description = network.description or {}
+    if isinstance(network, CustomNetwork):
+        for name, spec in network.input_specs().items():
+            yield Input(name, "category" if spec.dtype == tf.string else "number", spec)
+        return
+    schema = Schema.from_json(description["schema"])
+    numbers = [index for index, spec in enumerate(schema.dense) if spec.kind != "category"]
+    spreads = zip(numbers, description["numbers"], strict=False)
+    far = {index for index, (centre, scale) in spreads if abs(centre) > _FAR_CENTRE * scale}
+    yield from _schema_inputs(schema, far)
+
+
+def infer_inputs(state: State, plan: Plan, codes_as_text: bool = False) -> list[Input]:
+    """What the trees, any network and the offsets read."""
+    task = plan.task
+    trees = list(_schema_inputs(state.known.schema, _float64_features(state)))
+    if not codes_as_text:  # An imported model's rules work on numbers.
+        coded = {
+            s.source for s in state.known.schema.dense if rule_of(task, s).last_code is not None
+        }
+        trees = [
+            dataclasses.replace(item, spec=tf.TensorSpec([None], tf.float32))
+            if item.source in coded and item.spec.dtype == tf.string
+            else item
+            for item in trees
+        ]
+    if not isinstance(task, NetworkTask):
+        name = task.offset_column_name
+        offset = [] if name is None else [Input(name, "offset", tf.TensorSpec([None], plan.dtype))]
+        return [*(item for item in trees if item.source != name), *offset]
+    found = {item.column: item for item in _network_inputs(task)}
+    for item in trees:
+        if item.source in (FEATURES, *task.reserved_columns):
+            continue
+        known = found.setdefault(item.column, item)
+        if (known.spec.dtype, item.spec.dtype) == (tf.float32, tf.float64) or item.kind == "date":
+            spec = tf.TensorSpec(known.spec.shape, item.spec.dtype)
+            found[item.column] = dataclasses.replace(item, spec=spec)
+    return list(found.values())
+
+
+def _type_spec(given: Any) -> Any:
+    if isinstance(given, (tf.TensorSpec, tf.SparseTensorSpec, tf.RaggedTensorSpec)):
+        return given
+    if isinstance(given, keras.InputSpec) and given.shape is not None and given.dtype is not None:
+        return tf.TensorSpec(given.shape, given.dtype)
+    if isinstance(given, (keras.KerasTensor, tf.Tensor)):
+        return tf.TensorSpec([None, *given.shape[1:]], given.dtype)
+    raise TypeError(
+        "input_signature must hold one tf.TensorSpec or keras.InputSpec with a shape and a dtype, "
+        f"or one dict of them by column; found {given!r}."
+    )
+
+
+def with_signature(inferred: Sequence[Input], signature: Any, is_whole: bool) -> list[Input]:
+    """The inputs as `input_signature` has them. Unless it `is_whole`, a dict may omit columns."""
+    if isinstance(signature, (list, tuple)) and len(signature) == 1:
+        (signature,) = signature
+    if isinstance(signature, Mapping):
+        given = {str(name): _type_spec(spec) for name, spec in signature.items()}
+        known = {i.column: i for i in inferred if i.source != BARE or i.index is not None}
+    else:
+        given, is_whole = {BARE: _type_spec(signature)}, True
+        known = {i.source: i for i in inferred if i.index is None}
+    found = {} if is_whole else dict(known)
+    for name, spec in given.items():
+        plain = Input(name, "category" if spec.dtype == tf.string else "number", spec)
+        found[name] = dataclasses.replace(known.get(name, plain), spec=spec)
+    return list(found.values())
+
+
+def _identity(name: str) -> str:
+    """TensorFlow confuses names that are equal in this form."""
+    name = re.sub(r"\W", "_", name.lower())
+    return f"arg_{name}" if name[:1].isdigit() else name
+
+
+def component_names(item: Input) -> tuple[str, ...]:
+    """The suffixes of the plain tensors that stand for an input in a signature."""
+    if isinstance(item.spec, tf.SparseTensorSpec):
+        return ("_indices", "_values", "_dense_shape")
+    return ("_values", "_row_splits") if isinstance(item.spec, tf.RaggedTensorSpec) else ("",)
+
+
+def with_keys(inputs: Sequence[Input], reserved: Sequence[str] = ()) -> list[Input]:
+    """Each keeps its column's name where it can. Plainer names choose first."""
+
+    def claim(item: Input) -> str:
+        stem = item.column
+        if not _ALLOWED.fullmatch(stem):
+            letters = "".join(c for c in unicodedata.normalize("NFKD", stem) if c.isascii())
+            stem = re.sub(r"\W+", "_", letters).strip("_") or "column"
+        key, count = stem, 1
+        while taken & (wanted := {_identity(key + end) for end in component_names(item)}):
+            key, count = f"{stem}_{count + 1}", count + 1
+        taken.update(wanted)
+        return key
+
+    taken = {"self", *reserved}
+    order = sorted(
+        inputs, key=lambda i: (not _ALLOWED.fullmatch(i.column), not i.column.isidentifier())
+    )
+    keys = {item.column: claim(item) for item in order}
+    return [dataclasses.replace(item, key=keys[item.column]) for item in inputs]
+
+
+def describe_inputs(inputs: Sequence[Input]) -> list[dict[str, Any]]:
+    """As JSON types."""
+    return [
+        {
+            "column": item.column,
+            "input": item.key,
+            "kind": item.kind,
+            "dtype": item.spec.dtype.name,
+            "shape": None if item.spec.shape.rank is None else item.spec.shape.as_list(),
+        }
+        for item in inputs
+    ]

@@ -1,0 +1,219 @@
+"""Writes a SavedModel."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted._checks import preview, warn
+from tf_boosted.data.table import BARE
+from tf_boosted.data.tensors import Members, TensorRows
+from tf_boosted.ensemble.graph import graph_leaves, graph_logits
+from tf_boosted.ensemble.state import State
+from tf_boosted.ensemble.tables import fixed_tables
+from tf_boosted.export import examples, files
+from tf_boosted.export.inputs import MATRIX, Input, component_names, describe_inputs
+from tf_boosted.export.native import native_arrays, native_logits
+from tf_boosted.export.outputs import class_labels, results_of, tensorflow_parts
+from tf_boosted.export.rules import engineers
+from tf_boosted.network.task import NetworkTask
+from tf_boosted.training.plan import Plan
+
+# From raw tensors, and a way to run the trees, to the logits and the features that the trees saw.
+Forward = Callable[[Any, Callable[[TensorRows], tf.Tensor]], tuple[tf.Tensor, TensorRows]]
+
+
+def _as_trained(item: Input, value: Any, absent: float) -> Any:
+    """Sets and sparse numbers travel as padded matrices, but the model knows them as they were."""
+    if not isinstance(value, tf.Tensor) or value.shape.rank != 2:
+        return value
+    if item.kind == "set" and value.dtype == tf.string:
+        return tf.ragged.boolean_mask(value, tf.not_equal(value, ""))
+    if item.kind == "sparse" and value.dtype.is_floating and value.shape[1] is not None:
+        indices = tf.where(tf.not_equal(value, 0) if absent == 0 else ~tf.math.is_nan(value))
+        shape = tf.stack([tf.shape(value, tf.int64)[0], value.shape[1]])
+        return tf.SparseTensor(indices, tf.gather_nd(value, indices), shape)
+    return value
+
+
+def _component_specs(item: Input) -> list[tf.TensorSpec]:
+    spec, listed = item.spec, ([None], item.spec.dtype)
+    parts = [(spec.shape, spec.dtype)]
+    if isinstance(spec, tf.SparseTensorSpec):
+        parts = [([None, 2], tf.int64), listed, ([2], tf.int64)]
+    elif isinstance(spec, tf.RaggedTensorSpec):
+        parts = [listed, ([None], tf.int64)]
+    names = (item.key + end for end in component_names(item))
+    return [tf.TensorSpec(*part, name) for part, name in zip(parts, names, strict=True)]
+
+
+def _from_components(item: Input, parts: Sequence[tf.Tensor]) -> Any:
+    if isinstance(item.spec, tf.SparseTensorSpec):
+        indices, values, shape = parts
+        if (width := item.spec.shape[1]) is not None:
+            with tf.control_dependencies([tf.debugging.assert_equal(shape[1], np.int64(width))]):
+                shape = tf.stack([shape[0], width])
+        return tf.SparseTensor(indices, values, shape)
+    if isinstance(item.spec, tf.RaggedTensorSpec):
+        return tf.RaggedTensor.from_row_splits(*parts)
+    return parts[0]
+
+
+def _composite_spec(item: Input) -> Any:
+    if isinstance(item.spec, tf.TensorSpec) and item.spec.shape.rank == 2:
+        if item.kind == "set":
+            return tf.RaggedTensorSpec([None, None], item.spec.dtype, ragged_rank=1)
+        if item.kind == "sparse":
+            return tf.SparseTensorSpec(item.spec.shape, item.spec.dtype)
+    return item.spec
+
+
+def _variables(arrays: Mapping[str, Any]) -> dict[str, tf.Variable]:
+    """Not constants, so that the graph stays small, and a model may exceed protobuf's 2 GB."""
+    return {
+        name: tf.Variable(array, trainable=False, name=name)
+        for name, array in arrays.items()
+        if isinstance(array, np.ndarray)
+    }
+
+
+class SavedModelWriter:
+    def __init__(
+        self, state: State, plan: Plan, forward: Forward, with_leaves: bool, native_op: bool
+    ) -> None:
+        self._state, self._plan, self._forward = state, plan, forward
+        self._with_leaves = with_leaves
+        self._tables = fixed_tables(state, plan.config)
+        self._stock = _variables(self._tables._asdict())
+        self._native = _variables(native_arrays(state, plan.config)) if native_op else None
+        self._shared: Any = None
+
+    def _results(self, inputs: Sequence[Input], columns: Mapping[str, Any]) -> dict[str, Any]:
+        absent = self._state.known.schema.absent
+        values = [_as_trained(item, columns[item.column], absent) for item in inputs]
+        return self._shared(values)
+
+    def _function(self, inputs: Sequence[Input]) -> Any:
+        def compute(values: Sequence[Any]) -> dict[str, Any]:
+            return self._compute(inputs, values)
+
+        # AutoGraph is slow, and only the user's own code can need it.
+        return tf.function(compute, autograph=bool(tensorflow_parts(self._state, self._plan)))
+
+    def _compute(self, inputs: Sequence[Input], values: Sequence[Any]) -> dict[str, Any]:
+        state, x = self._state, dict[str, Any]()
+        schema, labels = state.known.schema, state.known.labels
+        for item, value in zip(inputs, values, strict=True):
+            if item.index is None:
+                x[item.source] = value
+                continue
+            # Columns that the model never reads are not asked for, and any other stands in.
+            width = schema.widths.get(item.source, 0)
+            members = x.setdefault(item.source, Members([value] * width))
+            members += [value] * (item.index + 1 - len(members))
+            members[item.index] = value
+
+        def tables() -> Any:
+            return self._tables._replace(**{k: v.read_value() for k, v in self._stock.items()})
+
+        def run_trees(rows: TensorRows) -> tf.Tensor:
+            if self._native is None:
+                return graph_logits(tables(), rows)
+            return native_logits(self._native, rows)
+
+        logits, rows = self._forward(x.get(BARE, x), run_trees)
+        results = results_of(logits, labels, self._plan, class_labels(labels, self._plan))
+        if self._with_leaves:
+            results["leaf_index"] = graph_leaves(tables(), rows, state.has_bias_tree)
+        return results
+
+    def _by_column(self, inputs: Sequence[Input]) -> Any:
+        def serving_default(*tensors: tf.Tensor) -> dict[str, Any]:
+            rest = iter(tensors)
+            columns = {
+                item.column: _from_components(item, [next(rest) for _ in component_names(item)])
+                for item in inputs
+            }
+            return self._results(inputs, columns)
+
+        specs = [spec for item in inputs for spec in _component_specs(item)]
+        return tf.function(serving_default, autograph=False).get_concrete_function(*specs)
+
+    def _by_example(self, inputs: Sequence[Input]) -> Any:
+        def serving_examples(records: tf.Tensor) -> dict[str, Any]:
+            return self._results(inputs, examples.parse(inputs, records))
+
+        spec = tf.TensorSpec([None], tf.string, "examples")
+        return tf.function(serving_examples, autograph=False).get_concrete_function(spec)
+
+    def _endpoint(self, inputs: Sequence[Input]) -> Any:
+        """Keras's `serve`, which takes and returns what a call of the model does."""
+        is_matrix = inputs[0].source == BARE and inputs[0].index is None
+
+        def serve(x: Any) -> Any:
+            results = self._results(inputs, {MATRIX: x} if is_matrix else x)
+            if not self._with_leaves:
+                return results["predictions"]
+            return {name: results[name] for name in ("predictions", "leaf_index")}
+
+        function = tf.function(serve, autograph=False)
+        for spec_of in (lambda item: item.spec, _composite_spec):
+            specs = {item.column: spec_of(item) for item in inputs}
+            function.get_concrete_function(specs[MATRIX] if is_matrix else specs)
+        return function
+
+    def settle(self, guessed: Sequence[Input]) -> list[Input]:
+        """Without `input_signature`, the inputs of a model whose own functions read raw columns.
+
+        Training keeps only what `feature_engineering_fn` returned. So it is offered those
+        columns, and the ones that it makes itself are dropped.
+        """
+        task = self._plan.task
+        if not engineers(task) and task.logits_modifier_function is None:
+            return list(guessed)
+        specs = [_composite_spec(item) for item in guessed]
+        try:
+            traced = self._function(guessed).get_concrete_function(specs)
+        except (KeyError, TypeError, ValueError, IndexError) as error:
+            raise ValueError(
+                "This model's feature_engineering_fn or logits_modifier_function cannot be run on "
+                f"the columns that the model knows ({preview(i.column for i in guessed)}). Name "
+                "the raw columns: input_signature={name: tf.TensorSpec([None], dtype), ...}."
+            ) from error
+        if not engineers(task):
+            return list(guessed)
+        tensors = iter(traced.inputs)
+        parts = ([next(tensors) for _ in tf.nest.flatten(spec, True)] for spec in specs)
+        used = [i for i, own in zip(guessed, parts, strict=True) if any(t.consumers() for t in own)]
+        warn(
+            "The raw columns before feature_engineering_fn are not recorded, so they are taken to "
+            f"be {preview(f'{i.column}: {i.spec.dtype.name}' for i in used)}. Pass "
+            "input_signature to state them."
+        )
+        return used
+
+    def write(self, path: str, inputs: Sequence[Input], importances: Mapping[str, Any]) -> None:
+        # One function for all signatures, so that vocabularies are stored once.
+        self._shared = self._function(inputs)
+        signatures = {
+            "serving_default": self._by_column(inputs),
+            "serving_examples": self._by_example(inputs),
+        }
+        root = tf.Module()
+        root.serve = self._endpoint(inputs)
+        root.weights = list(signatures["serving_default"].variables)
+        task = self._plan.task
+        if isinstance(task, NetworkTask):  # The tables of its lookup layers.
+            parts = tf.train.TrackableView(task.get_network().layer).descendants()
+            resource = tf.saved_model.experimental.TrackableResource
+            root.resources = [part for part in parts if isinstance(part, resource)]
+        tf.saved_model.save(root, path, signatures)
+        extras = {"columns": describe_inputs(inputs), "feature_importances": importances}
+        for name, content in extras.items():
+            text = json.dumps(content, indent=1)
+            files.write(os.path.join(path, "assets.extra", f"{name}.json"), text.encode())
