@@ -68,3 +68,36 @@ def test_early_stopping_finds_a_direction_in_a_metric_group():
     for epoch, score in enumerate([1.0, 2.0]):
         stop.on_epoch_end(epoch, {"score": score})
     assert stop.best == 2.0
+
+
+def test_variables_can_be_kept_out_of_a_strategy_or_taken_from_it():
+    strategy = tf.distribute.MirroredStrategy(["CPU:0"])
+    with strategy.scope():
+        with internals.outside_strategy():
+            plain = tf.Variable(1.0)
+        metric, optimizer = keras.metrics.Sum(), keras.optimizers.SGD(0.5)
+        assert isinstance(metric.total.value, tf.distribute.DistributedValues)
+        internals.make_local(metric), internals.make_local(optimizer)
+    for variable in (plain, metric.total.value):
+        assert not isinstance(variable, tf.distribute.DistributedValues)
+    weight = keras.Variable(1.0)
+    optimizer.apply([tf.constant(1.0)], [weight])
+    assert (weight.numpy(), metric(3.0)) == (0.5, 3.0)
+
+
+def test_a_distributed_dataset_gives_up_its_local_one():
+    strategy, dataset = tf.distribute.MirroredStrategy(["CPU:0"]), tf.data.Dataset.range(4).batch(4)
+    split = strategy.experimental_distribute_dataset(dataset)
+    made = strategy.distribute_datasets_from_function(lambda context: dataset)
+    for given in (split, made):
+        local, replicas = internals.local_dataset(given)
+        assert (next(iter(local)).numpy().tolist(), replicas) == ([0, 1, 2, 3], 1)
+    assert [internals.is_split_by_strategy(given) for given in (split, made)] == [True, False]
+    assert internals.local_dataset(dataset) is None
+
+
+def test_a_shuffle_without_a_seed_is_found():
+    tf.random.set_seed(None)
+    rows, names = tf.data.Dataset.range(4), tf.data.Dataset.from_tensor_slices(["a", "b"])
+    datasets = [rows.shuffle(4).batch(2), rows.shuffle(4, seed=0), rows, names.shuffle(2)]
+    assert list(map(internals.shuffles_without_seed, datasets)) == [True, False, False, False]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -20,6 +20,18 @@ from tf_boosted.ops.losses import NativeLoss
 MAX_LOGIT_STEP = 30.0
 # On a logarithm, its step upwards is the ratio of label to prediction, not the log of that.
 MAX_LOG_STEP = 3.0
+
+
+class Pool(Protocol):
+    """Statistics of the rows of all workers, each of whom passes its own."""
+
+    def mean(self, values: np.ndarray, weights: np.ndarray | None) -> np.ndarray: ...
+
+    def quantile(self, values: np.ndarray, level: float, weights: np.ndarray | None) -> float: ...
+
+    def totals_by_group(
+        self, groups: np.ndarray, count: int, weights: np.ndarray | None
+    ) -> np.ndarray: ...
 
 
 class Head:
@@ -51,7 +63,9 @@ class Head:
     def link(self, spec: LabelSpec) -> _links.Link:
         return _links.IDENTITY
 
-    def best_constant(self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec) -> Any:
+    def best_constant(
+        self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec, pool: Pool
+    ) -> Any:
         """The logits, the same for all rows, that minimise the head's own loss."""
         return np.zeros(spec.num_outputs)
 
@@ -136,10 +150,12 @@ class ClassHead(Head):
     def link(self, spec: LabelSpec) -> _links.Link:
         return _links.SIGMOID if spec.num_outputs == 1 else _links.SOFTMAX
 
-    def best_constant(self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec) -> Any:
+    def best_constant(
+        self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec, pool: Pool
+    ) -> Any:
         if spec.num_outputs == 1:
-            return log_odds(np.average(y, axis=0, weights=weights))
-        totals = np.bincount(y[:, 0].astype(np.int64), weights, minlength=spec.num_outputs)
+            return log_odds(pool.mean(y, weights))
+        totals = pool.totals_by_group(y[:, 0].astype(np.int64), spec.num_outputs, weights)
         logits = np.log(np.maximum(totals / totals.sum(), 1e-9))
         return logits - logits.mean()
 

@@ -78,8 +78,10 @@ class MultiLabelHead(_head.ValueHead):
     def link(self, spec: LabelSpec) -> _links.Link:
         return _links.SIGMOID
 
-    def best_constant(self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec) -> Any:
-        return _head.log_odds(np.average(y, axis=0, weights=weights))
+    def best_constant(
+        self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec, pool: _head.Pool
+    ) -> Any:
+        return _head.log_odds(pool.mean(y, weights))
 
     def curvature(self, spec: LabelSpec) -> float:
         return 1 / spec.num_outputs
@@ -110,8 +112,10 @@ class RegressionHead(_LabelDimensionHead):
     def link(self, spec: LabelSpec) -> _links.Link:
         return {"exp": _links.EXP, "sigmoid": _links.SIGMOID}.get(spec.link, _links.IDENTITY)
 
-    def best_constant(self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec) -> Any:
-        return np.zeros(spec.num_outputs) if spec.link else np.average(y, axis=0, weights=weights)
+    def best_constant(
+        self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec, pool: _head.Pool
+    ) -> Any:
+        return np.zeros(spec.num_outputs) if spec.link else pool.mean(y, weights)
 
     def curvature(self, spec: LabelSpec) -> float:
         return 2 / spec.num_outputs
@@ -156,13 +160,11 @@ class QuantileHead(_LabelDimensionHead):
         several = len(self.quantiles) > 1
         return _links.sorted_like(tuple(self.quantiles)) if several else _links.IDENTITY
 
-    def best_constant(self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec) -> Any:
-        constants = []
-        for values, level in zip(y.T, self._levels(spec), strict=True):
-            order = np.argsort(values)
-            ranks = np.cumsum(np.ones(len(y)) if weights is None else weights[order], dtype=float)
-            constants.append(values[order[np.searchsorted(ranks, level * ranks[-1])]])
-        return np.array(constants)
+    def best_constant(
+        self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec, pool: _head.Pool
+    ) -> Any:
+        levels = zip(y.T, self._levels(spec), strict=True)
+        return np.array([pool.quantile(values, level, weights) for values, level in levels])
 
 
 class _LogLinkHead(_LabelDimensionHead):
@@ -181,8 +183,10 @@ class _LogLinkHead(_LabelDimensionHead):
     def link(self, spec: LabelSpec) -> _links.Link:
         return _links.EXP
 
-    def best_constant(self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec) -> Any:
-        means = np.average(y, axis=0, weights=weights)
+    def best_constant(
+        self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec, pool: _head.Pool
+    ) -> Any:
+        means = pool.mean(y, weights)
         return np.log(np.where(means > 0, means, 1e-9))
 
 

@@ -6,6 +6,7 @@
 #include "kernels/arguments.h"
 #include "kernels/handles.h"
 #include "kernels/learner_options.h"
+#include "kernels/relay.h"
 
 namespace tfbt {
 namespace {
@@ -14,29 +15,41 @@ constexpr int64_t kAny = Call::kAny;
 
 struct Workspace : Resource {
   Workspace(LearnerStart start, const LearnerOptions& options)
-      : learner(std::move(start), options, std::make_shared<Reducer>()) {}
+      : learner(std::move(start), options, relay) {}
+  ~Workspace() override { relay->Abandon(); }
   std::mutex mutex;
+  const std::shared_ptr<Relay> relay = std::make_shared<Relay>();
   Learner learner;
+  RoundUpdate update;  // Of the last boosting step.
   bool broken = false;
 };
 
-template <void (*kStep)(Call&, Learner&)>
-void WithLearner(Call& call) {
+template <void (*kStep)(Call&, Workspace&)>
+void WithWorkspace(Call& call) {
   const auto workspace = InputHandle<Workspace>(call);
   std::lock_guard<std::mutex> lock(workspace->mutex);
   // A step that fails may leave a tree half grown.
   Require(!workspace->broken, "An earlier step on this learner failed; create another.");
   workspace->broken = true;
-  kStep(call, workspace->learner);
+  kStep(call, *workspace);
   workspace->broken = false;
 }
 
-template <void (*kStep)(Call&, Learner&)>
-struct LearnerOp : Op<WithLearner<kStep>> {
-  LearnerOp(const std::string& name, const Specs& inputs, const Specs& outputs)
-      : Op<WithLearner<kStep>>(
+template <void (*kStep)(Call&, Workspace&)>
+struct WorkspaceOp : Op<WithWorkspace<kStep>> {
+  WorkspaceOp(const std::string& name, const Specs& inputs, const Specs& outputs)
+      : Op<WithWorkspace<kStep>>(
             {name, Specs{"handle: int64"} + inputs + ThreadsSpec(), outputs, {}, true}) {}
 };
+
+template <void (*kStep)(Call&, Learner&)>
+void WithLearner(Call& call, Workspace& workspace) {
+  Require(!workspace.relay->paused(), "This learner is waiting for a reduction.");
+  kStep(call, workspace.learner);
+}
+
+template <void (*kStep)(Call&, Learner&)>
+using LearnerOp = WorkspaceOp<WithLearner<kStep>>;
 
 // offsets: where each feature's bins begin in a histogram, and where the last one's end.
 void Create(Call& call) {
@@ -103,10 +116,30 @@ void WriteUpdate(Call& call, const Learner& learner, const RoundUpdate& update) 
   call.Output("earlier_weights", {Size(update.earlier_weights)}, update.earlier_weights);
 }
 
-void Boost(Call& call, Learner& learner) {
-  WriteUpdate(call, learner, learner.Boost(call.Scalar<float>("learning_rate")));
+// If others hold part of the rows, `shared` is set. While `pending` has values, the caller then
+// sums them over all holders, or takes their maxima, and calls again with the result as `combined`.
+void Boost(Call& call, Workspace& workspace) {
+  Relay& relay = *workspace.relay;
+  const Span<double> combined = call.Vector<double>("combined");
+  const float rate = call.Scalar<float>("learning_rate");
+  if (!relay.paused()) {
+    Require(combined.empty(), "combined must be empty, as no reduction is pending.");
+    workspace.update = {};
+    const auto step = [&workspace, rate] { workspace.update = workspace.learner.Boost(rate); };
+    call.Scalar<bool>("shared") ? relay.Start(step) : step();
+  } else {
+    // An infinite maximum is the learner's to report.
+    const auto is_sound = [&](double v) { return relay.is_max() ? v >= 0 : std::isfinite(v); };
+    Require(std::all_of(combined.begin(), combined.end(), is_sound), "combined is not finite.");
+    relay.Resume(combined);
+  }
+  relay.Read(call.Output<double>("pending", {relay.size()}));
+  *call.Output<bool>("pending_is_max", {}) = relay.is_max();
+  WriteUpdate(call, workspace.learner, workspace.update);
 }
-const LearnerOp<Boost> boost("TfbtLearnerBoost", {"learning_rate: float"}, UpdateSpec());
+const WorkspaceOp<Boost> boost("TfbtLearnerBoost",
+                               {"learning_rate: float", "shared: bool", "combined: double"},
+                               UpdateSpec() + Specs{"pending: double", "pending_is_max: bool"});
 
 void Accumulate(Call& call, Learner& learner) {
   double* histograms = call.Output<double>(

@@ -293,8 +293,7 @@ def infer_schema(
     return Schema(specs, widths, absent_is_zero, complete=len(widths) == len(table.columns))
 
 
-def _new_categories(spec: ColumnSpec, column: Categories, whole_data: bool) -> list[str]:
-    counts = column.counts()
+def _new_categories(spec: ColumnSpec, counts: Mapping[str, int], whole_data: bool) -> list[str]:
     many = (
         len(counts) > _MANY_CATEGORIES if whole_data else len(spec.keys) > _MANY_STREAMED_CATEGORIES
     )
@@ -327,16 +326,29 @@ def settle_kinds(schema: Schema, sources: Mapping[str, Column]) -> Schema:
     return schema if specs == schema.columns else dataclasses.replace(schema, columns=specs)
 
 
+def tally_keys(schema: Schema, found: Sequence[Column]) -> list[Mapping[Any, int]]:
+    """The counts of each column's categories, or its new sparse dimensions."""
+    tallies: list[Mapping[Any, int]] = []
+    for spec, column in zip(schema.columns, found, strict=True):
+        if isinstance(column, (Categories, Sets)):
+            tallies.append((column.items if isinstance(column, Sets) else column).counts())
+        elif isinstance(column, SparseNumbers):
+            new = np.setdiff1d(column.indices, spec.sorted_features[0])
+            tallies.append(dict.fromkeys(new.tolist(), 1))
+        else:
+            tallies.append({})
+    return tallies
+
+
 def learn_keys(schema: Schema, found: Sequence[Column], whole_data: bool) -> Schema:
     """Adds the categories and sparse dimensions in `found`, which has a column for each spec."""
+    return with_keys(schema, tally_keys(schema, found), whole_data)
+
+
+def with_keys(schema: Schema, tallies: Sequence[Mapping[Any, int]], whole_data: bool) -> Schema:
     specs, next_feature, changed = [], schema.num_features, False
-    for spec, column in zip(schema.columns, found, strict=True):
-        new: list[Any] = []
-        if isinstance(column, (Categories, Sets)):
-            items = column.items if isinstance(column, Sets) else column
-            new = _new_categories(spec, items, whole_data)
-        elif isinstance(column, SparseNumbers):
-            new = np.setdiff1d(column.indices, spec.sorted_features[0]).tolist()
+    for spec, tally in zip(schema.columns, tallies, strict=True):
+        new = sorted(tally) if spec.kind == "sparse" else _new_categories(spec, tally, whole_data)
         if new:
             count = len(new) if spec.kind in SPARSE_KINDS else 0
             features = (*spec.features, *range(next_feature, next_feature + count))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -12,21 +13,26 @@ import tensorflow as tf
 from tf_boosted import _callables
 from tf_boosted._checks import check_flag, check_optional_integer, warn
 from tf_boosted._head import Head
-from tf_boosted.callbacks import StopAfterNTrees
+from tf_boosted._keras_internals import make_local, outside_strategy
 from tf_boosted.config import LearnerConfig
 from tf_boosted.data.examples import is_endless
+from tf_boosted.distribute.coordinator import CoordinatedTrainer
+from tf_boosted.distribute.strategies import has_parameter_servers, team_of
 from tf_boosted.models import arguments
 from tf_boosted.models.exporting import TreeExportModel
-from tf_boosted.training import evaluation
+from tf_boosted.training import chief, evaluation
+from tf_boosted.training.conventions import settings_of
 from tf_boosted.training.epochs import StreamTrainer
-from tf_boosted.training.loop import FitLoop, Trainer
+from tf_boosted.training.loop import FitLoop, Trainer, own_limit
 from tf_boosted.training.memory import MemoryTrainer
 from tf_boosted.training.optimizer import BoostingRate
 from tf_boosted.training.ranking import QueryTask
 from tf_boosted.training.scorecard import resolve_metric
-from tf_boosted.training.sources import Source
+from tf_boosted.training.sources import Feed, Source
 from tf_boosted.training.streaming import StreamLearner
 from tf_boosted.training.task import Task
+
+_SHARED_PLAN_FIELDS = ("examples_per_layer", "center_bias", "seed", "dtype")
 
 
 @dataclasses.dataclass
@@ -82,9 +88,10 @@ class BoostedTreesModel(TreeExportModel):
             )
         )
         super().__init__(**keras_arguments)
-        self._plan = arguments.make_plan(
+        plan = arguments.make_plan(
             config, task, examples_per_layer, center_bias, seed, self.variable_dtype
         )
+        self._plan = dataclasses.replace(plan, team=team_of(self.distribute_strategy))
         self._session = _Session()
         self.num_trees = num_trees
         self.output_leaf_index = check_flag("output_leaf_index", output_leaf_index)
@@ -92,7 +99,7 @@ class BoostedTreesModel(TreeExportModel):
             "override_global_step_value", override_global_step_value, 0
         )
         step = self.global_step
-        with tf.device("/CPU:0"):
+        with outside_strategy(), tf.device("/CPU:0"):
             self.boosting_rate = BoostingRate(config.learning_rate, lambda: step)
             super().compile(optimizer=self.boosting_rate, jit_compile=False, auto_scale_loss=False)
 
@@ -138,6 +145,7 @@ class BoostedTreesModel(TreeExportModel):
         model._saved_width = width
         return model
 
+    @outside_strategy()
     def compile(
         self,
         optimizer: Any = None,
@@ -163,7 +171,7 @@ class BoostedTreesModel(TreeExportModel):
             _flat_list("weighted_metrics", weighted_metrics),
         )
         for metric in (*metrics, *weighted):
-            resolve_metric(metric, multi_class=False)
+            make_local(resolve_metric(metric, multi_class=False)[0])
         self._plan = dataclasses.replace(
             self._plan,
             loss=None if loss is None else keras.losses.get(loss),
@@ -205,6 +213,32 @@ class BoostedTreesModel(TreeExportModel):
     def _learning_rate(self) -> float:
         return float(self.boosting_rate.learning_rate.numpy())
 
+    def _optimizers(self) -> list[keras.optimizers.Optimizer]:
+        return [self.boosting_rate]
+
+    def _settings(self) -> dict[str, Any]:
+        """What all workers must have in common."""
+        plan = self._plan
+        metrics = (*plan.metrics, *plan.weighted_metrics)
+        return {
+            "the class of the model": type(self).__name__,
+            **vars(plan.config),
+            **vars(plan.task),
+            **{name: getattr(plan, name) for name in _SHARED_PLAN_FIELDS},
+            "loss": (getattr(plan.loss, "__name__", type(plan.loss)), settings_of(plan.loss)),
+            "metrics": [getattr(metric, "__name__", type(metric)) for metric in metrics],
+        }
+
+    @contextlib.contextmanager
+    def _as_team(self, **given: Any) -> Iterator[None]:
+        """Surrounds each call that all workers make together, with arguments that must match."""
+        team = self._plan.team
+        with outside_strategy(), team.together():
+            if team.size > 1:
+                team.agree({**self._settings(), **given})
+                chief.follow(team, self)
+            yield
+
     def _count_step(self) -> None:
         self.global_step.value.assign_add(1, read_value=False)
 
@@ -223,23 +257,10 @@ class BoostedTreesModel(TreeExportModel):
             session.stream = StreamLearner(self._store, self._plan, self._learning_rate)
         return session.stream
 
-    def _trainer(
-        self,
-        source: Source,
-        validation: Source | None,
-        class_weight: Any,
-        batch_size: int | None,
-        shuffle: bool,
-    ) -> Trainer:
-        if self.distribute_strategy.num_replicas_in_sync > 1:
-            raise ValueError(
-                "Trees cannot be trained across replicas yet. Leave the strategy's scope."
-            )
-        store, plan = self._store, self._plan
-        if plan.examples_per_layer is None:
-            return MemoryTrainer(store, plan, self._learning_rate, source, validation, class_weight)
-        learner = self._stream_learner()
-        return StreamTrainer(store, learner, source, validation, class_weight, batch_size, shuffle)
+    def _trainer(self, feed: Feed) -> Trainer:
+        if self.examples_per_layer is None:
+            return MemoryTrainer(self._store, self._plan, self._learning_rate, feed)
+        return StreamTrainer(self._store, self._stream_learner(), feed)
 
     def _loop(self, *arguments: Any) -> FitLoop:
         return FitLoop(self, *arguments)
@@ -247,16 +268,17 @@ class BoostedTreesModel(TreeExportModel):
     def _reading_task(self) -> Task:
         return self._plan.task
 
-    def _trainer_for_fit(
-        self,
-        loop: Any,
-        source: Source,
-        validation: Source | None,
-        class_weight: Any,
-        batch_size: int | None,
-        shuffle: bool,
-    ) -> Trainer:
-        return self._trainer(source, validation, class_weight, batch_size, shuffle)
+    def _trainer_for_fit(self, loop: Any, feed: Feed) -> Trainer:
+        strategy = self.distribute_strategy
+        if not has_parameter_servers(strategy):
+            return self._trainer(feed)
+        if self.examples_per_layer is None:
+            raise ValueError(
+                "Parameter servers train on a stream. Set examples_per_layer, or train in memory "
+                "with MultiWorkerMirroredStrategy."
+            )
+        learner = self._stream_learner()
+        return CoordinatedTrainer(self._store, learner, feed, strategy, self.global_step)
 
     def fit(
         self,
@@ -283,33 +305,46 @@ class BoostedTreesModel(TreeExportModel):
         `shuffle` have no effect. With `examples_per_layer` an epoch is one pass over the data.
         `docs/training.md` has the details.
         """
-        batch_size = check_optional_integer("batch_size", batch_size, 1)
-        loop = self._loop(callbacks, epochs, initial_epoch, validation_freq, verbose)
-        if loop.is_complete():
-            history = keras.callbacks.History()
-            history.set_model(self)
-            history.on_train_begin()
-            return history
-        task, validation = self._reading_task(), None
-        source = Source(task, x, y, sample_weight, steps_per_epoch, "steps_per_epoch")
-        if validation_data is not None:
-            validation = Source.for_validation(task, validation_data, validation_steps)
-        elif validation_split:
-            validation = source.split_off(validation_split)
-        if steps_per_epoch is None and not loop.has_tree_limit and is_endless(x):
-            raise ValueError(
-                "The dataset never ends. Pass steps_per_epoch, or remove its repeat()."
-            )
-        trainer = self._trainer_for_fit(loop, source, validation, class_weight, batch_size, shuffle)
+        with self._as_team(
+            batch_size=batch_size,
+            shuffle=shuffle,
+            class_weight=sorted(map(str, class_weight.items()))
+            if isinstance(class_weight, Mapping)
+            else None,
+            steps_per_epoch=steps_per_epoch,
+            validation_split=validation_split,
+            validation_data="none" if validation_data is None else "some",
+        ):
+            batch_size = check_optional_integer("batch_size", batch_size, 1)
+            loop = self._loop(callbacks, epochs, initial_epoch, validation_freq, verbose)
+            if loop.is_complete():
+                history = keras.callbacks.History()
+                history.set_model(self)
+                history.on_train_begin()
+                return history
+            task, team, validation = self._reading_task(), self._plan.team, None
+            source = Source(task, x, y, sample_weight, steps_per_epoch, "steps_per_epoch", team)
+            if validation_data is not None:
+                validation = Source.for_validation(task, team, validation_data, validation_steps)
+            elif validation_split:
+                validation = source.split_off(validation_split)
+            if steps_per_epoch is None and not loop.has_tree_limit and is_endless(source.stream):
+                raise ValueError(
+                    "The dataset never ends. Pass steps_per_epoch, or remove its repeat()."
+                )
+            self._run(loop, Feed(source, validation, class_weight, batch_size, shuffle))
+        return self.history
+
+    def _run(self, loop: FitLoop, feed: Feed) -> None:
+        trainer = self._trainer_for_fit(loop, feed)
         self._session.step_override, self._lends_weights = None, True
         try:
-            loop.run(trainer, has_validation=validation is not None)
+            loop.run(trainer, has_validation=feed.validation is not None)
         finally:
             self._lends_weights = False
             trainer.close()
         if self._session.step_override is not None:  # EarlyStopping may have restored an old step.
             self.global_step.assign(self._session.step_override)
-        return self.history
 
     def train_on_batch(
         self,
@@ -323,30 +358,23 @@ class BoostedTreesModel(TreeExportModel):
 
         Sets `model.stop_training` once the model has its `num_trees`, and then only evaluates.
         """
-        source = Source(self._plan.task, x, y, sample_weight, None, "steps")
-        limit = self._tree_limit()
-        if limit is not None and limit.is_reached():
-            self.stop_training = True
-            return report(
-                evaluation.evaluate(self._store.state, self._plan, source.one_pass()), return_dict
-            )
-        self.stop_training = False
-        trainer = self._trainer(
-            source, None, class_weight, max(len(source.whole()), 1), shuffle=False
-        )
+        with self._as_team():
+            return report(self._train_on((x, y, sample_weight), class_weight), return_dict)
+
+    def _train_on(self, data: tuple[Any, Any, Any], class_weight: Any) -> evaluation.Logs:
+        plan, limit = self._plan, own_limit(self)
+        source = Source(plan.task, *data, team=plan.team)
+        self.stop_training = limit is not None and limit.is_reached()
+        if self.stop_training:
+            return evaluation.evaluate(self._store.state, plan, source.one_pass())
+        trainer = self._trainer(Feed.of_batch(source, plan.team, class_weight))
         trainer.start()
         (logs,) = [trainer.step(batch) for batch in trainer.epoch()]
+        trainer.end_epoch()
         self._count_step()
         if limit is not None:
             limit.on_train_batch_end(0)
-        return report(logs, return_dict)
-
-    def _tree_limit(self) -> StopAfterNTrees | None:
-        if self.num_trees is None:
-            return None
-        limit = StopAfterNTrees(self.num_trees, self.override_global_step_value)
-        limit.set_model(self)
-        return limit
+        return logs
 
     def evaluate(
         self,
@@ -360,15 +388,22 @@ class BoostedTreesModel(TreeExportModel):
         return_dict: bool = False,
     ) -> Any:
         """The loss and the compiled metrics, exactly. `batch_size` has no effect."""
-        batches = Source(self._plan.task, x, y, sample_weight, steps, "steps").one_pass()
-        listeners = keras.callbacks.CallbackList(
-            callbacks, add_progbar=verbose != 0, model=self, verbose=verbose, epochs=1, steps=1
-        )
-        listeners.on_test_begin()
-        listeners.on_test_batch_begin(0)
-        logs = evaluation.evaluate(self._store.state, self._plan, batches)
-        listeners.on_test_batch_end(0, logs)
-        listeners.on_test_end(logs)
+        plan = self._plan
+        with self._as_team():
+            batches = Source(plan.task, x, y, sample_weight, steps, team=plan.team).one_pass()
+            listeners = keras.callbacks.CallbackList(
+                chief.own_callbacks(plan.team, callbacks),
+                add_progbar=verbose != 0,
+                model=self,
+                verbose=verbose,
+                epochs=1,
+                steps=1,
+            )
+            listeners.on_test_begin()
+            listeners.on_test_batch_begin(0)
+            logs = evaluation.evaluate(self._store.state, plan, batches)
+            listeners.on_test_batch_end(0, logs)
+            listeners.on_test_end(logs)
         return report(logs, return_dict)
 
     def test_on_batch(

@@ -15,17 +15,19 @@ import tensorflow as tf
 from tf_boosted import _callables
 from tf_boosted._checks import check_flag, check_integer, check_number, check_optional_integer
 from tf_boosted._head import Head
-from tf_boosted._keras_internals import GrowingWeight
+from tf_boosted._keras_internals import GrowingWeight, make_local, outside_strategy
 from tf_boosted.config import LearnerConfig
+from tf_boosted.distribute.strategies import has_parameter_servers, team_of
 from tf_boosted.models import arguments
-from tf_boosted.models.base import BoostedTreesModel, report
+from tf_boosted.models.base import BoostedTreesModel
 from tf_boosted.network.custom import CustomNetwork
 from tf_boosted.network.interface import Network
 from tf_boosted.network.loop import TwoPhaseLoop
 from tf_boosted.network.tabular import TabularNetwork
 from tf_boosted.network.task import OFFSETS, NetworkTask
-from tf_boosted.network.training import NetworkLearner, NetworkTrainer, default_batch_size
-from tf_boosted.training.sources import Source
+from tf_boosted.network.training import NetworkLearner, NetworkTrainer
+from tf_boosted.training.evaluation import Logs
+from tf_boosted.training.sources import Feed, Source
 
 # Arguments of the tree models, and what a combined model takes instead.
 _RENAMED = {
@@ -76,7 +78,9 @@ def _make_network(dnn: Any, given: Mapping[str, Any], seed: int) -> Network:
                 raise ValueError(
                     f"dnn and {name} cannot be combined: it shapes the built-in network."
                 )
-        return CustomNetwork(dnn, columns, to_trees)
+        network = CustomNetwork(dnn, columns, to_trees)
+        make_local(dnn)
+        return network
     units = _DEFAULT_UNITS if given["dnn_hidden_units"] is None else given["dnn_hidden_units"]
     return TabularNetwork(
         [check_integer("dnn_hidden_units", size, 1) for size in units],
@@ -85,6 +89,7 @@ def _make_network(dnn: Any, given: Mapping[str, Any], seed: int) -> Network:
         check_number("dnn_dropout", given["dnn_dropout"] or 0.0, "[0, 1)"),
         check_flag("Without dnn, dnn_input_layer_to_tree", to_trees),
         check_integer("seed", seed, 0),
+        team_of(tf.distribute.get_strategy()),
     )
 
 
@@ -151,7 +156,7 @@ class CombinedModel(BoostedTreesModel):
         self.dnn_steps_to_train = check_optional_integer(
             "dnn_steps_to_train", dnn_steps_to_train, 0
         )
-        with tf.device("/CPU:0"):
+        with outside_strategy(), tf.device("/CPU:0"):
             self.phase = self.add_weight(
                 shape=(), initializer="zeros", dtype="int64", trainable=False, name="phase"
             )
@@ -178,8 +183,20 @@ class CombinedModel(BoostedTreesModel):
     def optimizer(self, value: Any) -> None:
         """Keras assigns it while compiling, but both optimizers have names of their own."""
 
+    def _optimizers(self) -> list[keras.optimizers.Optimizer]:
+        return [self.boosting_rate, self.dnn_optimizer]
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            **super()._settings(),
+            **self._parts.given,
+            "dnn_optimizer": type(self.dnn_optimizer).__name__,
+        }
+
+    @outside_strategy()
     def _use_optimizer(self, optimizer: Any) -> None:
         self.dnn_optimizer = keras.optimizers.get(optimizer)
+        make_local(self.dnn_optimizer)
         self._parts.learner = None
         self._build_optimizer()
 
@@ -200,7 +217,7 @@ class CombinedModel(BoostedTreesModel):
         """Sizes the network if a description has been assigned since it was last asked for."""
         parts = self._parts
         if not parts.is_current:
-            with tf.init_scope():
+            with tf.init_scope(), outside_strategy():
                 encoded = self.dnn_description.read().tobytes()
                 if encoded and json.loads(encoded) != parts.network.description:
                     if isinstance(parts.network, TabularNetwork) and parts.network.description:
@@ -275,48 +292,30 @@ class CombinedModel(BoostedTreesModel):
         task: Any = self._plan.task
         return task.raw()
 
-    def _trainer_for_fit(
-        self,
-        loop: Any,
-        source: Source,
-        validation: Source | None,
-        class_weight: Any,
-        batch_size: int | None,
-        shuffle: bool,
-    ) -> NetworkTrainer:
+    def _trainer_for_fit(self, loop: Any, feed: Feed) -> NetworkTrainer:
+        if has_parameter_servers(self.distribute_strategy):
+            raise ValueError(
+                "A combined model cannot be trained under parameter servers. Use "
+                "MultiWorkerMirroredStrategy."
+            )
         if self.examples_per_layer is None:  # Both phases then share one reading of the data.
-            source.whole()
-            if validation is not None:
-                validation.whole()
+            feed.source.whole()
+            if feed.validation is not None:
+                feed.validation.whole()
+        loop.then(lambda: self._trainer(feed.through(self._plan.task)))
+        return NetworkTrainer(self, feed)
 
-        def tree_trainer() -> Any:
-            task = self._plan.task
-            checked = None if validation is None else validation.through(task)
-            return self._trainer(source.through(task), checked, class_weight, batch_size, shuffle)
-
-        loop.then(tree_trainer)
-        size = batch_size or default_batch_size(0 if source.arrays is None else len(source.arrays))
-        return NetworkTrainer(self, source, validation, class_weight, size, shuffle)
-
-    def train_on_batch(
-        self,
-        x: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        class_weight: Any = None,
-        return_dict: bool = False,
-    ) -> Any:
+    def _train_on(self, data: tuple[Any, Any, Any], class_weight: Any) -> Logs:
         """A step of the network until `dnn_steps_to_train`, and from then on of the trees."""
         if not self.is_boosting:
-            source = Source(self._reading_task(), x, y, sample_weight, None, "steps")
-            trainer = NetworkTrainer(
-                self, source, None, class_weight, max(len(source.whole()), 1), False
-            )
+            team = self._plan.team
+            source = Source(self._reading_task(), *data, team=team)
+            trainer = NetworkTrainer(self, Feed.of_batch(source, team, class_weight))
             trainer.start()
             if not self._network_is_done():
                 self.stop_training = False
                 logs = trainer.step(next(trainer.epoch()))
                 self._count_step()
-                return report(logs, return_dict)
+                return logs
             self._freeze_network()
-        return super().train_on_batch(x, y, sample_weight, class_weight, return_dict)
+        return super()._train_on(data, class_weight)

@@ -14,6 +14,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_boosted._keras_internals import outside_strategy
 from tf_boosted.ensemble.state import UNTRAINED_ARRAYS, State, check_version
 from tf_boosted.ensemble.store import Store
 
@@ -50,7 +51,7 @@ class TreeWeightsModel(keras.Model):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.supports_jit = False
-        with tf.device("/CPU:0"):
+        with outside_strategy(), tf.device("/CPU:0"):
             self.global_step = self.add_weight(
                 shape=(), initializer="zeros", dtype="int64", trainable=False, name="global_step"
             )

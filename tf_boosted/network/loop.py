@@ -26,6 +26,7 @@ class TwoPhaseLoop(FitLoop):
         epochs = check_optional_integer("epochs", epochs, 0)
         if epochs is None and model.dnn_steps_to_train is None:
             epochs = self._first_epoch + DEFAULT_NETWORK_EPOCHS
+        self._team.agree({"epochs": epochs, "dnn_steps_to_train": model.dnn_steps_to_train})
         self._network_epochs = epochs
         self._tree_trainer: Callable[[], Trainer] | None = None
 
@@ -65,14 +66,14 @@ class TwoPhaseLoop(FitLoop):
         model, last, first = self._model, self._network_epochs, epoch
         progress.begin(last, "epoch", lambda: epoch)
         while not (
-            model.stop_training or model._network_is_done() or (last is not None and epoch >= last)
+            self._is_stopping() or model._network_is_done() or (last is not None and epoch >= last)
         ):
             self._epoch(epoch, trainer, callbacks, has_validation)
             epoch += 1
         stopped_early = any(
             getattr(c, "stopped_epoch", 0) > 0 for c in self._callbacks if isinstance(c, _RESTARTED)
         )
-        if model.stop_training and not stopped_early:
+        if not self._team.any(stopped_early) and model.stop_training:
             return epoch
         for callback in self._callbacks:
             if isinstance(callback, _RESTARTED) and epoch > first:

@@ -12,25 +12,39 @@ import tensorflow as tf
 from tf_boosted._links import IDENTITY
 from tf_boosted.data import columns
 from tf_boosted.data.batch import Kind
-from tf_boosted.data.encoding import EncodedTable, extend_schema
+from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.schema import Schema, infer_schema
 from tf_boosted.data.table import Table
 from tf_boosted.data.tensors import encode_tensors
 from tf_boosted.network.interface import Network
+from tf_boosted.training import agreement
 from tf_boosted.training.task import Items, Task
+from tf_boosted.training.team import Team
 
 _CATEGORY_WIDTH, _SPARSE_WIDTH = 4, 32
 _SAMPLE_ROWS = 1 << 16
 _MOST_DEVIATIONS = 4.0  # Numbers are squeezed smoothly to within so many.
 
 
-def _centre_and_scale(values: np.ndarray) -> tuple[float, float]:
+def _moments(values: np.ndarray) -> tuple[float, ...]:
+    """The count, then the mean and variance without the extremes, then the whole variance."""
     values = values[np.isfinite(values)].astype(np.float64)
     if not len(values):
-        return 0.0, 1.0
+        return 0.0, 0.0, 0.0, 0.0
     trimmed = np.clip(values, *np.quantile(values, [0.01, 0.99]))
-    return float(trimmed.mean()), float(trimmed.std() or values.std() or 1.0)
+    return len(values), trimmed.mean(), trimmed.var(), values.var()
+
+
+def _centres_and_scales(matrix: np.ndarray, team: Team) -> list[tuple[float, float]]:
+    """Of each column, over all workers."""
+    own = np.reshape([_moments(values) for values in matrix.T], (-1, 4))
+    counts, means, trimmed, whole = np.moveaxis(team.gather(own), 2, 0)
+    shares = counts / np.maximum(counts.sum(axis=0), 1)
+    centres = (shares * means).sum(axis=0)
+    variances = (shares * (trimmed + (means - centres) ** 2)).sum(axis=0)
+    scales = np.sqrt(np.where(variances > 0, variances, (shares * whole).sum(axis=0)))
+    return list(zip(centres.tolist(), np.where(scales > 0, scales, 1).tolist(), strict=True))
 
 
 class _Layers(keras.layers.Layer):
@@ -51,29 +65,31 @@ class TabularNetwork(Network):
         dropout: float,
         feeds_trees: bool,
         seed: int,
+        team: Team,
     ) -> None:
         super().__init__()
+        self._team = team
         self.layer, self._feeds_trees = _Layers(), feeds_trees
         self._units, self._columns, self._seed = hidden_units, feature_columns, seed % 2**30
         self._activation, self._dropout = activation, dropout
 
     def describe(self, items: Items, task: Task, spec: LabelSpec) -> dict[str, Any]:
-        table = items.table.without(task.reserved_columns)
+        table, team = items.table.without(task.reserved_columns), self._team
         absent_is_zero = task.sparse_absent == "zero"
         schema = infer_schema(
             table, self._columns, task.categorical_features, absent_is_zero, "dnn_feature_columns"
         )
-        schema = extend_schema(schema, table, whole_data=True)
+        schema = agreement.extended_schema(team, agreement.common_schema(team, schema), table, True)
         rows = np.arange(0, table.num_rows, table.num_rows // _SAMPLE_ROWS + 1)
         numbers = EncodedTable(schema, table).batch(rows).dense[:, self._is_number(schema)]
         spread = np.ones(spec.num_outputs)
         if task.head.link(spec) is IDENTITY and items.labels.shape[1] == spec.num_outputs:
-            spread = np.array([_centre_and_scale(labels)[1] for labels in items.labels[rows].T])
+            spread = np.array(_centres_and_scales(items.labels[rows], team))[:, 1]
         return {
             "schema": schema.to_json(),
-            "numbers": [_centre_and_scale(values) for values in numbers.T],
-            "flagged": np.flatnonzero(np.isnan(numbers).any(axis=0)).tolist(),
-            "start": task.head.best_constant(items.labels, items.weights, spec).tolist(),
+            "numbers": _centres_and_scales(numbers, team),
+            "flagged": np.flatnonzero(team.max(np.isnan(numbers).any(axis=0))).tolist(),
+            "start": task.head.best_constant(items.labels, items.weights, spec, team).tolist(),
             "spread": spread.tolist(),
         }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,11 +20,27 @@ class RoundUpdate(NamedTuple):
     earlier_weights: np.ndarray  # Empty, unless dropout has changed them.
 
 
+class Reducer(Protocol):
+    """Combines arrays over all who hold part of the rows."""
+
+    size: int
+
+    def sum(self, array: Any) -> np.ndarray: ...
+
+    def max(self, array: Any) -> np.ndarray: ...
+
+
+def _as_update(outputs: dict[str, np.ndarray]) -> RoundUpdate:
+    finished, earlier_weights = bool(outputs.pop("finished")), outputs.pop("earlier_weights")
+    return RoundUpdate(outputs, finished, earlier_weights)
+
+
 class NativeLearner:
     """`inputs` are those of the op TfbtLearnerCreate."""
 
     def __init__(self, **inputs: Any) -> None:
         created = run("learner_create", **inputs)
+        self.inputs = inputs
         self._handle = Handle(created["handle"])
         self._num_outputs = len(inputs["bias"])
         self._threads = num_threads()
@@ -75,14 +91,17 @@ class NativeLearner:
         cross = np.empty((len(gradients), 0), np.float32) if cross is None else cross
         self._run("set_derivatives", gradients=gradients, hessians=hessians, cross=cross)
 
-    def _update(self, op: str, **inputs: Any) -> RoundUpdate:
-        trees = self._run(op, **inputs)
-        finished, earlier_weights = bool(trees.pop("finished")), trees.pop("earlier_weights")
-        return RoundUpdate(trees, finished, earlier_weights)
-
-    def boost(self, learning_rate: float) -> RoundUpdate:
-        """Grows from the loaded rows, for as long as the present derivatives hold."""
-        return self._update("boost", learning_rate=learning_rate)
+    def boost(self, learning_rate: float, reducer: Reducer) -> RoundUpdate:
+        """Grows from all holders' loaded rows, for as long as the present derivatives hold."""
+        combined = np.empty(0)
+        while True:
+            outputs = self._run(
+                "boost", learning_rate=learning_rate, shared=reducer.size > 1, combined=combined
+            )
+            pending, is_max = outputs.pop("pending"), outputs.pop("pending_is_max")
+            if not len(pending):
+                return _as_update(outputs)
+            combined = reducer.max(pending) if is_max else reducer.sum(pending)
 
     def accumulate(self) -> tuple[np.ndarray, float]:
         """The loaded rows' histograms, [leaves, bins, lanes], and their native loss."""
@@ -90,7 +109,7 @@ class NativeLearner:
         return found["histograms"], float(found["total_loss"])
 
     def grow(self, histograms: np.ndarray, learning_rate: float) -> RoundUpdate:
-        return self._update("grow", histograms=histograms, learning_rate=learning_rate)
+        return _as_update(self._run("grow", histograms=histograms, learning_rate=learning_rate))
 
     def finish(self, learning_rate: float) -> RoundUpdate:
-        return self._update("finish", learning_rate=learning_rate)
+        return _as_update(self._run("finish", learning_rate=learning_rate))

@@ -11,6 +11,7 @@ from tf_boosted.data.batch import Kind, blocks
 from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.data.schema import Schema
 from tf_boosted.ops.sketch import Cuts, Sketches
+from tf_boosted.training.team import Team
 
 # Sampling so many rows moves a cut by about a third of a bin, at 255 bins.
 SAMPLE_ROWS = 1 << 17
@@ -35,27 +36,40 @@ def sketch_rows(
     schema: Schema,
     weights: np.ndarray | None,
     config: LearnerConfig,
+    team: Team,
     refining: bool = False,
 ) -> Sketches:
     """Adds the rows or, if there are many, a sample that stands for them, in fixed blocks.
 
+    Each worker adds its share of the sample to sketches of its own.
     `refining` is for a stream that has cuts already, and pays for each batch: it takes less care.
     """
     most_rows = max(0 if refining else SAMPLE_ROWS, 4 * num_bins(config), 1024)
-    size, key = min(table.num_rows, most_rows), int(sketches.total_weight)
+    own_lightest = 1.0 if weights is None else float(weights.min(initial=np.inf))
+    counts, lightests = zip(*team.gather((table.num_rows, own_lightest)), strict=True)
+    first, all_rows = sum(counts[: team.rank]), max(sum(counts), 1)
+    most_rows, key = min(all_rows, most_rows), int(sketches.total_weight)
+    size = (first + table.num_rows) * most_rows // all_rows - first * most_rows // all_rows
     sample = spread_sample(table.num_rows, size, key) if size < table.num_rows else None
     epsilon = 1 / ((2 if refining else 4) * num_bins(config))
-    copies = np.ones(size)
-    if weights is not None and size:
-        lightest = max(float(weights.min()), float(np.finfo(np.float32).tiny))
-        chosen = weights if sample is None else weights[sample]
-        # Rounded, so that weights of any overall scale give the same cuts.
-        copies = np.round(np.clip(chosen.astype(float) / lightest, 1, _MOST_COPIES) * 256) / 256
-    copies *= round(table.num_rows / max(size, 1))
+    lightest = min((w for w, count in zip(lightests, counts, strict=True) if count), default=1.0)
+    chosen = np.ones(size) if weights is None else weights if sample is None else weights[sample]
+    ratios = chosen.astype(float) / max(lightest, float(np.finfo(np.float32).tiny))
+    # Rounded, so that weights of any overall scale give the same cuts.
+    copies = np.round(np.clip(ratios, 1, _MOST_COPIES) * 256) / 256 * round(all_rows / most_rows)
     for rows in blocks(size):
         batch = table.batch(rows if sample is None else sample[rows])
         sketches = sketches.add(batch, schema.kinds, copies[rows], epsilon)
     return sketches
+
+
+def merged_sketches(own: Sketches, config: LearnerConfig, team: Team) -> Sketches:
+    """Those of all workers, merged in pairs, as each merge adds to the error."""
+    parts = team.gather(own)
+    parts = [part for part in parts if part.total_weight] or parts[:1]
+    while len(parts) > 1:
+        parts = [*parts[2:], parts[0].merge(parts[1], 1 / (8 * num_bins(config)))]
+    return parts[0]
 
 
 def refreshed_cuts(old: Cuts, sketches: Sketches, config: LearnerConfig) -> Cuts:

@@ -11,6 +11,7 @@ from tf_boosted.ensemble.state import State
 from tf_boosted.ops.losses import Derivatives
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.task import Items
+from tf_boosted.training.team import Team
 
 _MOST_STEPS = 50  # With one class only, the best bias is infinite.
 _TOLERANCE = 0.01
@@ -25,12 +26,12 @@ def constant_logits(bias: np.ndarray, items: Items) -> np.ndarray:
     return logits if items.offsets is None else logits + items.offsets
 
 
-def bias_sums(derivatives: Derivatives, items: Items) -> np.ndarray:
+def bias_sums(derivatives: Derivatives, items: Items, team: Team) -> np.ndarray:
     """[(gradient, Hessian, squared gradient), outputs], summed over the weighted rows."""
     weights = 1.0 if items.weights is None else items.weights[:, None]
     gradients = derivatives.gradients.astype(np.float64) * weights
     hessians = derivatives.hessians.astype(np.float64) * weights
-    return np.stack([gradients.sum(axis=0), hessians.sum(axis=0), (gradients**2).sum(axis=0)])
+    return np.stack([team.total(values) for values in (gradients, hessians, gradients**2)])
 
 
 def _newton_step(sums: np.ndarray, spec: LabelSpec, plan: Plan) -> np.ndarray:
@@ -54,22 +55,28 @@ def _in_row_steps(step: np.ndarray, sums: np.ndarray, num_rows: int, spec: Label
 
 def best_bias(plan: Plan, spec: LabelSpec, items: Items) -> np.ndarray:
     """Newton's method with step halving, from the head's own answer, which is often exact."""
-    task, objective = plan.task, plan.objective(spec)
-    bias = task.head.best_constant(items.labels, items.weights, spec)
+    task, objective, team = plan.task, plan.objective(spec), plan.team
+    bias = task.head.best_constant(items.labels, items.weights, spec, team)
     if objective.is_heads_loss and items.offsets is None:
         return bias
+
+    def derive(bias: np.ndarray) -> Derivatives:
+        own = objective.derive(constant_logits(bias, items), items)
+        return own._replace(total_loss=float(team.sum(own.total_loss)))
+
     # A modifier or an offset can make that answer far worse than none.
     starts = [bias, np.zeros(spec.num_outputs)]
-    losses = [objective.total_loss(constant_logits(start, items), items) for start in starts]
+    losses = team.sum([objective.total_loss(constant_logits(at, items), items) for at in starts])
     bias = starts[int(np.argmin(np.nan_to_num(losses, nan=np.inf)))]
-    best, step = objective.derive(constant_logits(bias, items), items), None
+    best, step = derive(bias), None
+    num_rows = team.count(len(items.labels))
     for _ in range(4 * _MOST_STEPS):
         if step is None:
-            sums = bias_sums(best, items)
+            sums = bias_sums(best, items, team)
             step = _newton_step(sums, spec, plan)
-        if _in_row_steps(step, sums, len(items.labels), spec).max() <= 1e-7:
+        if _in_row_steps(step, sums, num_rows, spec).max() <= 1e-7:
             break
-        tried = objective.derive(constant_logits(bias + step, items), items)
+        tried = derive(bias + step)
         # The allowance is for the rounding of a float32 loss near its minimum.
         if tried.total_loss <= best.total_loss + 1e-7 * abs(best.total_loss):
             stalled = tried.total_loss >= best.total_loss

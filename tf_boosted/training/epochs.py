@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from tf_boosted.data.examples import Examples
+from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.store import Store
 from tf_boosted.training.evaluation import Logs, evaluate
 from tf_boosted.training.preparation import prepare
-from tf_boosted.training.sources import Source
+from tf_boosted.training.sources import Feed
 from tf_boosted.training.streaming import StreamLearner
 from tf_boosted.training.template import template_arrays
 
@@ -22,21 +22,12 @@ _PREVIEW_ROWS = 1 << 12
 
 
 class StreamTrainer:
-    def __init__(
-        self,
-        store: Store,
-        learner: StreamLearner,
-        source: Source,
-        validation: Source | None = None,
-        class_weight: Any = None,
-        batch_size: int | None = None,
-        shuffle: bool = False,
-    ) -> None:
+    def __init__(self, store: Store, learner: StreamLearner, feed: Feed) -> None:
         self._store, self._learner, self._plan = store, learner, learner.plan
-        self._source, self._validation, self._class_weight = source, validation, class_weight
-        self._batch_size = batch_size or min(self._plan.layer_size(0), MAX_DEFAULT_BATCH)
-        self._shuffle = shuffle
-        self.steps_per_epoch = source.steps
+        self._source, self._validation = feed.source, feed.validation
+        self._class_weight, self._shuffle = feed.class_weight, feed.shuffle
+        self._batch_size = feed.batch_size or min(self._plan.layer_size(0), MAX_DEFAULT_BATCH)
+        self.steps_per_epoch = feed.source.steps
         self._batches: Iterator[Examples] | None = None  # The pass that is under way.
         self._total_loss, self._num_examples = 0.0, 0
 
@@ -54,11 +45,11 @@ class StreamTrainer:
     def _preview(self) -> Examples:
         """All of the arrays, or the start of a stream, which the first epoch then goes on from."""
         if self._source.arrays is not None:
-            return self._source.arrays
+            return self._source.own_arrays()
         batches, ahead, count = self._new_pass(), [], 0
         for batch in batches:
             ahead.append(batch)
-            count += len(batch.without_zero_weights())
+            count += self._plan.team.count(len(batch.without_zero_weights()))
             if count >= _PREVIEW_ROWS or len(ahead) in (self._source.steps, _PREVIEW_ROWS):
                 break
         if not ahead:
@@ -66,15 +57,19 @@ class StreamTrainer:
         self._batches = itertools.chain(ahead, batches)
         return Examples.concatenate(ahead)
 
+    def _check(self, state: State) -> None:
+        """Fails now on what would fail later."""
+        template_arrays(self._plan.config.each_tree_start, state.known.schema)
+        if self._validation is not None and self._validation.arrays is not None:
+            evaluate(state, self._plan, self._validation.one_pass())
+
     def start(self) -> None:
         state, plan = self._store.state, self._plan
         if state.is_new:
             state, _, _ = prepare(
                 state, plan, self._preview(), self._class_weight, whole_data=False
             )
-        template_arrays(plan.config.each_tree_start, state.known.schema)  # To fail now, if at all.
-        if self._validation is not None and self._validation.arrays is not None:
-            evaluate(state, plan, [self._validation.arrays])  # Likewise.
+        self._check(state)
         self._store.commit(state)
 
     def epoch(self) -> Iterator[Examples]:
@@ -97,9 +92,16 @@ class StreamTrainer:
     def step(self, batch: Examples) -> Logs:
         self._total_loss += self._learner.step(batch, self._class_weight)
         self._num_examples += len(batch)
+        return self._logs()
+
+    def _logs(self) -> Logs:
         state = self._store.state
-        loss = self._total_loss / max(self._num_examples, 1)
+        total_loss, count = self._plan.team.sum([self._total_loss, self._num_examples]).tolist()
+        loss = total_loss / max(count, 1)
         return {"loss": loss, **self._plan.scorecard(state.known.labels).results()}
+
+    def end_epoch(self) -> None:
+        self._learner.publish()
 
     def validate(self) -> Logs | None:
         if self._validation is None:

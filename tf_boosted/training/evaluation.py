@@ -43,6 +43,7 @@ def evaluate(state: State, plan: Plan, batches: Iterable[Examples]) -> Logs:
         total_loss += objective.total_loss(logits, items) * items.weight_unit
         scorecard.update(logits, items)
         count += len(examples)
+    total_loss, count = plan.team.sum([total_loss, count]).tolist()
     if not count:
         raise ValueError("There is nothing to evaluate: the data has no rows, or has been used up.")
     return {"loss": total_loss / count, **scorecard.results()}

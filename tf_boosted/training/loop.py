@@ -7,11 +7,11 @@ from collections.abc import Container, Iterator
 from typing import Any, Protocol
 
 import keras
-import tensorflow as tf
 
 from tf_boosted._checks import check_integer, check_optional_integer, warn
 from tf_boosted._keras_internals import take_resumed_epoch
 from tf_boosted.callbacks import StopAfterNTrees
+from tf_boosted.training import chief
 from tf_boosted.training.evaluation import Logs
 from tf_boosted.training.progress import TreeProgress
 
@@ -30,9 +30,20 @@ class Trainer(Protocol):
 
     def step(self, batch: Any) -> Logs: ...
 
+    def end_epoch(self) -> None: ...
+
     def validate(self) -> Logs | None: ...
 
     def close(self) -> None: ...
+
+
+def own_limit(model: Any) -> StopAfterNTrees | None:
+    """The callback that the model's `num_trees` stands for."""
+    if model.num_trees is None:
+        return None
+    limit = StopAfterNTrees(model.num_trees, model.override_global_step_value)
+    limit.set_model(model)
+    return limit
 
 
 class FitLoop:
@@ -58,17 +69,14 @@ class FitLoop:
         if verbose not in ("auto", 0, 1, 2):
             raise ValueError(f"verbose must be 'auto', 0, 1 or 2; received {verbose!r}.")
         self._verbose = 1 if verbose == "auto" else int(verbose)
-        if isinstance(callbacks, keras.callbacks.CallbackList):
-            callbacks = callbacks.callbacks
-        self._callbacks = [c for c in tf.nest.flatten(callbacks or []) if c is not None]
-
+        self._team = model._plan.team
+        self._callbacks = chief.own_callbacks(self._team, callbacks)
         self._logs: Logs = {}
 
-        override = model.override_global_step_value
         self._limits = [c for c in self._callbacks if isinstance(c, StopAfterNTrees)]
-        if model.num_trees is not None:
-            self._add_limit(StopAfterNTrees(model.num_trees, override))
-        elif override is not None:
+        if (own := own_limit(model)) is not None:
+            self._add_limit(own)
+        elif model.override_global_step_value is not None:
             warn("override_global_step_value has no effect without num_trees.")
         if not self._limits and epochs is None:
             stops_early = any(isinstance(c, keras.callbacks.EarlyStopping) for c in self._callbacks)
@@ -79,6 +87,14 @@ class FitLoop:
                 self._epochs = self._first_epoch + budget
         for limit in self._limits:
             limit.set_model(model)
+        self._team.agree(
+            {
+                "the number of trees": sorted(limit.n for limit in self._limits),
+                "epochs": self._epochs,
+                "initial_epoch": self._first_epoch,
+                "validation_freq": validation_freq,
+            }
+        )
 
     def _add_limit(self, limit: StopAfterNTrees) -> None:
         # First, so that the other callbacks see the overridden step.
@@ -101,6 +117,11 @@ class FitLoop:
                 )
                 return True
         return False
+
+    def _is_stopping(self) -> bool:
+        """A callback on any worker stops all."""
+        self._model.stop_training = self._team.any(self._model.stop_training)
+        return self._model.stop_training
 
     def _validates(self, epoch: int) -> bool:
         every = self._validation_freq
@@ -129,9 +150,12 @@ class FitLoop:
         )
         model.stop_training = False
         try:
+            before = model._store.state
             callbacks.on_train_begin()
-            first = take_resumed_epoch(model) or self._first_epoch
+            chief.follow(self._team, model, was_assigned=model._store.state is not before)
+            first = self._team.gather(take_resumed_epoch(model))[0] or self._first_epoch
             self._train(first, trainer, callbacks, progress, has_validation)
+            chief.check_same_trees(self._team, model)
         finally:
             progress.close()
         callbacks.on_train_end(self._logs)
@@ -149,7 +173,7 @@ class FitLoop:
         for limit in self._limits:
             limit.on_train_batch_end(0)
         for epoch in itertools.count(first):
-            if self._model.stop_training or (self._epochs is not None and epoch >= self._epochs):
+            if self._is_stopping() or (self._epochs is not None and epoch >= self._epochs):
                 break
             self._epoch(epoch, trainer, callbacks, has_validation)
 
@@ -167,8 +191,9 @@ class FitLoop:
             logs = trainer.step(batch)
             model._count_step()
             callbacks.on_train_batch_end(index, logs)
-            if model.stop_training:
+            if trainer.steps_per_epoch != 1 and self._is_stopping():
                 break
+        trainer.end_epoch()
         if logs is None:
             warn(
                 "The data ran out before training was over. A generator can be read only once: "

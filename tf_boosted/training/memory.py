@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from tf_boosted.training import binning, centring, derivation, learning
 from tf_boosted.training.evaluation import Logs
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.preparation import prepare
-from tf_boosted.training.sources import Source
+from tf_boosted.training.sources import Feed
 from tf_boosted.training.task import Items
 
 # Compiled training metrics use a fixed sample of so many rows: on a million, Keras's AUC takes
@@ -25,22 +25,22 @@ from tf_boosted.training.task import Items
 METRIC_SAMPLE_ROWS = 1 << 14
 
 
+def _even_weights(items: Items, plan: Plan) -> bool:
+    weights = np.ones(min(len(items.labels), 1)) if items.weights is None else items.weights
+    top, bottom = plan.team.max([weights.max(initial=0), -weights.min(initial=np.inf)])
+    return learning.even_weights(dataclasses.replace(items, weights=np.array([top, -bottom])))
+
+
 class MemoryTrainer:
     steps_per_epoch: int | None = 1
 
     def __init__(
-        self,
-        store: Store,
-        plan: Plan,
-        learning_rate: Callable[[], float],
-        source: Source,
-        validation: Source | None = None,
-        class_weight: Any = None,
+        self, store: Store, plan: Plan, learning_rate: Callable[[], float], feed: Feed
     ) -> None:
         self._store, self._plan, self._learning_rate = store, plan, learning_rate
-        self._examples, self._class_weight = source.whole(), class_weight
-        self._validation = None if validation is None else validation.whole()
-        if self._validation is not None and not len(self._validation):
+        self._examples, self._class_weight = feed.source.whole(), feed.class_weight
+        self._validation = None if feed.validation is None else feed.validation.whole()
+        if self._validation is not None and not plan.team.count(len(self._validation)):
             raise ValueError("validation_data has no rows.")
         self._state: State | None = None  # What the learner's rows and logits reflect.
         self._learner: NativeLearner | None = None
@@ -67,18 +67,23 @@ class MemoryTrainer:
         sets = {TRAINING_SET: items}
         if self._validation is not None:
             sets[VALIDATION_SET] = plan.task.items(self._validation, spec)
-        if plan.scorecard(spec) and len(examples) > METRIC_SAMPLE_ROWS:
-            rows = next(plan.task.batches(examples, METRIC_SAMPLE_ROWS, np.random.default_rng(0)))
+        num_rows = plan.team.count(len(examples))
+        if plan.scorecard(spec) and num_rows > METRIC_SAMPLE_ROWS and len(examples):
+            share = -(-METRIC_SAMPLE_ROWS * len(examples) // num_rows)
+            rows = next(plan.task.batches(examples, share, np.random.default_rng(0)))
             sets[SAMPLE_SET] = plan.task.items(examples.take(rows), spec)
         table = EncodedTable(schema, items.table)
 
-        sketches = binning.sketch_rows(Sketches(), table, schema, items.weights, plan.config)
+        sketches = binning.sketch_rows(
+            Sketches(), table, schema, items.weights, plan.config, plan.team
+        )
+        sketches = binning.merged_sketches(sketches, plan.config, plan.team)
         cuts = sketches.cuts(binning.num_bins(plan.config))
         if centring.is_centring(state, plan):
             state = centring.centre_in_memory(state, plan, items)
         state, table, bins = derivation.prepare_features(state, plan, items, table, cuts, is_new)
         learner = learning.start_learner(
-            state, plan, bins, streaming=False, allow_narrow=learning.even_weights(items)
+            state, plan, bins, streaming=False, allow_narrow=_even_weights(items, plan)
         )
         for row_set, loaded in sets.items():
             if row_set != TRAINING_SET:
@@ -102,11 +107,14 @@ class MemoryTrainer:
             learning.supply_derivatives(
                 learner, state, self._plan, self._items[TRAINING_SET], whole_data=True
             )
-            update = learner.boost(rate)
+            update = learner.boost(rate, self._plan.team)
             state, finished = learning.with_update(state, update), update.finished
         self._commit(state)
         metric_set = SAMPLE_SET if SAMPLE_SET in self._items else TRAINING_SET
         return self._logs(TRAINING_SET, metric_set, len(self._examples), None)
+
+    def end_epoch(self) -> None:
+        """Every round is in the model already."""
 
     def validate(self) -> Logs | None:
         if self._validation is None:
@@ -130,4 +138,6 @@ class MemoryTrainer:
         if scorecard:
             logits = learner.logits(metric_set, weights)
             scorecard.update(logits, self._items[metric_set])
-        return {"loss": total * self._items[loss_set].weight_unit / count, **scorecard.results()}
+        total *= self._items[loss_set].weight_unit
+        total, rows = self._plan.team.sum([total, count]).tolist()
+        return {"loss": total / rows, **scorecard.results()}

@@ -15,8 +15,10 @@ from tf_boosted.ops.losses import Derivatives, NativeLoss, lambda_rank
 from tf_boosted.training import calibration, conventions
 from tf_boosted.training.ranking import QueryTask
 from tf_boosted.training.task import Items, Task
+from tf_boosted.training.team import Team
 
 _LAMBDA_RANK_PLACES = 30
+_SMOOTHING_ROWS = 4096
 # A row's curvature counts as absent below this share of its stand-in: a share that squared error
 # never falls to for a regressor's loss, and one that cross-entropy hardly does for any other.
 _FLAT_RESIDUAL_LOSS, _FLAT = 0.2, 1e-3
@@ -29,16 +31,15 @@ _LINKS = {
 }
 
 
-def _smoothing(distances: Any) -> tf.Tensor:
+def _smoothing(sample: np.ndarray) -> float:
     """What to add to each row's distance from a kink, lest the nearest row outweigh all others.
 
-    It follows the smaller distances as they shrink, and is blind to outliers.
+    It follows the smaller of a sample of distances as they shrink, and is blind to outliers.
     """
-    sample = distances[:: tf.size(distances) // 4096 + 1]
-    ordered = tf.sort(tf.boolean_mask(sample, sample > 0))
-    size, ordered = tf.size(ordered), tf.pad(ordered, [[0, 1]], constant_values=1)
+    ordered = np.append(np.sort(sample[sample > 0]), 1)
+    size = len(ordered) - 1
     median = ordered[size // 2]
-    return tf.clip_by_value(ordered[size // 10], median / 10, median / 4)
+    return float(np.clip(ordered[size // 10], median / 10, median / 4))
 
 
 def _weighted_sum(losses: np.ndarray, weights: np.ndarray | None) -> float:
@@ -46,7 +47,10 @@ def _weighted_sum(losses: np.ndarray, weights: np.ndarray | None) -> float:
 
 
 class Objective:
-    """Takes float64 logits [items, outputs], offsets included."""
+    """Takes float64 logits [items, outputs], offsets included.
+
+    A team must derive together. Losses are each worker's own.
+    """
 
     native: NativeLoss | None = None  # If set, the learner derives it without leaving C++.
     is_heads_loss = False  # Whether the head's curvature and best constant apply.
@@ -78,31 +82,27 @@ class PinballObjective(Objective):
 
     is_heads_loss = True
 
-    def __init__(self, quantiles: tuple[float, ...]) -> None:
-        self._quantiles = quantiles
+    def __init__(self, quantiles: tuple[float, ...], team: Team) -> None:
+        self._quantiles, self._team = quantiles, team
 
     def _derive(self, logits: np.ndarray, items: Items, levels: Any) -> Derivatives:
-        rows = slice(None, None, len(logits) // 4096 + 1)
-        distances = np.abs(logits[rows] - items.labels[rows]).T
-        loss = NativeLoss(
-            "pinball", (*levels, *(float(_smoothing(tf.constant(d))) for d in distances))
-        )
+        distances = np.abs(self._team.sample(logits - items.labels, _SMOOTHING_ROWS)).T
+        loss = NativeLoss("pinball", (*levels, *map(_smoothing, distances)))
         return loss.derive(logits, items.labels, items.weights)
 
     def derive(self, logits: np.ndarray, items: Items, full_hessian: bool = False) -> Derivatives:
         return self._derive(logits, items, self._quantiles)
 
     def derive_whole(self, logits: np.ndarray, items: Items, full_hessian: bool) -> Derivatives:
-        if (
-            len(logits) < calibration.FEWEST_ROWS
-            or self._quantiles[0] == self._quantiles[-1] == 0.5
-        ):
+        first, all_rows = self._team.span(len(logits))
+        if all_rows < calibration.FEWEST_ROWS or self._quantiles[0] == self._quantiles[-1] == 0.5:
             return self.derive(logits, items)
+        held = calibration.held_rows(first, len(logits), all_rows)
         levels = calibration.aimed_levels(
-            np.array(self._quantiles), items.labels <= logits, items.weights
+            np.array(self._quantiles), items.labels <= logits, items.weights, held, self._team
         )
         total_loss, gradients, hessians, _ = self._derive(logits, items, levels)
-        seen = ~calibration.held_rows(len(logits))[:, None]
+        seen = ~held[:, None]
         return Derivatives(total_loss, gradients * seen, hessians * seen)
 
     def total_loss(self, logits: np.ndarray, items: Items) -> float:
@@ -122,7 +122,10 @@ class LambdaRankObjective(Objective):
 class AutodiffObjective(Objective):
     """Differentiates a Keras loss, or the head's own, through whatever the task puts before it."""
 
-    def __init__(self, task: Task, spec: LabelSpec, loss: Any, dtype: str, eager: bool) -> None:
+    def __init__(
+        self, task: Task, spec: LabelSpec, loss: Any, dtype: str, eager: bool, team: Team
+    ) -> None:
+        self._team = team
         self._task, self._spec, self._loss, self._dtype = task, spec, loss, dtype
         self.is_heads_loss = (
             loss is None
@@ -181,49 +184,56 @@ class AutodiffObjective(Objective):
         rows = [outer.gradient(slope, folded, unconnected_gradients="zero") for slope in slopes]
         hessians = tf.stack([row[:, k] for k, row in enumerate(rows)], axis=1)
         cross = tf.concat([row[:, k + 1 :] for k, row in enumerate(rows)], axis=1)
-
-        stand_in = self._stand_in(losses, gradients, labels)
-        is_residual_loss = self._fits_values and self._loss is not None
-        curved = hessians > (_FLAT_RESIDUAL_LOSS if is_residual_loss else _FLAT) * stand_in
-        finite = tf.where(tf.math.is_finite(hessians), tf.abs(hessians), tf.zeros_like(hessians))
-        # A row with no slope either, as past a hinge, must still resist being moved.
-        stand_in = tf.where(stand_in > 0, stand_in, tf.reduce_mean(stand_in, axis=0))
-        hessians = tf.where(curved, finite, tf.maximum(finite, stand_in))
-        cross *= tf.cast(tf.reduce_all(curved, 1, keepdims=True), cross.dtype)
-        results = (gradients, hessians, cross) if full_hessian else (gradients, hessians)
-        return losses, *(tf.cast(result, tf.float32) for result in results)
-
-    def _stand_in(self, losses: tf.Tensor, gradients: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        """A curvature for where the loss is flat or concave, and Newton's step is useless.
-
-        It makes a row's step the one along which its loss would fall to its least value: that of
-        predicting the label itself where this can be had, and otherwise zero.
-        """
-        heights, sizes = tf.abs(losses), tf.abs(gradients)
+        # How far each row's loss is above its least value: that of predicting the label itself
+        # where this can be had, and otherwise zero.
+        heights = tf.abs(losses)
         if self._fits_values and labels.shape[1] == gradients.shape[1]:
             least = self.losses(labels, labels, None, "train")
             heights = tf.where(least <= losses, losses - least, heights)
-        reach = heights + _smoothing(heights)
-        return sizes * tf.reduce_sum(sizes, axis=1, keepdims=True) / reach[:, None]
+        return losses, heights, gradients, hessians, cross if full_hessian else cross[:, :0]
 
-    def _total(self, losses: tf.Tensor, items: Items) -> float:
+    def _stand_in(self, heights: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        """A curvature for where the loss is flat or concave, and Newton's step is useless.
+
+        It makes a row's step the one along which its loss would fall by its height.
+        """
+        sizes = np.abs(gradients)
+        reach = heights + _smoothing(self._team.sample(heights, _SMOOTHING_ROWS))
+        return sizes * sizes.sum(axis=1, keepdims=True) / reach[:, None]
+
+    def _total(self, losses: np.ndarray, items: Items) -> float:
         size, weights = self._task.items_per_example, items.weights
-        return _weighted_sum(losses.numpy(), None if weights is None else weights[::size])
+        return _weighted_sum(losses, None if weights is None else weights[::size])
 
     def derive(self, logits: np.ndarray, items: Items, full_hessian: bool = False) -> Derivatives:
         full_hessian = full_hessian and logits.shape[1] > 1
-        losses, gradients, hessians, *cross = self._run_derivatives(
-            *self._arguments(logits, items), full_hessian
-        )
-        return Derivatives(
-            self._total(losses, items),
-            gradients.numpy().reshape(logits.shape),
-            hessians.numpy().reshape(logits.shape),
-            cross[0].numpy() if cross else None,
-        )
+        arguments = self._arguments(logits, items)
+        if len(logits):
+            found = [part.numpy() for part in self._run_derivatives(*arguments, full_hessian)]
+        else:  # A user's loss need not take an empty batch.
+            empty = arguments[0].numpy()
+            found = [empty[:, 0], empty[:, 0], empty, empty, empty[:, :0]]
+        losses, heights, gradients, hessians, cross = found
+        is_residual_loss = self._fits_values and self._loss is not None
+        with np.errstate(all="ignore"):  # The learner reports what is not finite.
+            stand_in = self._stand_in(heights, gradients)
+            curved = hessians > (_FLAT_RESIDUAL_LOSS if is_residual_loss else _FLAT) * stand_in
+            finite = np.where(np.isfinite(hessians), np.abs(hessians), 0)
+            # A row with no slope either, as past a hinge, must still resist being moved.
+            if self._team.any(not (curved | (stand_in > 0)).all()):
+                stand_in = np.where(stand_in > 0, stand_in, self._team.mean(stand_in))
+            hessians = np.where(curved, finite, np.maximum(finite, stand_in))
+            return Derivatives(
+                self._total(losses, items),
+                gradients.astype(np.float32, copy=False).reshape(logits.shape),
+                hessians.astype(np.float32, copy=False).reshape(logits.shape),
+                (cross * curved.all(1, keepdims=True)).astype(np.float32) if full_hessian else None,
+            )
 
     def total_loss(self, logits: np.ndarray, items: Items) -> float:
-        return self._total(self._run_losses(*self._arguments(logits, items), "eval"), items)
+        if not len(logits):
+            return 0.0
+        return self._total(self._run_losses(*self._arguments(logits, items), "eval").numpy(), items)
 
 
 def _is_heads_own(loss: Any, task: Task, spec: LabelSpec) -> bool:
@@ -244,7 +254,9 @@ def implied_link(task: Task, loss: Any) -> str:
     return "" if from_logits else _LINKS.get(conventions.builtin_name(loss), "")
 
 
-def choose_objective(task: Task, spec: LabelSpec, loss: Any, dtype: str, eager: bool) -> Objective:
+def choose_objective(
+    task: Task, spec: LabelSpec, loss: Any, dtype: str, eager: bool, team: Team
+) -> Objective:
     """`loss` is what `compile` was given, resolved, or None."""
     if isinstance(task, QueryTask):
         return LambdaRankObjective()
@@ -256,8 +268,8 @@ def choose_objective(task: Task, spec: LabelSpec, loss: Any, dtype: str, eager: 
     direct = task.logits_modifier_function is None and task.items_per_example == 1
     if native is not None and loss is None and direct and not task.has_extra_loss:
         return (
-            PinballObjective(native.parameters)
+            PinballObjective(native.parameters, team)
             if native.name == "pinball"
             else NativeObjective(native)
         )
-    return AutodiffObjective(task, spec, loss, dtype, eager)
+    return AutodiffObjective(task, spec, loss, dtype, eager, team)

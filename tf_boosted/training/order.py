@@ -18,6 +18,8 @@ class OrderWatch:
         self._warned = False
 
     def add(self, labels: np.ndarray) -> None:
+        if not len(labels):
+            return
         self._origin = float(labels[0, 0]) if self._origin is None else self._origin
         values = labels[:: len(labels) // 4096 + 1, 0] - self._origin
         self._layer += len(values), values.sum(), np.square(values).sum()

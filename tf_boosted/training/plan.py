@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tf_boosted._checks import check_integer
+from tf_boosted._keras_internals import outside_strategy
 from tf_boosted.config import LearnerConfig
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.training.objectives import Objective, choose_objective
@@ -40,13 +41,20 @@ class Plan:
     def objective(self, spec: LabelSpec) -> Objective:
         if (key := ("objective", spec)) not in self._made:
             self._made[key] = choose_objective(
-                self.task, spec, self.loss, self.dtype, self.run_eagerly
+                self.task, spec, self.loss, self.dtype, self.run_eagerly, self.team
             )
         return self._made[key]
 
     def scorecard(self, spec: LabelSpec) -> Scorecard:
         if (key := ("scorecard", spec)) not in self._made:
-            self._made[key] = Scorecard(
-                self.task, spec, self.metrics, self.weighted_metrics, self.dtype, self.run_eagerly
-            )
+            with outside_strategy():
+                self._made[key] = Scorecard(
+                    self.task,
+                    spec,
+                    self.metrics,
+                    self.weighted_metrics,
+                    self.dtype,
+                    self.run_eagerly,
+                    self.team,
+                )
         return self._made[key]

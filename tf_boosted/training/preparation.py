@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from tf_boosted.data import labels
-from tf_boosted.data.encoding import extend_schema
 from tf_boosted.data.examples import Examples, check_weights
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.schema import infer_schema
 from tf_boosted.ensemble.state import Metadata, State
-from tf_boosted.training import defaults
+from tf_boosted.training import agreement, defaults
 from tf_boosted.training.objectives import implied_link
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.task import Items
+from tf_boosted.training.team import Team
 
 
 def describe_labels(plan: Plan, examples: Examples) -> LabelSpec:
-    spec = plan.task.head.describe(examples.labels)
+    spec = agreement.label_spec(plan.team, plan.task.head, examples.labels)
     return dataclasses.replace(spec, link=implied_link(plan.task, plan.loss))
 
 
@@ -32,13 +32,20 @@ def with_class_weights(examples: Examples, class_weight: Any, spec: LabelSpec) -
     return examples.reweighted(factors[indices])
 
 
-def weighted_rows(examples: Examples) -> Examples:
-    """Without rows of zero weight; there must be others."""
+def weighted_rows(examples: Examples, team: Team) -> Examples:
+    """Without rows of zero weight; there must be others, on some worker."""
     kept = examples.without_zero_weights()
-    if not len(kept):
-        cause = "every row has zero weight" if len(examples) else "x has no rows"
+    num_kept, num_rows = team.sum([len(kept), len(examples)])
+    if not num_kept:
+        cause = "every row has zero weight" if num_rows else "x has no rows"
         raise ValueError(f"There is nothing to train on: {cause}.")
     return kept
+
+
+def _largest_weight(examples: Examples) -> float:
+    if examples.weights is None:
+        return 1.0 if len(examples) else 0.0
+    return float(examples.weights.max(initial=0))
 
 
 def prepare(
@@ -52,27 +59,28 @@ def prepare(
 
     `whole_data` is False for one batch of a stream.
     """
-    task, metadata = plan.task, state.metadata
+    task, team, metadata = plan.task, plan.team, state.metadata
     needs_rows = state.is_new or whole_data
-    examples = weighted_rows(examples) if needs_rows else examples.without_zero_weights()
+    examples = weighted_rows(examples, team) if needs_rows else examples.without_zero_weights()
     spec = metadata.labels if metadata else describe_labels(plan, examples)
     examples = with_class_weights(examples, class_weight, spec)
-    examples = weighted_rows(examples) if needs_rows else examples.without_zero_weights()
+    examples = weighted_rows(examples, team) if needs_rows else examples.without_zero_weights()
     if metadata is not None and not state.is_new:
         items = task.items(examples, spec, metadata.weight_unit)
     else:
-        items = task.items(examples, spec)
+        items = task.items(examples, spec, float(team.max(_largest_weight(examples))))
         schema = infer_schema(
             items.table.without(task.reserved_columns),
             task.select(items.table),
             task.categorical_features,
             absent_is_zero=task.sparse_absent == "zero",
         )
+        schema = agreement.common_schema(team, schema)
         metadata = Metadata(
             schema, spec, defaults.choose(plan, spec, items, schema, whole_data), items.weight_unit
         )
         state = State(metadata, np.zeros(spec.num_outputs))
-    schema = extend_schema(metadata.schema, items.table, whole_data)
+    schema = agreement.extended_schema(team, metadata.schema, items.table, whole_data)
     if schema is not metadata.schema:
         state = dataclasses.replace(state, metadata=dataclasses.replace(metadata, schema=schema))
     return state, examples, items

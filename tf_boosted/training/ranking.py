@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
+import zlib
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tf_boosted import _head, _links
-from tf_boosted._checks import preview
+from tf_boosted._checks import preview, warn
 from tf_boosted.data import columns
 from tf_boosted.data.columns import Categories, Numbers, Rows
 from tf_boosted.data.examples import Examples
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import Table, check_present
 from tf_boosted.training.task import Items, Task
+
+_MOST_WATCHED_QUERIES = 1 << 14
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,12 +71,13 @@ class RelevanceHead(_head.ValueHead):
 class QueryTask(Task):
     query_column: str = ""
 
+    groups_rows: ClassVar[bool] = True
+
     @property
     def reserved_columns(self) -> list[str]:
         return [*super().reserved_columns, self.query_column]
 
-    def _queries(self, table: Table) -> np.ndarray:
-        """A number for each row's query, in the order in which the queries first appear."""
+    def _ids(self, table: Table) -> Categories:
         check_present([self.query_column], table.columns, "for query_column")
         column = table.columns[self.query_column]
         if not isinstance(column, (Numbers, Categories)) or columns.width_of(column) != 1:
@@ -81,7 +85,13 @@ class QueryTask(Task):
         found = columns.as_categories(column)
         if np.array([*map(columns.is_missing, found.values), True])[found.codes].any():
             raise ValueError(f"query_column {self.query_column!r} has missing values.")
-        _, first_rows, queries = np.unique(found.codes, return_index=True, return_inverse=True)
+        return found
+
+    def _queries(self, table: Table) -> np.ndarray:
+        """A number for each row's query, in the order in which the queries first appear."""
+        _, first_rows, queries = np.unique(
+            self._ids(table).codes, return_index=True, return_inverse=True
+        )
         return np.argsort(np.argsort(first_rows))[queries]
 
     def items(self, examples: Examples, spec: LabelSpec, weight_unit: float | None = None) -> Items:
@@ -91,16 +101,45 @@ class QueryTask(Task):
         items = super().items(examples, spec, weight_unit)
         return dataclasses.replace(items, query_splits=columns.splits_of(queries, 0))
 
+    def share(self, examples: Examples, rank: int, size: int) -> Examples:
+        """By the query's id, so that its rows meet on one worker whatever batches they are in."""
+        ids = self._ids(examples.table)
+        hashes = [zlib.crc32(text.encode("utf-8", "surrogateescape")) for text in ids.texts()]
+        return examples.take(np.flatnonzero(np.array(hashes, np.int64)[ids.codes] % size == rank))
+
+    def _watch(self, batch: Examples, seen: dict[str, tuple[int, float]]) -> bool:
+        """Whether to go on watching. A query may come again, but as a repeat of the same rows."""
+        ids = self._ids(batch.table)
+        sizes = np.bincount(ids.codes)
+        grades = np.bincount(ids.codes, self.head.encode(batch.labels, LabelSpec(1))[:, 0])
+        for code in np.flatnonzero(sizes).tolist():
+            name, rows = (
+                columns.category_text(ids.values[code]),
+                (sizes[code], round(grades[code], 6)),
+            )
+            if seen.setdefault(name, rows) != rows:
+                warn(
+                    f"The rows of query {name!r} are not adjacent in the dataset, so its parts "
+                    f"are ranked as separate lists. Sort the dataset by {self.query_column!r}, and "
+                    "shuffle only whole queries."
+                )
+                return False
+        return len(seen) < _MOST_WATCHED_QUERIES
+
     def regroup(self, batches: Iterator[Examples]) -> Iterator[Examples]:
         """Holds back each batch's last query, which the next batch may continue."""
         held: list[Examples] = []
+        seen: dict[str, tuple[int, float]] = {}
+        watching = True
         for batch in filter(len, batches):
             batch = Examples.concatenate([*held, batch])
             queries = self._queries(batch.table)
             is_last = queries == queries[-1]
             held = [batch.take(np.flatnonzero(is_last))]
             if not is_last.all():
-                yield batch.take(np.flatnonzero(~is_last))
+                ended = batch.take(np.flatnonzero(~is_last))
+                watching = watching and self._watch(ended, seen)
+                yield ended
         yield from held
 
     def batches(
@@ -109,7 +148,7 @@ class QueryTask(Task):
         """Whole queries: each batch ends with the query that brings it to `size` rows."""
         queries = self._queries(examples.table)
         if rng is not None:
-            queries = rng.permutation(queries.max() + 1)[queries]
+            queries = rng.permutation(queries.max(initial=0) + 1)[queries]
         order, ends, first = np.argsort(queries, kind="stable"), np.cumsum(np.bincount(queries)), 0
         while first < len(order):
             end = ends[np.searchsorted(ends, min(first + size, len(order)))]

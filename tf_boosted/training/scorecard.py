@@ -10,13 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted import _callables
-from tf_boosted._keras_internals import metric_group
+from tf_boosted._keras_internals import make_local, metric_group
 from tf_boosted.data import columns
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.metrics import NDCG
 from tf_boosted.training import conventions
 from tf_boosted.training.ranking import QueryTask
 from tf_boosted.training.task import Items, Task
+from tf_boosted.training.team import Team
 
 _BY_TASK = {
     "accuracy": (keras.metrics.BinaryAccuracy, keras.metrics.SparseCategoricalAccuracy),
@@ -40,7 +41,7 @@ def resolve_metric(given: Any, multi_class: bool) -> tuple[keras.metrics.Metric,
 
 
 class Scorecard:
-    """Metrics over any number of batches, from `reset` to `results`."""
+    """Metrics over any number of batches on each worker, from `reset` to `results`."""
 
     def __init__(
         self,
@@ -50,8 +51,9 @@ class Scorecard:
         weighted_metrics: Sequence[Any],
         dtype: str,
         eager: bool,
+        team: Team,
     ) -> None:
-        self._task, self._spec, self._dtype = task, spec, dtype
+        self._task, self._spec, self._dtype, self._team = task, spec, dtype, team
         if isinstance(task, QueryTask) and not metrics and not weighted_metrics:
             metrics = [NDCG()]
         multi_class = bool(spec.classes) and spec.num_outputs > 1
@@ -63,13 +65,15 @@ class Scorecard:
                     metric.name = f"weighted_{metric.name}"
                 if metric.name in self._entries or metric.name == "loss":
                     raise ValueError(f"Two metrics are named {metric.name!r}. Rename one.")
+                make_local(metric)
                 self._entries[metric.name] = metric, source, weighted
         self._metrics_fn: Callable[..., Any] | None = getattr(task.head, "metrics_fn", None)
         self._extras: dict[str, float] = {}  # The sums of metrics_fn's values over the rows.
         self._num_rows = 0
         self._fresh = True
         self._latest: dict[str, Any] = {}
-        self._step = self._update if eager else tf.function(self._update, reduce_retracing=True)
+        wrap = (lambda function: function) if eager else tf.function(reduce_retracing=True)
+        self._step, self._results_with = wrap(self._update), wrap(self._results_of)
         self.group = metric_group([metric for metric, _, _ in self._entries.values()])
 
     def __bool__(self) -> bool:
@@ -86,21 +90,39 @@ class Scorecard:
         if fresh:
             for metric, _, _ in self._entries.values():
                 metric.reset_state()
-        results: dict[str, Any] = {}
         extras = {}
-        for name, (metric, source, weighted) in self._entries.items():
+        for metric, source, weighted in self._entries.values():
             y_true, y_pred = conventions.keras_arguments(source, task.head, spec, labels, logits)
             if isinstance(metric, NDCG) and queries is not None:
                 y_true = tf.concat([tf.cast(y_true, tf.float64), queries[:, None]], axis=1)
             metric.update_state(y_true, y_pred, sample_weight=weights if weighted else None)
-            result = metric.result()
-            results.update(result if isinstance(result, dict) else {name: result})
         if self._metrics_fn is not None:
             weights = tf.ones_like(labels[:, 0]) if weights is None else weights
             arguments = labels, task.head.link(spec)(logits), weights[:, None]
             values = self._metrics_fn(*arguments[: _callables.arity(self._metrics_fn, 3)])
             extras = {name: tf.reduce_mean(tf.cast(v, tf.float64)) for name, v in values.items()}
-        return results, extras
+        return self._results(), extras
+
+    def _results(self) -> dict[str, Any]:
+        results: dict[str, Any] = {}
+        for name, (metric, _, _) in self._entries.items():
+            result = metric.result()
+            results.update(result if isinstance(result, dict) else {name: result})
+        return results
+
+    def _variables(self) -> list[keras.Variable]:
+        return [v for metric, _, _ in self._entries.values() for v in metric.variables]
+
+    def _results_of(self, values: Sequence[Any]) -> dict[str, Any]:
+        """The results if the metrics' variables held these values."""
+        variables = self._variables()
+        own = [tf.identity(variable.value) for variable in variables]
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
+        results = tf.nest.map_structure(tf.identity, self._results())
+        for variable, value in zip(variables, own, strict=True):
+            variable.assign(value)
+        return results
 
     def update(self, logits: np.ndarray, items: Items) -> None:
         if not self or not len(logits):
@@ -122,9 +144,28 @@ class Scorecard:
         for name, value in extras.items():
             self._extras[name] = self._extras.get(name, 0.0) + float(value) * len(logits)
 
+    def _pooled(self) -> tuple[dict[str, Any], dict[str, float], int]:
+        """As in Keras, a metric's variables are sums over the workers."""
+        team = self._team
+        own = [variable.numpy() for variable in self._variables()], self._extras, self._num_rows
+        parts = [part for part in team.gather(own) if part[2]]
+        latest = {}
+        if self._num_rows:  # A metric that has seen no rows may not have made its variables.
+            totals = [sum(values) for values in zip(*(part[0] for part in parts), strict=True)]
+            with tf.device("/CPU:0"):
+                found = self._results_with([tf.constant(total) for total in totals])
+            latest = {name: np.asarray(value) for name, value in found.items()}
+        if len(parts) < team.size:
+            latest = max(team.gather(latest), key=len)
+        extras = {name: sum(p[1][name] for p in parts) for part in parts[:1] for name in part[1]}
+        return latest, extras, sum(part[2] for part in parts)
+
     def results(self) -> dict[str, Any]:
+        latest, extras, num_rows = self._latest, self._extras, self._num_rows
+        if self and self._team.size > 1:
+            latest, extras, num_rows = self._pooled()
         # A traced function returns its keys sorted; logs follow the order given to compile.
-        names = dict.fromkeys([*(n for n in self._entries if n in self._latest), *self._latest])
-        values = {name: np.asarray(self._latest[name]) for name in names}
+        names = dict.fromkeys([*(name for name in self._entries if name in latest), *latest])
+        values = {name: np.asarray(latest[name]) for name in names}
         logs = {name: v.item() if v.size == 1 else v for name, v in values.items()}
-        return logs | {name: total / self._num_rows for name, total in self._extras.items()}
+        return logs | {name: total / num_rows for name, total in extras.items()}

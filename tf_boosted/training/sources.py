@@ -1,43 +1,71 @@
-"""The data that `fit` and `evaluate` were given, as examples."""
+"""The data that `fit` and `evaluate` were given, as this worker's examples."""
 
 from __future__ import annotations
 
 import copy
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tf_boosted._checks import check_number, check_optional_integer
+from tf_boosted._keras_internals import is_split_by_strategy, local_dataset
 from tf_boosted.data import examples as reading
 from tf_boosted.data.examples import Examples
+from tf_boosted.training import bounds, shards
 from tf_boosted.training.task import Task
+from tf_boosted.training.team import Team
 
 
 class Source:
     """Arrays, which are read at once, or a stream, of which `steps` batches make a pass."""
 
     def __init__(
-        self, task: Task, x: Any, y: Any, weights: Any, steps: int | None, steps_name: str
+        self,
+        task: Task,
+        x: Any,
+        y: Any,
+        weights: Any,
+        steps: int | None = None,
+        steps_name: str = "steps",
+        team: Team | None = None,
     ) -> None:
+        team = team or Team()
         self.steps = check_optional_integer(steps_name, steps, 1)
-        self._task, self._steps_name = task, steps_name
+        self._task, self._team, self._steps_name = task, team, steps_name
         self.stream: Any = None
         self.arrays: Examples | None = None
-        if not reading.is_stream(x):
+        self._is_common = False  # Whether all workers have these rows, and have yet to share them.
+        self._replicas = 1  # So many of the stream's batches make a step.
+        distributed = local_dataset(x)
+        if distributed is None and not reading.is_stream(x):
             self.arrays = task.read(x, y, weights)
+            self._is_common = shards.are_common(team, self.arrays)
         elif y is not None or weights is not None:
             raise ValueError(
                 "A dataset must hold its own labels and weights: y and sample_weight must be None."
             )
-        else:
+        elif distributed is not None:
+            if task.groups_rows and team.size > 1 and is_split_by_strategy(x):
+                raise ValueError(
+                    "experimental_distribute_dataset would divide queries among the workers. Pass "
+                    "the dataset itself, or use distribute_datasets_from_function."
+                )
+            self.stream, self._replicas = distributed
+        elif not isinstance(x, tf.data.Dataset):
             self.stream = x
+        elif task.groups_rows:
+            self.stream, self._is_common = x, team.size > 1
+        else:
+            self.stream, self._replicas = team.shard(x)
 
     @classmethod
-    def for_validation(cls, task: Task, data: Any, steps: int | None) -> Source:
+    def for_validation(cls, task: Task, team: Team, data: Any, steps: int | None) -> Source:
         parts = reading.unpack(tuple(data) if isinstance(data, list) else data, "validation_data")
-        return cls(task, *parts, steps, "validation_steps")
+        return cls(task, *parts, steps, "validation_steps", team)
 
     def split_off(self, fraction: float) -> Source:
         """Gives up its last rows, as Keras's `validation_split` does."""
@@ -45,15 +73,13 @@ class Source:
         if self.arrays is None:
             raise ValueError("validation_split needs arrays. With a dataset, pass validation_data.")
         kept = int(len(self.arrays) * (1 - fraction))
-        if not 0 < kept < len(self.arrays):
+        if not self._team.sum([kept, len(self.arrays) - kept]).all():
             raise ValueError(
                 f"validation_split={fraction} of {len(self.arrays)} rows leaves one side empty."
             )
-        tail = Source(self._task, iter(()), None, None, None, "validation_steps")
-        tail.arrays, self.arrays = (
-            self.arrays.take(slice(kept, None)),
-            self.arrays.take(slice(kept)),
-        )
+        tail = copy.copy(self)
+        tail.steps, tail.arrays = None, self.arrays.take(slice(kept, None))
+        self.arrays = self.arrays.take(slice(kept))
         return tail
 
     def through(self, task: Task) -> Source:
@@ -63,28 +89,86 @@ class Source:
         other.arrays = None if self.arrays is None else task.extend(self.arrays)
         return other
 
+    def _own(self, examples: Examples) -> Examples:
+        if not self._is_common:
+            return examples
+        return self._task.share(examples, self._team.rank, self._team.size)
+
+    def _read(self, batches: Iterator[tuple[Any, Any, Any]]) -> Iterator[Examples]:
+        read = itertools.starmap(self._task.read, batches)
+        while parts := list(itertools.islice(read, self._replicas)):
+            yield self._own(Examples.concatenate(parts))
+
+    def _finite(self, is_kept: bool) -> Iterator[Examples]:
+        steps = self.steps and self.steps * self._replicas
+        batches = self._read(reading.finite_batches(self.stream, steps, self._steps_name))
+        if steps is None and not bounds.has_length(self.stream):
+            return bounds.bounded(batches, self._steps_name, is_kept)
+        return batches
+
     def one_pass(self) -> Iterator[Examples]:
+        """Each worker goes at its own pace."""
         if self.arrays is not None:
-            return iter([self.arrays])
-        batches = reading.finite_batches(self.stream, self.steps, self._steps_name)
-        return self._task.regroup(itertools.starmap(self._task.read, batches))
+            return iter([self._own(self.arrays)])
+        return self._task.regroup(self._finite(is_kept=False))
+
+    def count(self) -> int:
+        """The rows of all workers' arrays."""
+        assert self.arrays is not None
+        return len(self.arrays) if self._is_common else self._team.count(len(self.arrays))
+
+    def own_arrays(self) -> Examples:
+        assert self.arrays is not None
+        own = shards.or_empty(self._team, self._own(self.arrays))
+        assert own is not None
+        return own
 
     def whole(self) -> Examples:
         """Reads a stream the first time only."""
         if self.arrays is None:
-            batches, groups = self.one_pass(), []
+            batches, groups = self._finite(is_kept=True), []
             # In two stages, so that many small batches are never all held as objects.
             while group := list(itertools.islice(batches, 256)):
                 groups.append(Examples.concatenate(group))
-            if not groups:
-                raise ValueError("The dataset has no rows.")
-            self.arrays = Examples.concatenate(groups)
+            own = Examples.concatenate(groups) if groups else None
+        else:
+            own = self._own(self.arrays)
+        self.arrays, self._is_common = shards.or_empty(self._team, own), False
+        if self.arrays is None:
+            raise ValueError("The dataset has no rows.")
         return self.arrays
 
     def batches(self, size: int, rng: np.random.Generator | None) -> Iterator[Examples]:
-        """One pass for streaming, however long. A stream keeps its own batches and order."""
+        """One pass for streaming, however long. A stream keeps its own batches and order.
+
+        `size` counts the rows of all workers, who get the same number of batches.
+        """
         if self.arrays is None:
-            return self._task.regroup(
-                itertools.starmap(self._task.read, reading.batches_of(self.stream))
-            )
-        return map(self.arrays.take, self._task.batches(self.arrays, size, rng))
+            batches = self._task.regroup(self._read(reading.batches_of(self.stream)))
+        else:
+            size = size if self._is_common else -(-size // self._team.size)
+            parts = map(self.arrays.take, self._task.batches(self.arrays, size, rng))
+            batches = map(self._own, parts)
+        while (batch := shards.or_empty(self._team, next(batches, None))) is not None:
+            yield batch
+
+
+@dataclasses.dataclass(frozen=True)
+class Feed:
+    """All that `fit` was told about its data."""
+
+    source: Source
+    validation: Source | None = None
+    class_weight: Any = None
+    batch_size: int | None = None
+    shuffle: bool = False
+
+    @classmethod
+    def of_batch(cls, source: Source, team: Team, class_weight: Any) -> Feed:
+        """For one step on all of the source."""
+        longest = int(team.max(len(source.whole())))
+        return cls(source, None, class_weight, max(longest * team.size, 1))
+
+    def through(self, task: Task) -> Feed:
+        validation = self.validation and self.validation.through(task)
+        return dataclasses.replace(self, source=self.source.through(task), validation=validation)

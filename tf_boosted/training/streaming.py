@@ -1,12 +1,14 @@
 """Training on a stream: batches add to sums, and every so many examples the newest tree grows.
 
 All that lasts from batch to batch is in the model's state, so it can be saved at any step.
+In a team, each worker keeps its own sums until the layer or the epoch ends, and only then are they
+pooled and committed: the model is at all times the same on every worker.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,11 +18,14 @@ from tf_boosted.data.examples import Examples
 from tf_boosted.ensemble.state import Accumulators, State
 from tf_boosted.ensemble.store import Store
 from tf_boosted.ops.learner import TRAINING_SET, NativeLearner, RoundUpdate
+from tf_boosted.ops.sketch import Sketches
 from tf_boosted.training import binning, centring, learning
+from tf_boosted.training.evaluation import ensemble_logits
 from tf_boosted.training.order import OrderWatch
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.preparation import prepare
 from tf_boosted.training.task import Items
+from tf_boosted.training.team import Team
 
 
 def _with_stream(state: State, **changes: Any) -> State:
@@ -47,6 +52,8 @@ class StreamLearner:
         self.plan = plan
         self._store, self._learning_rate = store, learning_rate
         self._state: State | None = None  # The last that this object committed.
+        self._own: State | None = None  # That state, with this worker's sums since.
+        self._has_new_sums = False
         self._learner: NativeLearner | None = None
         self._layout = b""
         self._order = OrderWatch()
@@ -59,13 +66,30 @@ class StreamLearner:
     def _take_state(self) -> State:
         """Until the next commit the learner counts as stale, so a failed step cannot poison it."""
         state, known, self._state = self._store.state, self._state, None
+        own, self._own = self._own, None
         if state is not known:
             self.close()
+        elif own is not None:
+            return own
+        self._has_new_sums = False
         return state
 
     def _commit(self, state: State) -> None:
         self._store.commit(state)
         self._state = state
+
+    def _pooled(self, state: State) -> State:
+        team, stream = self.plan.team, state.stream
+        if team.size == 1 or not self._has_new_sums:
+            return state
+        self._has_new_sums = False
+        sketches = binning.merged_sketches(stream.sketches, self.plan.config, team)
+        return _with_stream(state, sums=team.sum(stream.sums), sketches=sketches)
+
+    def publish(self) -> None:
+        """Puts what the team has gathered towards the next layer into the model."""
+        if self._own is not None:
+            self._commit(self._pooled(self._take_state()))
 
     def _learner_for(self, state: State) -> NativeLearner:
         schema = state.known.schema
@@ -92,47 +116,95 @@ class StreamLearner:
             self._take_state(), plan, examples, class_weight, whole_data=False
         )
         total_loss = 0.0
-        if items.table.num_rows:
+        num_items, num_examples = plan.team.sum([items.table.num_rows, len(examples)]).tolist()
+        if num_items:
+            if plan.team.rank > 0 and not self._has_new_sums:  # The chief holds the earlier ones.
+                state = _with_stream(state, sums=Accumulators().sums, sketches=Sketches())
             state, total_loss = self._accumulate(state, items)
+            self._has_new_sums = True
             self._order.add(items.labels)
-        state = _with_stream(state, num_examples=state.stream.num_examples + len(examples))
-        if state.stream.num_examples >= plan.layer_size(state.trees.unfinished_layers):
-            state = self._flush(state)
-            self._order.end_layer()
-        self._commit(state)
+        self._advance(state, int(num_examples))
         return total_loss * items.weight_unit
+
+    def _advance(self, state: State, num_examples: int) -> None:
+        state = _with_stream(state, num_examples=state.stream.num_examples + num_examples)
+        if state.stream.num_examples >= self.plan.layer_size(state.trees.unfinished_layers):
+            self._commit(self._flush(self._pooled(state)))
+            self._order.end_layer()
+        elif self.plan.team.size == 1:
+            self._commit(state)
+        else:
+            self._state, self._own = self._store.state, state
+
+    def is_growing(self) -> bool:
+        """Whether the next sums go to a tree, and not to centring or the warm-up."""
+        state = self._store.state
+        return not (centring.is_centring(state, self.plan) or self._is_warming_up(state))
+
+    def examples_wanted(self) -> int:
+        state = self._store.state
+        return self.plan.layer_size(state.trees.unfinished_layers) - state.stream.num_examples
+
+    def observe(self, examples: Examples, class_weight: Any) -> None:
+        """Learns a batch's categories and values, and scores it, but leaves the sums to others."""
+        plan = self.plan
+        state, _, items = prepare(self._take_state(), plan, examples, class_weight, False)
+        table = EncodedTable(state.known.schema, items.table)
+        if scorecard := plan.scorecard(state.known.labels):
+            scorecard.update(ensemble_logits(state, plan, items.table), items)
+        self._commit(_with_stream(state, sketches=self._sketched(state, table, items)))
+
+    def native_inputs(self) -> Mapping[str, Any]:
+        """What another process needs to make a learner that sums for the present layer."""
+        self.close()
+        return self._learner_for(self._store.state).inputs
+
+    def absorb(self, sums: np.ndarray, num_examples: int) -> bool:
+        """Takes in such a learner's sums. Returns whether they complete the layer."""
+        completes, state = num_examples >= self.examples_wanted(), self._take_state()
+        self._advance(self._with_sums(state, sums), num_examples)
+        return completes
+
+    def _sketched(self, state: State, table: EncodedTable, items: Items) -> Sketches:
+        plan, stream = self.plan, state.stream
+        return binning.sketch_rows(
+            stream.sketches,
+            table,
+            state.known.schema,
+            items.weights,
+            plan.config,
+            plan.team,
+            refining=stream.has_cuts,
+        )
+
+    def _with_sums(self, state: State, sums: np.ndarray) -> State:
+        offsets = self._learner_for(state).offsets
+        if state.stream.sums.size:
+            sums = sums + _sums_at(state.stream, offsets)
+        return _with_stream(state, sums=sums, offsets=offsets)
 
     def _accumulate(self, state: State, items: Items) -> tuple[State, float]:
         plan, metadata, stream = self.plan, state.known, state.stream
         table = EncodedTable(metadata.schema, items.table)
-        sketches = binning.sketch_rows(
-            stream.sketches,
-            table,
-            metadata.schema,
-            items.weights,
-            plan.config,
-            refining=stream.has_cuts,
-        )
+        state = _with_stream(state, sketches=self._sketched(state, table, items))
         scorecard = plan.scorecard(metadata.labels)
         if centring.is_centring(state, plan):
             logits = centring.constant_logits(state.bias, items)
             derivatives = plan.objective(metadata.labels).derive(logits, items)
-            sums = centring.bias_sums(derivatives, items)[None] + (
+            sums = centring.bias_sums(derivatives, items, Team())[None] + (
                 stream.sums if stream.sums.size else 0
             )
             scorecard.update(logits, items)
-            return _with_stream(state, sketches=sketches, sums=sums), derivatives.total_loss
+            return _with_stream(state, sums=sums), derivatives.total_loss
 
         # While warming up there are no cuts, and so nothing but totals to sum.
         learner = self._learner_for(state)
         learner.load(TRAINING_SET, table, items.labels, items.weights, items.offsets)
         supplied_loss = learning.supply_derivatives(learner, state, plan, items, whole_data=False)
         sums, native_loss = learner.accumulate()
-        if stream.sums.size:
-            sums = sums + _sums_at(stream, learner.offsets)
         if scorecard:
             scorecard.update(learner.logits(TRAINING_SET), items)
-        state = _with_stream(state, sketches=sketches, sums=sums, offsets=learner.offsets)
+        state = self._with_sums(state, sums)
         return state, native_loss if supplied_loss is None else supplied_loss
 
     def _flush(self, state: State) -> State:
@@ -162,5 +234,5 @@ class StreamLearner:
     def finish_round(self) -> None:
         """Prunes an unfinished tree and keeps what is left of it."""
         if self._store.state.trees.has_unfinished:
-            state = self._take_state()
+            state = self._pooled(self._take_state())
             self._commit(self._grown(state, self._learner_for(state).finish(self._learning_rate())))

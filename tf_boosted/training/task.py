@@ -50,6 +50,7 @@ class Task:
     logits_modifier_function: Callable[..., Any] | None = None
 
     items_per_example: ClassVar[int] = 1
+    groups_rows: ClassVar[bool] = False  # Whether only `share` can divide rows among workers.
 
     @property
     def reserved_columns(self) -> list[str]:
@@ -165,6 +166,12 @@ class Task:
     def regroup(self, batches: Iterator[Examples]) -> Iterator[Examples]:
         """A stream's batches, redrawn where rows have to stay together."""
         return batches
+
+    def share(self, examples: Examples, rank: int, size: int) -> Examples:
+        """One worker's part of rows that all have."""
+        return examples.take(
+            slice(rank * len(examples) // size, (rank + 1) * len(examples) // size)
+        )
 
     def example_logits(self, item_logits: Any) -> Any:
         """What the head sees."""

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import re
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +13,11 @@ import numpy as np
 from tf_boosted.data.batch import blocks
 
 T = TypeVar("T")
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+def _or_ones(weights: np.ndarray | None, num_rows: int) -> np.ndarray:
+    return np.broadcast_to(np.float32(1), num_rows) if weights is None else weights
 
 
 class Team:
@@ -32,6 +40,33 @@ class Team:
         """Each worker's value, by rank. It must be small, and able to be pickled."""
         return [value]
 
+    def together(self) -> contextlib.AbstractContextManager[None]:
+        """A block in which one worker's exception is raised on all, and none is left waiting."""
+        return contextlib.nullcontext()
+
+    def shard(self, dataset: Any) -> tuple[Any, int]:
+        """This worker's part of a dataset that all have, and the batches that make a step."""
+        return dataset, 1
+
+    def agree(self, settings: Mapping[str, Any]) -> None:
+        """Refuses, on all workers, settings whose descriptions differ."""
+        if self.size == 1:
+            return
+        first, *others = self.gather({k: _ADDRESS.sub("", repr(v)) for k, v in settings.items()})
+        for rank, other in enumerate(others, 1):
+            for name in first | other:
+                if first.get(name) != other.get(name):
+                    raise ValueError(
+                        f"The workers disagree on {name}: worker 0 has {first.get(name)}, but "
+                        f"worker {rank} has {other.get(name)}. All must run the same program."
+                    )
+
+    def any(self, flag: Any) -> bool:
+        return bool(self.max(bool(flag)))
+
+    def count(self, num_rows: int) -> int:
+        return int(self.sum(num_rows))
+
     def span(self, num_rows: int) -> tuple[int, int]:
         """Where this worker's rows would begin if all were put end to end, and how many that is."""
         counts = self.gather(num_rows)
@@ -43,24 +78,42 @@ class Team:
         step = count // size + 1
         return np.concatenate(self.gather(values[-first % step :: step]))
 
-    def total(self, values: np.ndarray) -> np.ndarray:
-        """The sum over all rows, with the same bits however they are ordered or shared out."""
+    def _exact_sum(
+        self, values: np.ndarray, add_up: Callable[[np.ndarray, slice], np.ndarray]
+    ) -> np.ndarray:
         peak = np.maximum(values.max(axis=0, initial=0), -values.min(axis=0, initial=0))
         peaks, counts = zip(*self.gather((peak, len(values))), strict=True)
         peak = np.max(peaks, axis=0).astype(np.float64)
         if not (peak < 1e290).all():
-            return self.sum(values.sum(axis=0, dtype=np.float64))
+            return self.sum(add_up(values.astype(np.float64), slice(None)))
         # Adding and taking away a large number rounds to a grid on which every sum is exact.
         spare = sum(counts).bit_length() + 1
         coarse = np.ldexp(1.5, np.frexp(peak)[1] + spare)
         fine = np.ldexp(coarse, spare - 52)
-        sums = np.zeros((2, *values.shape[1:]))
+        sums: Any = 0.0
         for rows in blocks(len(values)):
             block = values[rows].astype(np.float64)
             high = (block + coarse) - coarse
-            sums[0] += high.sum(axis=0)
-            sums[1] += ((block - high + fine) - fine).sum(axis=0)
+            sums = sums + np.array([add_up(high, rows), add_up((block - high + fine) - fine, rows)])
         return self.sum(sums).sum(axis=0)
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """The sum over all rows, with the same bits however they are ordered or shared out."""
+        return self._exact_sum(values, lambda block, rows: block.sum(axis=0))
+
+    def totals_by_group(
+        self, groups: np.ndarray, count: int, weights: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The weight in each of `count` groups, as repeatable as `total`."""
+        return self._exact_sum(
+            _or_ones(weights, len(groups)),
+            lambda block, rows: np.bincount(groups[rows], block, count),
+        )
+
+    def mean(self, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        """Of each column of [rows, columns] over all rows, as repeatable as `total`."""
+        weighted = values if weights is None else values * weights[:, None]
+        return self.total(weighted) / self.total(_or_ones(weights, len(values)))
 
     def quantile(
         self, values: np.ndarray, level: float, weights: np.ndarray | None = None

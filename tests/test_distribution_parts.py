@@ -1,0 +1,116 @@
+"""The parts of distributed training and of reading data that need no cluster."""
+
+import itertools
+import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+from support import Ranker, Regressor, fitted, numeric
+from worker_scenarios import batched, queries
+
+from tf_boosted.ops.learner import NativeLearner
+from tf_boosted.training import bounds
+from tf_boosted.training.team import Team
+
+
+class Threads(Team):
+    def __init__(self, rank, board, barrier):
+        self.rank, self.size, self.board, self.barrier = rank, len(board), board, barrier
+
+    def gather(self, value):
+        self.board[self.rank] = value
+        self.barrier.wait(60)
+        values = list(self.board)
+        self.barrier.wait(60)
+        return values
+
+    def sum(self, array):
+        return np.sum(self.gather(np.asarray(array, float)), axis=0)
+
+
+@given(
+    st.integers(0, 99),
+    st.lists(st.integers(0, 3000), min_size=2, max_size=2),
+    st.floats(0.01, 0.99),
+)
+def test_pooled_statistics_are_those_of_all_rows(seed, edges, level):
+    rng = np.random.default_rng(seed)
+    values = (rng.standard_cauchy(3000) + 1e6 * (seed % 2)).round(seed % 4)
+    weights = rng.integers(1, 5, 3000)
+
+    def statistics(team, rows):
+        own = values[rows]
+        quantiles = team.quantile(own, level), team.quantile(own, level, weights[rows])
+        return team.total(own), *quantiles, team.sample(own, 100).tolist()
+
+    board, barrier = [None] * 3, threading.Barrier(3)
+    with ThreadPoolExecutor(3) as pool:
+        teams = [Threads(rank, board, barrier) for rank in range(3)]
+        found = list(pool.map(statistics, teams, np.split(np.arange(3000), sorted(edges))))
+    assert found == [statistics(Team(), slice(None))] * 3
+    assert found[0][0] == pytest.approx(math.fsum(values), rel=1e-15)
+    for quantile, rows in zip(found[0][1:3], (values, np.repeat(values, weights)), strict=True):
+        assert quantile == np.quantile(rows, level, method="inverted_cdf")
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        (lambda pending: pending[1:], "combined must have"),
+        (lambda pending: pending * np.nan, "not finite"),
+        (lambda pending: pending + np.inf, "beyond float32"),
+        (None, "waiting for a reduction"),
+    ],
+)
+def test_a_paused_step_refuses_what_is_not_its_answer(answer, message, monkeypatch):
+    def boost(learner, rate, team):
+        arguments = {"learning_rate": rate, "shared": True}
+        pending = learner._run("boost", combined=[], **arguments)["pending"]
+        if answer is None:
+            learner.accumulate()
+        learner._run("boost", combined=answer(pending), **arguments)
+
+    monkeypatch.setattr(NativeLearner, "boost", boost)
+    with pytest.raises(ValueError, match=message):
+        fitted(Regressor(num_trees=1), *numeric())
+
+
+def endless_streams():
+    x, y = numeric(50)
+    return [itertools.repeat((x, y)), batched(x, y).repeat().filter(lambda *_: True)]
+
+
+@pytest.mark.parametrize("index", range(2))
+def test_an_endless_stream_is_refused_at_a_bound(index, monkeypatch):
+    model = Regressor(num_trees=1)
+    monkeypatch.setattr(bounds, "MOST_BATCHES", 20)
+    with pytest.raises(ValueError, match=r"not ended after 20 batches.*steps_per_epoch"):
+        fitted(model, endless_streams()[index])
+    fitted(model, endless_streams()[index], steps_per_epoch=30)
+    with pytest.raises(ValueError, match=r"not ended after 20 batches.*Pass steps "):
+        model.evaluate(endless_streams()[index], verbose=0)
+    monkeypatch.setattr(bounds, "most_bytes", lambda: 5000)
+    with pytest.raises(ValueError, match="after 4 batches, which fill a third of the memory"):
+        fitted(Regressor(), endless_streams()[index])
+
+
+@pytest.mark.filterwarnings("error::tf_boosted.BoostedTreesWarning")
+def test_a_query_in_several_parts_is_reported_unless_it_is_put_together():
+    x, y = queries()
+    rows = tf.data.Dataset.from_tensor_slices((dict(x), y))
+    scattered, settings = (
+        rows.shuffle(600, seed=0).batch(64),
+        {"query_column": "query", "num_trees": 1},
+    )
+    model = fitted(Ranker(**settings), scattered)
+    assert model.evaluate(x, y, verbose=0)[1] > 0.9
+    fitted(Ranker(None, 600, **settings), rows.repeat().batch(64))
+    with pytest.warns(UserWarning, match="are not adjacent"):
+        model.evaluate(scattered, verbose=0)
+    with pytest.warns(UserWarning, match="are not adjacent"):
+        fitted(Ranker(None, 600, **settings), scattered)

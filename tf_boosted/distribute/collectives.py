@@ -1,0 +1,141 @@
+"""A team that talks through TensorFlow's collective ops.
+
+A collective is bound to one shape, and a mismatch ends all collectives until the process restarts.
+So every exchange opens with a frame of one fixed size, in which each worker says what it is about
+to do, or that it has failed. Small values fit in the frame itself.
+"""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import pickle
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted._checks import warn
+from tf_boosted._keras_internals import local_dataset, shuffles_without_seed
+from tf_boosted.training.team import Team
+
+T = TypeVar("T")
+
+_FRAME_WORDS, _HEADER_WORDS = 256, 3
+_FAILED, _GATHER, _SUM, _MAX, _FINISHED = range(5)
+# Far from the keys that TensorFlow's strategies count up from 1.
+_FIRST_KEY = 1 << 29
+# Shared by all teams, as a key stays bound to its shape for the life of the process.
+_instance_keys: dict[tuple[int, int], int] = {}
+
+
+def _words(payload: bytes, count: int) -> np.ndarray:
+    return np.frombuffer(payload[: 8 * count].ljust(8 * count, b"\0"), np.int64)
+
+
+class CollectiveTeam(Team):
+    def __init__(self, strategy: tf.distribute.Strategy, size: int, rank: int) -> None:
+        self._strategy, self.size, self.rank = strategy, size, rank
+        self.bytes_sent = 0  # By this worker, around TensorFlow's ring.
+        self.num_collectives = 0
+        self._all_know = False  # Whether the present error needs no telling.
+
+    def _collective(self, kind: int, array: np.ndarray) -> np.ndarray:
+        key = _instance_keys.setdefault((kind, array.size), _FIRST_KEY + len(_instance_keys))
+        arguments = {
+            "input": array,
+            "group_size": self.size,
+            "group_key": _FIRST_KEY,
+            "instance_key": key,
+            "ordering_token": [],
+        }
+        copies = (self.size - 1) * (1 if kind == _GATHER else 2 / self.size)
+        self.bytes_sent += int(array.nbytes * copies)
+        self.num_collectives += 1
+        try:
+            with tf.device("/CPU:0"):
+                if kind == _GATHER:
+                    return tf.raw_ops.CollectiveGatherV2(**arguments).numpy().reshape(self.size, -1)
+                merge = "Add" if kind == _SUM else "Max"
+                return tf.raw_ops.CollectiveReduceV2(
+                    **arguments, merge_op=merge, final_op="Id"
+                ).numpy()
+        except tf.errors.OpError:
+            self._all_know = True  # A worker is lost, and no collective will run again.
+            raise
+
+    def _exchange(self, purpose: int, payload: bytes) -> list[bytes]:
+        """Every worker's payload, once it is clear that all are sound and have one purpose."""
+        self._all_know = purpose == _FAILED
+        room = _FRAME_WORDS - _HEADER_WORDS
+        header = np.array([self.rank, purpose, len(payload)], np.int64)
+        frames = self._collective(_GATHER, np.concatenate([header, _words(payload, room)]))
+        order = np.argsort(frames[:, 0])
+        purposes, lengths, bodies = frames[order, 1], frames[order, 2], frames[order, 3:]
+        if lengths.max() > 8 * room:
+            words = 1 << int(lengths.max() // 8).bit_length()
+            bodies = self._collective(_GATHER, _words(payload, words))[order]
+        payloads = [body.tobytes()[:length] for body, length in zip(bodies, lengths, strict=True)]
+        if purpose != _FAILED and (purposes != purpose).any():
+            self._all_know = True
+            failed = np.flatnonzero(purposes == _FAILED)
+            raise _failure(failed[0], payloads[failed[0]]) if len(failed) else _out_of_step()
+        return payloads
+
+    def gather(self, value: T) -> list[T]:
+        return [pickle.loads(payload) for payload in self._exchange(_GATHER, pickle.dumps(value))]
+
+    def _reduce(self, kind: int, given: Any) -> np.ndarray:
+        array = np.asarray(given, np.float64)
+        is_small = array.size < _FRAME_WORDS - _HEADER_WORDS
+        size = np.int64(array.size).tobytes()
+        payloads = self._exchange(kind, size + array.tobytes() if is_small else size)
+        if not all(payload.startswith(size) for payload in payloads):
+            raise _out_of_step()
+        if not is_small:
+            return self._collective(kind, array.ravel()).reshape(array.shape)
+        parts = np.stack([np.frombuffer(payload[8:], np.float64) for payload in payloads])
+        return (parts.sum(axis=0) if kind == _SUM else parts.max(axis=0)).reshape(array.shape)
+
+    def sum(self, array: Any) -> np.ndarray:
+        return self._reduce(_SUM, array)
+
+    def max(self, array: Any) -> np.ndarray:
+        return self._reduce(_MAX, array)
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        try:
+            yield
+            self._exchange(_FINISHED, b"")
+        except Exception as error:
+            if not self._all_know:
+                self._exchange(_FAILED, pickle.dumps((type(error).__name__, str(error))))
+            raise
+
+    def shard(self, dataset: tf.data.Dataset) -> tuple[tf.data.Dataset, int]:
+        policies = tf.data.experimental.AutoShardPolicy
+        policy = dataset.options().experimental_distribute.auto_shard_policy
+        if policy not in (policies.FILE, policies.OFF) and shuffles_without_seed(dataset):
+            warn(
+                "The dataset is shuffled without a seed, so the workers may each take their share "
+                "from a different order, repeating some rows and dropping others. Give shuffle a "
+                "seed."
+            )
+        found = local_dataset(self._strategy.experimental_distribute_dataset(dataset))
+        assert found is not None
+        return found
+
+
+def _failure(rank: int, payload: bytes) -> Exception:
+    name, message = pickle.loads(payload)
+    kind = getattr(builtins, name) if name in ("ValueError", "TypeError") else RuntimeError
+    return kind(f"Worker {rank} failed with {name}: {message}")
+
+
+def _out_of_step() -> Exception:
+    return RuntimeError(
+        "The workers are out of step. All must make the same calls to fit, evaluate and "
+        "train_on_batch, in the same order, also from callbacks."
+    )

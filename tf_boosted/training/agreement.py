@@ -1,0 +1,78 @@
+"""Gives all workers one view of the labels, the columns and the vocabularies of all their rows."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tf_boosted._head import ClassHead, Head
+from tf_boosted.data import columns
+from tf_boosted.data.columns import Categories, Column, Numbers
+from tf_boosted.data.encoding import _conformed, _sources, extend_schema
+from tf_boosted.data.labels import MAX_OUTPUTS, LabelSpec
+from tf_boosted.data.schema import ColumnSpec, Schema, settle_kinds, tally_keys, with_keys
+from tf_boosted.data.table import Table
+from tf_boosted.training.team import Team
+
+
+def _one_of_each(labels: Numbers | Categories) -> Column:
+    """Missing labels are left out, so that encoding reports them by their own row."""
+    found = columns.as_categories(labels)
+    codes, rows = (part[: 2 * MAX_OUTPUTS] for part in np.unique(found.codes, return_index=True))
+    present = [code >= 0 and not columns.is_missing(found.values[code]) for code in codes]
+    return labels.take(rows[np.array(present, bool)])
+
+
+def label_spec(team: Team, head: Head, labels: Column) -> LabelSpec:
+    if team.size == 1:
+        return head.describe(labels)
+    width = columns.width_of(labels)
+    team.agree({"the width of y": width})
+    if isinstance(head, ClassHead) and width == 1 and isinstance(labels, (Numbers, Categories)):
+        labels = columns.concatenate("y", team.gather(_one_of_each(labels)))
+    return head.describe(labels)
+
+
+def _common_column(specs: Sequence[ColumnSpec]) -> ColumnSpec:
+    known = [spec for spec in specs if spec.kind != "empty"] or specs
+    if len(kinds := sorted({spec.kind for spec in known})) > 1:
+        raise ValueError(
+            f"The workers disagree on column {specs[0].name!r}: it is a {kinds[0]} column on one "
+            f"and a {kinds[1]} column on another. Give it one type."
+        )
+    return next((spec for spec in known if spec.origin), known[0])
+
+
+def common_schema(team: Team, schema: Schema) -> Schema:
+    """The chief's order of columns, each of the kind that those who have its values found."""
+    if team.size == 1:
+        return schema
+    team.agree({"the columns of x and their widths": sorted(schema.widths.items())})
+    # Vocabularies are the same on all already, and too long to send for every batch.
+    own = {(spec.source, spec.index): spec for spec in schema.columns}
+    bare = {key: dataclasses.replace(spec, keys=(), features=()) for key, spec in own.items()}
+    found = team.gather((bare, schema.widths))
+    specs = []
+    for key in found[0][0]:
+        common = _common_column([versions[key] for versions, _ in found])
+        specs.append(dataclasses.replace(own[key], kind=common.kind, origin=common.origin))
+    return dataclasses.replace(schema, columns=tuple(specs), widths=found[0][1])
+
+
+def extended_schema(team: Team, schema: Schema, table: Table, whole_data: bool) -> Schema:
+    """`extend_schema`, as if on the rows of all workers together."""
+    if team.size == 1 or schema.is_plain_matrix:
+        return extend_schema(schema, table, whole_data)
+    sources = _sources(schema, table)
+    if any(spec.kind == "empty" for spec in schema.columns):
+        settled = common_schema(team, settle_kinds(schema, sources))
+        schema = schema if settled.columns == schema.columns else settled
+    tallies: list[collections.Counter[Any]] = [collections.Counter() for _ in schema.columns]
+    for found in team.gather(tally_keys(schema, _conformed(schema, sources))):
+        for tally, counts in zip(tallies, found, strict=True):
+            tally.update(counts)
+    return with_keys(schema, tallies, whole_data)

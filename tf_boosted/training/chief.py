@@ -1,0 +1,65 @@
+"""What only the first worker of a team does, and how the others follow it."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+import numpy as np
+
+from tf_boosted.callbacks import FeatureImportanceSummarySaver
+from tf_boosted.training.team import Team
+
+_WRITERS = (
+    keras.callbacks.BackupAndRestore,
+    keras.callbacks.CSVLogger,
+    keras.callbacks.ModelCheckpoint,
+    keras.callbacks.TensorBoard,
+    FeatureImportanceSummarySaver,
+)
+
+
+def own_callbacks(team: Team, callbacks: Any) -> list[keras.callbacks.Callback]:
+    """A flat list, in which only the chief has those that write files."""
+    if isinstance(callbacks, keras.callbacks.CallbackList):
+        callbacks = callbacks.callbacks
+    given = [callback for callback in keras.tree.flatten(callbacks) if callback is not None]
+    return [callback for callback in given if team.rank == 0 or not isinstance(callback, _WRITERS)]
+
+
+def _checksum(arrays: Iterable[np.ndarray]) -> list[int]:
+    return [zlib.crc32(np.ascontiguousarray(array).tobytes()) for array in arrays]
+
+
+def follow(team: Team, model: Any, was_assigned: bool = False) -> None:
+    """Gives every worker the chief's weights and optimizer state, which a backup may have set.
+
+    Assigning weights makes a trainer bin its rows again, which all must do, or none.
+    """
+    if team.size == 1:
+        return
+
+    def optimizer_variables() -> list[keras.Variable]:
+        return [v for optimizer in model._optimizers() for v in optimizer.variables]
+
+    weights, extras = model.get_weights(), [v.numpy() for v in optimizer_variables()]
+    reports = team.gather((_checksum([*weights, *extras]), was_assigned))
+    if all(report == (reports[0][0], False) for report in reports):
+        return
+    weights, extras = team.gather((weights, extras) if team.rank == 0 else ([], []))[0]
+    model.set_weights(weights)
+    for variable, value in zip(optimizer_variables(), extras, strict=True):
+        variable.assign(value)
+
+
+def check_same_trees(team: Team, model: Any) -> None:
+    if team.size == 1:
+        return
+    checksums = team.gather(_checksum(model._store.state.trees.arrays.values()))
+    if any(checksum != checksums[0] for checksum in checksums):
+        raise RuntimeError(
+            "The workers have grown different trees. A callback that changes the learning rate or "
+            "the weights must do the same on every worker."
+        )
