@@ -70,7 +70,10 @@ def read(path, label, encoding, decimal):
     if len(unlabelled := table.index[table[label].isna()]):
         raise ValueError(f"Data row {unlabelled[0] + 1} has no {label!r}. Fill or remove it.")
     table = table.sort_index(axis=1).apply(typed, decimal=decimal)
-    return table.drop(columns=label), table[label]
+    # Names and other text that never repeats say nothing about another row.
+    texts = table.select_dtypes(exclude=["number", "datetimetz"])
+    unique = [name for name in texts if texts[name].is_unique]
+    return table.drop(columns=[label, *unique]), table[label]
 
 
 def train(features, labels):

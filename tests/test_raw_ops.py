@@ -1,5 +1,6 @@
 """The kernels, called directly with damaged inputs: a status every time, never a crash."""
 
+import itertools
 from unittest import mock
 
 import numpy as np
@@ -16,6 +17,7 @@ from tf_boosted.ops import library
 pytestmark = pytest.mark.filterwarnings("ignore:No tree could be grown")
 RAW = library.load()
 NAMES = sorted(name for name in dir(RAW) if name.startswith("tfbt_") and "fallback" not in name)
+DIGESTS = itertools.count(10**9)
 INTEGERS = [-1, 0, 1, 2, 3, 255, 300, 65_535, 70_000, 2**31 - 1, -(2**31)]
 LONGS = [2**32, 2**62, 2**63 - 1, -(2**63)]
 FLOATS = [
@@ -85,6 +87,10 @@ def record_calls():
             [0] * 80, ops.bucketize(target, cuts), target, [1] * 80
         )
         ops.find_dense_splits(stats, cuts)
+    # Only exported graphs serve, and they pass what the two eager ops take between them.
+    serving = calls_of(calls, "tfbt_predictor_create")[0][1] | calls_of(calls, "tfbt_predict")[0][1]
+    del serving["handle"], serving["tree_weights"]
+    Recorder().tfbt_serve(digest=next(DIGESTS), **serving)
     return calls
 
 
@@ -108,6 +114,8 @@ def is_refused(calls, victim, changes):
     for call in [victim] if owner is None else [c for c in calls if handle_of(*c) == owner]:
         name, inputs, _ = call
         inputs = {**inputs, "handle": handle} if "handle" in inputs else dict(inputs)
+        if "digest" in inputs:  # With one that it knows, the op would not read the ensemble.
+            inputs["digest"] = next(DIGESTS)
         try:
             outputs = getattr(RAW, name)(**inputs | (changes if call is victim else {}))
         except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError):

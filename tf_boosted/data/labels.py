@@ -32,7 +32,8 @@ class LabelSpec:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> LabelSpec:
-        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()})
+        lists = {name: tuple(saved.get(name, ())) for name in ("classes", "names")}
+        return cls(**{**saved, **lists})
 
     def with_names_of(self, y: Column) -> LabelSpec:
         """One-hot columns that are named after the classes take the classes' order."""
