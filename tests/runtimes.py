@@ -38,13 +38,13 @@ def feeds(x, inputs):
     return {described["input"]: raw_column(x, described) for described in inputs}
 
 
-def run_saved_model(path, x):
+def run_saved_model(path, x, loaded=None):
     inputs = json.loads((path / "assets.extra/columns.json").read_text())
     given = {
         k: tf.constant(v, tf.string if v.dtype == object else None)
         for k, v in feeds(x, inputs).items()
     }
-    results = tf.saved_model.load(path).signatures["serving_default"](**given)
+    results = (loaded or tf.saved_model.load(path)).signatures["serving_default"](**given)
     return {name: tensor.numpy() for name, tensor in results.items()}
 
 
@@ -177,7 +177,10 @@ def exported(model, format, folder, **options):
         model.export(path, format, False, **options)
     if format == "litert":
         return lambda x: run_litert(path, x, dump())
-    return lambda x: (run_onnx if format == "onnx" else run_saved_model)(path, x)
+    if format == "onnx":
+        return lambda x: run_onnx(path, x)
+    loaded = tf.saved_model.load(path)
+    return lambda x: run_saved_model(path, x, loaded)
 
 
 def assert_agrees(model, found, x):

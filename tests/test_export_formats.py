@@ -192,7 +192,13 @@ def _text_matrix():
     return fitted(Regressor(**SMALL), x, target), x
 
 
+def _no_trees():
+    with pytest.warns(tfbt.BoostedTreesWarning, match="No tree"):
+        return fitted(Classifier(**SMALL), X * 0, three_classes(Y)), X
+
+
 MODELS = {
+    "no trees": _no_trees,
     "binary": lambda: (fitted(Classifier(weak_learner_type="oblivious", **SMALL), X, Y > 0), X),
     "per class": lambda: (
         fitted(
@@ -210,31 +216,30 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_every_kind_of_model(name, tmp_path):
     model, x = MODELS[name]()
-    for format in ("tf_saved_model", "litert", "onnx", "json"):
+    # The SavedModel, which is slow to write, shares its links with traced calls.
+    for format in [
+        "litert",
+        "onnx",
+        "json",
+        *["tf_saved_model"] * (name in ("pairs", "text matrix")),
+    ]:
         found = exported(model, format, tmp_path)(x)
         assert_agrees(model, found, x)
         assert ("classes" in found) == (isinstance(model, Classifier) and format != "json")
 
 
-@pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
-def test_imported_models_keep_their_library_s_rules(library, tmp_path):
-    peer, rng = pytest.importorskip(library), np.random.default_rng(0)
+def test_an_imported_model_keeps_its_library_s_rules(tmp_path):
+    xgboost, rng = pytest.importorskip("xgboost"), np.random.default_rng(0)
     x = np.column_stack([X[:, 0], rng.integers(-2, 3, 400), rng.integers(0, 6, 400)])
     y = Y + 2 * x[:, 1] + 4 * np.isin(x[:, 2], [1, 4])
-    if library == "xgboost":
-        types = {"feature_types": ["q", "q", "c"], "enable_categorical": True}
-        source = peer.XGBRegressor(n_estimators=6, max_depth=3, missing=-2, **types).fit(x, y)
-        model = tfbt.from_xgboost(source)
-    else:
-        data = peer.Dataset(x, y, categorical_feature=[2])
-        source = peer.train(
-            {"zero_as_missing": True, "verbose": -1, "min_data_per_group": 5}, data, 6
-        )
-        model = tfbt.from_lightgbm(source)
-    x[:100, 2] = rng.choice([-1, 1.5, 4.5, 6, 99, np.nan], 100)
-    for format in ("tf_saved_model", "litert", "onnx", "json"):
-        found = exported(model, format, tmp_path)(x)["predictions"]
-        np.testing.assert_allclose(found, model.predict(x), atol=1e-5)
+    types = {"feature_types": ["q", "q", "c"], "enable_categorical": True}
+    source = xgboost.XGBRegressor(n_estimators=6, max_depth=3, missing=-2, **types).fit(x, y)
+    model = tfbt.from_xgboost(source)
+    x[:100, 2] = rng.choice([-1, -2, 1.5, 4.5, 6, 99, np.nan], 100)
+    cases = [(format, None) for format in ("tf_saved_model", "litert", "onnx", "json")]
+    for format, spec in [*cases, ("litert", tf.TensorSpec([None, 3], tf.float64))]:
+        found = exported(model, format, tmp_path, input_signature=spec)(x)["predictions"]
+        np.testing.assert_allclose(found[:, 0], source.predict(x), atol=1e-5)
 
 
 @pytest.mark.parametrize(

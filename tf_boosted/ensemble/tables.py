@@ -103,7 +103,8 @@ def make_tables(arrays: Mapping[str, Any], state: State, config: LearnerConfig) 
         words=words,
         values=tf.pad(arrays["values"], [[1, 0], [0, 0]]),
         roots=roots[:, None],
-        weights=tf.cast(_after(0, weights), tf.float64)[:, None, None],
+        # Not 0 for the first: LiteRT's converter fails on a product with nothing but zeros.
+        weights=tf.cast(_after(1, weights), tf.float64)[:, None, None],
         groups=_after(0, trees[:, OUTPUT] // tf.shape(arrays["values"])[1]),
         bias=tf.reshape(arrays["bias"], [len(state.bias)]),
         depth=_depth(roots, right),

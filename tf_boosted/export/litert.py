@@ -146,7 +146,10 @@ class _Encoder:
         if raw.dtype == tf.float64:
             raw, (low, high) = _ordered(raw), _fixed_order([low, high])
         else:
-            low, high = _rounded_down(np.array([-low, high])) * np.float32([-1, 1])
+            low, high = (
+                -_rounded_down(np.float64(-low)).item(),
+                _rounded_down(np.float64(high)).item(),
+            )
         return tf.where((raw >= low) & (raw <= high), np.float32(value), encoded)
 
     def holds(self, ids: Any, wanted: Sequence[int]) -> Any:

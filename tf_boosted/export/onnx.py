@@ -68,7 +68,8 @@ class _Graph:
     def look_up(self, tensor: str, keys: np.ndarray, values: np.ndarray, default: int) -> str:
         """int64 values, for keys of bytes, int64 or float64."""
         if not len(keys):
-            keys, values = np.array([b"" if keys.dtype == object else 0], keys.dtype), [default]
+            keys = np.array([b"" if keys.dtype == object else 0], keys.dtype)
+            values = np.array([default])
         if keys.dtype == np.float64:
             fields = {"keys_tensor": self.tensor(keys)}
         else:
@@ -207,7 +208,7 @@ def onnx_bytes(state: State, plan: Plan, inputs: Sequence[Input], with_leaves: b
         logits = graph("Add", logits, graph.cast(raw[plan.task.offset_column_name], np.float64))
     narrow = graph.cast(logits, plan.dtype)
     predictions = graph.cast(_predictions(graph, logits, state, plan), plan.dtype)
-    results = {
+    results: dict[str, tuple[str, Any, list[int]]] = {
         "predictions": (predictions, plan.dtype, [width]),
         "logits": (narrow, plan.dtype, [width]),
     }
