@@ -36,20 +36,29 @@ def _has_bit(tables: Tables, ids: tf.Tensor, values: tf.Tensor, passed: tf.Tenso
     return tf.not_equal(shifted, tf.bitwise.right_shift(shifted, 1) * 2)  # LiteRT has no "and".
 
 
+def _nodes_at(tables: Tables, ids: tf.Tensor) -> list[tf.Tensor]:
+    if tables.packed is None:
+        return [_at(table, ids) for table in (tables.columns, tables.thresholds, tables.right)]
+    columns, thresholds, right = tf.unstack(_at(tables.packed, ids), axis=2)
+    return [columns, tf.bitcast(thresholds, tf.float32), right]
+
+
 def find_leaves(tables: Tables, matrix: tf.Tensor) -> tf.Tensor:
     """int32 [trees, rows]: node numbers, from a matrix [rows, tables.features]."""
+    matrix = matrix if tables.packed is None else tf.cast(matrix, tf.float32)
     lowest = tf.constant(-np.inf, matrix.dtype)
     both = tf.concat([matrix, tf.where(tf.math.is_nan(matrix), lowest, matrix)], 1)
     starts = tf.range(tf.shape(both)[0])[None] * tf.shape(both)[1]
     flat = tf.reshape(both, [-1])
 
     def step(ids: tf.Tensor) -> tf.Tensor:
-        values = _at(flat, _at(tables.columns, ids) + starts)
+        columns, thresholds, right = _nodes_at(tables, ids)
+        values = _at(flat, columns + starts)
         # Never negate this: the graph optimiser would turn it round, and misroute NaN.
-        left = values <= _at(tables.thresholds, ids)
+        left = values <= thresholds
         if tables.words is not None:
             left &= _has_bit(tables, ids, values, left)
-        return _at(tables.right, ids) - tf.cast(left, tf.int32)
+        return right - tf.cast(left, tf.int32)
 
     ids = step(tables.roots)  # All rows share the roots, and this step broadcasts them.
     if isinstance(tables.depth, int) and tables.depth <= _MOST_UNROLLED_LEVELS:
@@ -68,7 +77,7 @@ def add_leaves(tables: Tables, leaves: tf.Tensor) -> tf.Tensor:
     """[rows, outputs]: the logits, in the type of the bias."""
     num_outputs = tables.bias.shape[0]
     values = tf.cast(_at(tables.values, leaves), tables.bias.dtype) * tables.weights
-    if tables.values.shape[1] == num_outputs:
+    if tables.groups is None:
         return tf.reduce_sum(values, axis=0) + tables.bias
     num_groups = num_outputs // tf.shape(tables.values)[1]
     sums = tf.math.unsorted_segment_sum(values, tables.groups, num_groups)
@@ -106,7 +115,9 @@ def _in_blocks(
 ) -> tf.Tensor:
     """Joins `finish(leaves)` over blocks of rows, so that memory does not grow with the batch."""
     read, num_rows = _block_reader(rows, tables.features), tf.shape(rows.dense)[0]
-    per_row = tf.size(tables.roots) * tf.shape(tables.values)[1] + tf.size(tables.features)
+    # Wide leaves are read only once, so they count for less, or a block would be a row or two.
+    per_tree = tf.shape(tables.values)[1] // 8 + 1
+    per_row = tf.size(tables.roots) * per_tree + tf.size(tables.features)
     size = tf.maximum(_BLOCK_VALUES // per_row, 1)
 
     def block(first: Any) -> tf.Tensor:

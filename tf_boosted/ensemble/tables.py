@@ -39,9 +39,10 @@ class Tables(NamedTuple):
     values: Any  # float32 [nodes, width]
     roots: Any  # int32 [trees, 1]
     weights: Any  # float [trees, 1, 1]
-    groups: Any  # int32 [trees]: which `width` outputs a tree adds to.
+    groups: Any  # int32 [trees]: which `width` outputs a tree adds to; None if all.
     bias: Any  # float [outputs]
     depth: Any  # An int, or an int32 tensor.
+    packed: Any = None  # int32 [nodes, 3], in place of columns, thresholds and right.
 
 
 def _after(first: Any, tensor: tf.Tensor) -> tf.Tensor:
@@ -131,4 +132,21 @@ def fixed_tables(state: State, config: LearnerConfig) -> Tables:
     tables = Tables(*(None if table is None else table.numpy() for table in made))
     if not len(state.trees.arrays["categories"]):  # The thresholds then say everything.
         tables = tables._replace(first_words=None, words=None)
+    if tables.values.shape[1] == len(state.bias):
+        tables = tables._replace(groups=None)
     return tables._replace(depth=int(tables.depth))
+
+
+def rounded_down(thresholds: Any) -> np.ndarray:
+    """float32 thresholds that divide float32 values just as these do."""
+    with np.errstate(over="ignore"):
+        near = np.asarray(thresholds).astype(np.float32)
+        near = np.where(near > thresholds, np.nextafter(near, np.float32(-np.inf)), near)
+    # Runtimes read subnormal numbers as zero, and "below zero" must not become "at most zero".
+    return np.where(near < 0, np.minimum(near, -np.finfo(np.float32).tiny), near)
+
+
+def packed_tables(tables: Tables) -> Tables:
+    """For features that are all float32: a node is read in one step, which saves a quarter."""
+    fields = [tables.columns, rounded_down(tables.thresholds).view(np.int32), tables.right]
+    return tables._replace(packed=np.stack(fields, 1), columns=None, thresholds=None, right=None)

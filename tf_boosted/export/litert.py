@@ -17,7 +17,7 @@ from tf_boosted.data.keys import typed_keys
 from tf_boosted.data.schema import ColumnSpec
 from tf_boosted.ensemble.graph import add_leaves, find_leaves, leaf_index
 from tf_boosted.ensemble.state import State
-from tf_boosted.ensemble.tables import Tables, fixed_tables
+from tf_boosted.ensemble.tables import Tables, fixed_tables, rounded_down
 from tf_boosted.export.features import check_expressible, feature_matrix
 from tf_boosted.export.inputs import Input, all_thresholds
 from tf_boosted.export.outputs import class_labels, results_of
@@ -35,15 +35,6 @@ def litert_inputs(inputs: Sequence[Input]) -> list[Input]:
         else item
         for item in inputs
     ]
-
-
-def _rounded_down(thresholds: Any) -> np.ndarray:
-    """float32 thresholds that divide float32 values just as these do."""
-    with np.errstate(over="ignore"):
-        near = np.asarray(thresholds).astype(np.float32)
-        near = np.where(near > thresholds, np.nextafter(near, np.float32(-np.inf)), near)
-    # LiteRT reads subnormal numbers as zero, and "below zero" must not become "at most zero".
-    return np.where(near < 0, np.minimum(near, -np.finfo(np.float32).tiny), near)
 
 
 def _ordered(values: Any) -> tf.Tensor:
@@ -95,7 +86,7 @@ class _Encoder:
         """What the given ones become."""
         if feature in self._ranked:
             return np.searchsorted(self._ranked[feature], given).astype(np.float32)
-        return _rounded_down(given)
+        return rounded_down(given)
 
     def take(self, matrix: Any, indices: Sequence[int]) -> Any:
         if list(indices) == list(range(matrix.shape[1])):
@@ -147,8 +138,8 @@ class _Encoder:
             raw, (low, high) = _ordered(raw), _fixed_order([low, high])
         else:
             low, high = (
-                -_rounded_down(np.float64(-low)).item(),
-                _rounded_down(np.float64(high)).item(),
+                -rounded_down(np.float64(-low)).item(),
+                rounded_down(np.float64(high)).item(),
             )
         return tf.where((raw >= low) & (raw <= high), np.float32(value), encoded)
 

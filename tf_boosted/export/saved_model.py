@@ -15,7 +15,7 @@ from tf_boosted.data.table import BARE
 from tf_boosted.data.tensors import Members, TensorRows
 from tf_boosted.ensemble.graph import graph_leaves, graph_logits
 from tf_boosted.ensemble.state import State
-from tf_boosted.ensemble.tables import fixed_tables
+from tf_boosted.ensemble.tables import Tables, fixed_tables, packed_tables
 from tf_boosted.export import examples, files
 from tf_boosted.export.inputs import MATRIX, Input, component_names, describe_inputs
 from tf_boosted.export.native import native_arrays, native_logits
@@ -89,7 +89,6 @@ class SavedModelWriter:
         self._state, self._plan, self._forward = state, plan, forward
         self._with_leaves = with_leaves
         self._tables = fixed_tables(state, plan.config)
-        self._stock = _variables(self._tables._asdict())
         self._native = _variables(native_arrays(state, plan.config)) if native_op else None
         self._shared: Any = None
 
@@ -99,13 +98,26 @@ class SavedModelWriter:
         return self._shared(values)
 
     def _function(self, inputs: Sequence[Input]) -> Any:
+        tables, task = self._tables, self._plan.task
+        is_narrow = all(item.spec.dtype in (tf.float32, tf.string) for item in inputs)
+        is_narrow &= not any(spec.origin for spec in self._state.known.schema.dense)
+        if is_narrow and not engineers(task) and not isinstance(task, NetworkTask):
+            tables = packed_tables(tables)
+        # Each variable costs a call some microseconds, and these two do not follow the trees.
+        stock = _variables(tables._replace(features=None, bias=None)._asdict())
+
+        def read_tables() -> Tables:
+            return tables._replace(**{name: v.read_value() for name, v in stock.items()})
+
         def compute(values: Sequence[Any]) -> dict[str, Any]:
-            return self._compute(inputs, values)
+            return self._compute(inputs, values, read_tables)
 
         # AutoGraph is slow, and only the user's own code can need it.
         return tf.function(compute, autograph=bool(tensorflow_parts(self._state, self._plan)))
 
-    def _compute(self, inputs: Sequence[Input], values: Sequence[Any]) -> dict[str, Any]:
+    def _compute(
+        self, inputs: Sequence[Input], values: Sequence[Any], tables: Callable[[], Tables]
+    ) -> dict[str, Any]:
         state, x = self._state, dict[str, Any]()
         schema, labels = state.known.schema, state.known.labels
         for item, value in zip(inputs, values, strict=True):
@@ -117,9 +129,6 @@ class SavedModelWriter:
             members = x.setdefault(item.source, Members([value] * width))
             members += [value] * (item.index + 1 - len(members))
             members[item.index] = value
-
-        def tables() -> Any:
-            return self._tables._replace(**{k: v.read_value() for k, v in self._stock.items()})
 
         def run_trees(rows: TensorRows) -> tf.Tensor:
             if self._native is None:
