@@ -12,7 +12,7 @@ from support import run_python
 from worker_scenarios import SCENARIOS, Place, coarse
 
 STREAMS = [name for name in SCENARIOS if name.startswith("stream")]
-INEXACT = ["many_values", "built_in_network", "own_network", "errors"]
+INEXACT = ["interleaved_shards", "built_in_network", "own_network", "errors"]
 EXACT = [name for name in SCENARIOS if name not in STREAMS + INEXACT]
 JOBS = {2: {"worker": 2}, 3: {"chief": 1, "worker": 2}}
 
@@ -91,7 +91,7 @@ def test_streaming_agrees_given_the_same_rows_in_each_layer(results, name, size)
 
 @pytest.mark.parametrize("size", [2, 3])
 def test_merged_cuts_lose_nothing(results, size):
-    (alone,), workers = results(1, "many_values"), results(size, "many_values")
+    (alone,), workers = results(1, "interleaved_shards"), results(size, "interleaved_shards")
     assert_workers_agree(workers)
     assert workers[0]["loss"] == pytest.approx(alone["loss"], rel=0.002)
 

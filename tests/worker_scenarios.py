@@ -233,10 +233,42 @@ def stream_of_queries(place):
 
 @scenario
 def many_values(place):
-    x, target = numeric(30_000)
-    model = place.make(Classifier, num_trees=20)
-    found = outcome(model, x[:20_000], target[:20_000] > 0, on=x[:10])
-    return {**found, "loss": model.evaluate(x[20_000:], target[20_000:] > 0, verbose=0)}
+    """More rows than the sketches sample, in shards that divide the sample's blocks."""
+    x, target = numeric(150_000)
+    x, y, weights = place.own(x, target, np.arange(len(x)) % 5 + 0.5)
+    return outcome(place.make(Regressor), x, y, sample_weight=weights, on=numeric()[0])
+
+
+@scenario
+def interleaved_shards(place):
+    """So that the sketches see the rows in another order, and the cuts differ."""
+    x, target = numeric(100_000)
+    y = target + np.random.default_rng(1).logistic(0, 2, len(x)) > 0
+    model, rows = place.make(Classifier, num_trees=20), slice(place.rank, 50_000, place.size)
+    found = outcome(model, x[rows], y[rows], on=x[:10])
+    return {**found, "loss": model.evaluate(x[50_000:], y[50_000:], verbose=0)}
+
+
+@scenario
+def growth_options(place):
+    x, y = table()
+    options = {"max_leaves": 6, "max_tree_depth": None, "dropout_probability": 0.3}
+    model = place.make(Classifier, multi_class_strategy="tree_per_class", **options)
+    return outcome(model, *place.own(x, y), on=x)
+
+
+@scenario
+def continued_from_a_file(place):
+    x, y = coarse()
+    sets = tf.ragged.constant([["a", "b", "c"][: 1 + row % 3] for row in range(len(y))])
+    x, y = {"x": x, "sets": sets}, y + np.arange(len(y)) % 3
+    model, path = place.make(Regressor), place.folder / f"continued{place.rank}.keras"
+    model.fit(batched(x, y), verbose=0)
+    model.save(path)
+    with place.strategy.scope():
+        model = keras.saving.load_model(path)
+    model.num_trees += 1
+    return outcome(model, batched(x, y), on=x)
 
 
 @scenario

@@ -31,7 +31,7 @@ def label_spec(team: Team, head: Head, labels: Column) -> LabelSpec:
     if team.size == 1:
         return head.describe(labels)
     width = columns.width_of(labels)
-    team.agree({"the width of y": width})
+    team.agree({"the columns of y": getattr(labels, "names", ()) or width})
     if isinstance(head, ClassHead) and width == 1 and isinstance(labels, (Numbers, Categories)):
         labels = columns.concatenate("y", team.gather(_one_of_each(labels)))
     return head.describe(labels)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tf_boosted.config import LearnerConfig
-from tf_boosted.data.batch import Kind, blocks
+from tf_boosted.data.batch import BLOCK_ROWS, Batch, Kind, blocks
 from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.data.schema import Schema
 from tf_boosted.ops.sketch import Cuts, Sketches
@@ -17,6 +18,7 @@ from tf_boosted.training.team import Team
 SAMPLE_ROWS = 1 << 17
 # A row counts for at most this many of the lightest, so that light rows get cuts too.
 _MOST_COPIES = 16
+_MOST_EXACT_ENTRIES = 1 << 22  # That a team sends, at 32 bytes each.
 
 
 def num_bins(config: LearnerConfig) -> int:
@@ -30,6 +32,44 @@ def spread_sample(num_rows: int, size: int, key: int) -> np.ndarray:
     return edges[:-1] + np.random.default_rng(key).integers(np.diff(edges))
 
 
+class _Sample(NamedTuple):
+    """One worker's part of a sample, which is the same wherever the rows are cut into shards."""
+
+    table: EncodedTable
+    rows: np.ndarray | None  # None for all of them.
+    copies: np.ndarray  # How many rows each stands for.
+    edges: np.ndarray  # Where each worker's part begins in the sample, and the last one's ends.
+
+    def batch(self, part: slice) -> Batch:
+        return self.table.batch(part if self.rows is None else self.rows[part])
+
+
+def _draw_sample(
+    table: EncodedTable, weights: np.ndarray | None, most_rows: int, key: int, team: Team
+) -> _Sample:
+    own_lightest = 1.0 if weights is None else float(weights.min(initial=np.inf))
+    counts, lightests, keys = zip(*team.gather((table.num_rows, own_lightest, key)), strict=True)
+    edges, rows, stride = np.cumsum([0, *counts]), None, 1
+    if edges[-1] > most_rows:
+        drawn, first = spread_sample(edges[-1], most_rows, keys[0]), edges[team.rank]
+        edges, stride = np.searchsorted(drawn, edges), round(edges[-1] / most_rows)
+        rows = drawn[edges[team.rank] : edges[team.rank + 1]] - first
+    lightest = min((w for w, count in zip(lightests, counts, strict=True) if count), default=1.0)
+    chosen = np.ones(edges[team.rank + 1] - edges[team.rank])
+    if weights is not None:
+        chosen = weights if rows is None else weights[rows]
+    ratios = chosen.astype(float) / max(lightest, float(np.finfo(np.float32).tiny))
+    # Rounded, so that weights of any overall scale give the same cuts.
+    copies = np.round(np.clip(ratios, 1, _MOST_COPIES) * 256) / 256 * stride
+    return _Sample(table, rows, copies, edges)
+
+
+def _care(config: LearnerConfig, refining: bool) -> tuple[int, float]:
+    """The most rows to sample, and the sketches' epsilon."""
+    most_rows = max(0 if refining else SAMPLE_ROWS, 4 * num_bins(config), 1024)
+    return most_rows, 1 / ((2 if refining else 4) * num_bins(config))
+
+
 def sketch_rows(
     sketches: Sketches,
     table: EncodedTable,
@@ -41,25 +81,50 @@ def sketch_rows(
 ) -> Sketches:
     """Adds the rows or, if there are many, a sample that stands for them, in fixed blocks.
 
-    Each worker adds its share of the sample to sketches of its own.
+    Each worker adds its part of the sample to sketches of its own.
     `refining` is for a stream that has cuts already, and pays for each batch: it takes less care.
     """
-    most_rows = max(0 if refining else SAMPLE_ROWS, 4 * num_bins(config), 1024)
-    own_lightest = 1.0 if weights is None else float(weights.min(initial=np.inf))
-    counts, lightests = zip(*team.gather((table.num_rows, own_lightest)), strict=True)
-    first, all_rows = sum(counts[: team.rank]), max(sum(counts), 1)
-    most_rows, key = min(all_rows, most_rows), int(sketches.total_weight)
-    size = (first + table.num_rows) * most_rows // all_rows - first * most_rows // all_rows
-    sample = spread_sample(table.num_rows, size, key) if size < table.num_rows else None
-    epsilon = 1 / ((2 if refining else 4) * num_bins(config))
-    lightest = min((w for w, count in zip(lightests, counts, strict=True) if count), default=1.0)
-    chosen = np.ones(size) if weights is None else weights if sample is None else weights[sample]
-    ratios = chosen.astype(float) / max(lightest, float(np.finfo(np.float32).tiny))
-    # Rounded, so that weights of any overall scale give the same cuts.
-    copies = np.round(np.clip(ratios, 1, _MOST_COPIES) * 256) / 256 * round(all_rows / most_rows)
-    for rows in blocks(size):
-        batch = table.batch(rows if sample is None else sample[rows])
-        sketches = sketches.add(batch, schema.kinds, copies[rows], epsilon)
+    most_rows, epsilon = _care(config, refining)
+    sample = _draw_sample(table, weights, most_rows, int(sketches.total_weight), team)
+    for part in blocks(len(sample.copies)):
+        sketches = sketches.add(sample.batch(part), schema.kinds, sample.copies[part], epsilon)
+    return sketches
+
+
+def sketch_whole(
+    table: EncodedTable,
+    schema: Schema,
+    weights: np.ndarray | None,
+    config: LearnerConfig,
+    team: Team,
+) -> Sketches:
+    """What `sketch_rows` makes of all the workers' rows, end to end.
+
+    Adding a block is merging its sketch of half the epsilon. A block that lies on several workers
+    is put together from exact sketches first, unless those would be too large.
+    """
+    if team.size == 1:
+        return sketch_rows(Sketches(), table, schema, weights, config, team)
+    most_rows, epsilon = _care(config, refining=False)
+    sample = _draw_sample(table, weights, most_rows, 0, team)
+    (first, end), size = sample.edges[team.rank : team.rank + 2], sample.edges[-1]
+    divided = {edge // BLOCK_ROWS for edge in sample.edges if edge % BLOCK_ROWS and edge < size}
+    if min(len(divided) * BLOCK_ROWS, size) * schema.num_features > _MOST_EXACT_ENTRIES:
+        divided = set()
+    nothing = Sketches(splits=np.zeros(schema.num_features + 1, np.int64))
+    own = {}
+    for index, block in enumerate(blocks(size)):
+        part = slice(max(block.start, first) - first, min(block.stop, end) - first)
+        if part.start < part.stop:
+            exact = nothing.add(sample.batch(part), schema.kinds, sample.copies[part], 0)
+            own[index] = exact if index in divided else exact.merge(nothing, epsilon / 2)
+    everyones, sketches = team.gather(own), nothing
+    for index in range(-(-size // BLOCK_ROWS)):
+        parts = [found[index] for found in everyones if index in found]
+        whole = functools.reduce(lambda one, other: one.merge(other, 0), parts)
+        if index in divided:
+            whole = whole.merge(nothing, epsilon / 2)
+        sketches = sketches.merge(whole, epsilon)
     return sketches
 
 

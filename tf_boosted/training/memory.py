@@ -12,7 +12,6 @@ from tf_boosted.ensemble.averaging import averages, prediction_weights
 from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.store import Store
 from tf_boosted.ops.learner import SAMPLE_SET, TRAINING_SET, VALIDATION_SET, NativeLearner
-from tf_boosted.ops.sketch import Sketches
 from tf_boosted.training import binning, centring, derivation, learning
 from tf_boosted.training.evaluation import Logs
 from tf_boosted.training.plan import Plan
@@ -74,10 +73,7 @@ class MemoryTrainer:
             sets[SAMPLE_SET] = plan.task.items(examples.take(rows), spec)
         table = EncodedTable(schema, items.table)
 
-        sketches = binning.sketch_rows(
-            Sketches(), table, schema, items.weights, plan.config, plan.team
-        )
-        sketches = binning.merged_sketches(sketches, plan.config, plan.team)
+        sketches = binning.sketch_whole(table, schema, items.weights, plan.config, plan.team)
         cuts = sketches.cuts(binning.num_bins(plan.config))
         if centring.is_centring(state, plan):
             state = centring.centre_in_memory(state, plan, items)
