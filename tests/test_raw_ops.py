@@ -224,7 +224,7 @@ def test_a_handle_of_the_wrong_kind_or_released_is_refused(calls):
     inputs = next(inputs for name, inputs, _ in calls if name == "tfbt_predictor_create")
     handle = RAW.tfbt_predictor_create(**inputs)
     with pytest.raises(tf.errors.InvalidArgumentError, match="another kind"):
-        RAW.tfbt_learner_boost(handle=handle, num_threads=1, learning_rate=0.1)
+        RAW.tfbt_learner_boost(**calls_of(calls, "tfbt_learner_boost")[0][1] | {"handle": handle})
     predict = {
         **next(inputs for name, inputs, _ in calls if name == "tfbt_predict"),
         "handle": handle,
