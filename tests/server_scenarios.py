@@ -126,7 +126,6 @@ def main(folder):
         except Exception:  # The other scenarios can still run.
             results[run.__name__] = traceback.format_exc()
     clusters.report(folder, results)
-    os._exit(0)  # The coordinator's threads wait for the lost worker to come back.
 
 
 if __name__ == "__main__":

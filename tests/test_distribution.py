@@ -24,6 +24,7 @@ def backups(tmp_path_factory):
     with Cluster(JOBS[2], "worker_scenarios.py", folder, "dying") as cluster:
         assert cluster.wait("worker1") == -signal.SIGKILL, cluster.log("worker1")[-4000:]
         assert cluster.processes["worker0"].wait(60) != 0
+        assert "UNAVAILABLE" in cluster.log("worker0").upper()
     return folder
 
 
@@ -127,6 +128,7 @@ def test_only_the_chief_writes_files(results, backups):
         ("extra call", ["out of step"]),
         ("rate", ["different trees"]),
         ("no rows", ["x has no rows"]),
+        ("endless", ["never ends"]),
         ("unseeded", ["shuffled without a seed"]),
     ],
 )

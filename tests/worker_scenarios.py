@@ -346,6 +346,7 @@ def errors(place):
         ),
         "rate": change_rate,
         "no rows": lambda: fit(x[:0], y[:0]),
+        "endless": lambda: fit(batched(x, y).repeat()),
         "unseeded": lambda: fit(batched(x, y).shuffle(6)),
     }
     found = {}

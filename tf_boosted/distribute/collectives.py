@@ -23,6 +23,7 @@ from tf_boosted.training.team import Team
 T = TypeVar("T")
 
 _FRAME_WORDS, _HEADER_WORDS = 256, 3
+_MOST_PIECE_WORDS = 1 << 16  # A long value goes in pieces, as each is copied many times on its way.
 _FAILED, _GATHER, _SUM, _MAX, _FINISHED = range(5)
 # Far from the keys that TensorFlow's strategies count up from 1.
 _FIRST_KEY = 1 << 29
@@ -65,18 +66,21 @@ class CollectiveTeam(Team):
             self._all_know = True  # A worker is lost, and no collective will run again.
             raise
 
-    def _exchange(self, purpose: int, payload: bytes) -> list[bytes]:
+    def _exchange(self, purpose: int, payload: bytes) -> list[bytearray]:
         """Every worker's payload, once it is clear that all are sound and have one purpose."""
         self._all_know = purpose == _FAILED
         room = _FRAME_WORDS - _HEADER_WORDS
         header = np.array([self.rank, purpose, len(payload)], np.int64)
         frames = self._collective(_GATHER, np.concatenate([header, _words(payload, room)]))
         order = np.argsort(frames[:, 0])
-        purposes, lengths, bodies = frames[order, 1], frames[order, 2], frames[order, 3:]
-        if lengths.max() > 8 * room:
-            words = 1 << int(lengths.max() // 8).bit_length()
-            bodies = self._collective(_GATHER, _words(payload, words))[order]
-        payloads = [body.tobytes()[:length] for body, length in zip(bodies, lengths, strict=True)]
+        purposes, lengths = frames[order, 1], frames[order, 2].tolist()
+        bodies, longest = frames[order, _HEADER_WORDS:], max(lengths)
+        payloads = [bytearray(body.tobytes()[:n]) for body, n in zip(bodies, lengths, strict=True)]
+        words = min(1 << (longest // 8).bit_length(), _MOST_PIECE_WORDS)
+        for at in range(8 * room, longest, 8 * words):
+            pieces = self._collective(_GATHER, _words(payload[at : at + 8 * words], words))
+            for found, length, row in zip(payloads, lengths, order, strict=True):
+                found += pieces[row].tobytes()[: length - len(found)]
         if purpose != _FAILED and (purposes != purpose).any():
             self._all_know = True
             failed = np.flatnonzero(purposes == _FAILED)
@@ -128,7 +132,7 @@ class CollectiveTeam(Team):
         return found
 
 
-def _failure(rank: int, payload: bytes) -> Exception:
+def _failure(rank: int, payload: bytearray) -> Exception:
     name, message = pickle.loads(payload)
     kind = getattr(builtins, name) if name in ("ValueError", "TypeError") else RuntimeError
     return kind(f"Worker {rank} failed with {name}: {message}")

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -115,7 +117,9 @@ class CoordinatedTrainer(StreamTrainer):
             count = max(-(-self._learner.examples_wanted() // batch_size), 1)
             found = self._wave(count)
             if found:
-                sums, total_loss, num_examples = (sum(parts) for parts in zip(*found, strict=True))
+                sums, total_loss, num_examples = (
+                    functools.reduce(operator.add, parts) for parts in zip(*found, strict=True)
+                )
                 self._total_loss += total_loss * self._store.state.known.weight_unit
                 self._num_examples += num_examples
                 self._num_batches += count

@@ -15,7 +15,6 @@ from tf_boosted._checks import check_flag, check_optional_integer, warn
 from tf_boosted._head import Head
 from tf_boosted._keras_internals import make_local, outside_strategy
 from tf_boosted.config import LearnerConfig
-from tf_boosted.data.examples import is_endless
 from tf_boosted.distribute.coordinator import CoordinatedTrainer
 from tf_boosted.distribute.strategies import has_parameter_servers, team_of
 from tf_boosted.models import arguments
@@ -328,10 +327,8 @@ class BoostedTreesModel(TreeExportModel):
                 validation = Source.for_validation(task, team, validation_data, validation_steps)
             elif validation_split:
                 validation = source.split_off(validation_split)
-            if steps_per_epoch is None and not loop.has_tree_limit and is_endless(source.stream):
-                raise ValueError(
-                    "The dataset never ends. Pass steps_per_epoch, or remove its repeat()."
-                )
+            if not loop.has_tree_limit:
+                source.check_ends()
             self._run(loop, Feed(source, validation, class_weight, batch_size, shuffle))
         return self.history
 

@@ -39,7 +39,7 @@ def _moments(values: np.ndarray) -> tuple[float, ...]:
 def _centres_and_scales(matrix: np.ndarray, team: Team) -> list[tuple[float, float]]:
     """Of each column, over all workers."""
     own = np.reshape([_moments(values) for values in matrix.T], (-1, 4))
-    counts, means, trimmed, whole = np.moveaxis(team.gather(own), 2, 0)
+    counts, means, trimmed, whole = np.stack(team.gather(own)).transpose(2, 0, 1)
     shares = counts / np.maximum(counts.sum(axis=0), 1)
     centres = (shares * means).sum(axis=0)
     variances = (shares * (trimmed + (means - centres) ** 2)).sum(axis=0)

@@ -61,6 +61,8 @@ class Source:
             self.stream, self._is_common = x, team.size > 1
         else:
             self.stream, self._replicas = team.shard(x)
+        # Sharding can hide that a dataset has no end.
+        self._is_endless = reading.is_endless(x) or reading.is_endless(self.stream)
 
     @classmethod
     def for_validation(cls, task: Task, team: Team, data: Any, steps: int | None) -> Source:
@@ -99,9 +101,16 @@ class Source:
         while parts := list(itertools.islice(read, self._replicas)):
             yield self._own(Examples.concatenate(parts))
 
+    def check_ends(self) -> None:
+        if self.steps is None and self._is_endless:
+            raise ValueError(
+                f"The dataset never ends. Pass {self._steps_name}, or remove its repeat()."
+            )
+
     def _finite(self, is_kept: bool) -> Iterator[Examples]:
+        self.check_ends()
         steps = self.steps and self.steps * self._replicas
-        batches = self._read(reading.finite_batches(self.stream, steps, self._steps_name))
+        batches = self._read(itertools.islice(reading.batches_of(self.stream), steps))
         if steps is None and not bounds.has_length(self.stream):
             return bounds.bounded(batches, self._steps_name, is_kept)
         return batches
