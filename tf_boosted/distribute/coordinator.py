@@ -144,7 +144,9 @@ class CoordinatedTrainer(StreamTrainer):
                 )
             self._coordinator.join()
         except tf.errors.InvalidArgumentError as error:
-            cause = error.message.rpartition("INVALID_ARGUMENT: ")[2].partition("\n\t")[0].strip()
+            # The cause follows TensorFlow's stack trace, and precedes the name of the node.
+            found = error.message.rpartition("INVALID_ARGUMENT: ")[2].partition("\n\t")[0]
+            cause = found.strip().rpartition("\n")[2]
             raise ValueError(f"A worker refused its data: {cause}") from None
         return self._exchange.collect(num_tasks)
 
