@@ -1,46 +1,32 @@
-"""Test loss on real tables, straight from the DataFrame, against the peers' recorded losses."""
+"""Test loss on real tables, straight from the DataFrame, with no tuning.
+
+With early stopping, the peers' losses are the recorded ones, and XGBoost runs only for its time.
+A bare fit has no validation data and no tree count, and its peers run at their own defaults.
+"""
 
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import json
 import time
 from pathlib import Path
 from typing import Any
 
-import keras
+import boosters
 import numpy as np
-from measuring import log_loss, print_table, read_table
+from measuring import as_categories, loss_of, print_table, read_encoded
 
-import tf_boosted as tfbt
-
-
-def fit_with_early_stopping(
-    model: Any, splits: dict[str, tuple[Any, Any]], monitor: str = "val_loss"
-) -> float:
-    """Returns the seconds that it took."""
-    stop = keras.callbacks.EarlyStopping(monitor, patience=50, restore_best_weights=True)
-    start = time.perf_counter()
-    model.fit(*splits["train"], validation_data=splits["valid"], callbacks=[stop], verbose=0)
-    return time.perf_counter() - start
+BARE = boosters.Settings(None, None, None, None, None, own_defaults=True)
+STOPPED = dataclasses.replace(BARE, trees=2000, stops_early=True)
 
 
-def measure(folder: Path, name: str, **options: Any) -> tuple[float, int, float]:
-    """Test log loss or RMSE, the number of trees kept, and the seconds taken."""
-    info, splits = read_table(folder, name)
-    classifies = info["classes"] is not None
-    model = (
-        tfbt.GradientBoostedDecisionTreeClassifier
-        if classifies
-        else tfbt.GradientBoostedDecisionTreeRegressor
-    )(num_trees=2000, categorical_features=info["categorical"], **options)
-    seconds = fit_with_early_stopping(model, splits)
-    x, y = splits["test"]
-    if classifies:
-        loss = log_loss(np.searchsorted(model.label_keys, y.tolist()), model.predict(x))
-    else:
-        loss = float(np.sqrt(np.mean((model.predict(x)[:, 0] - y) ** 2)))
-    return loss, model.num_rounds, seconds
+def measure(library: Any, settings: boosters.Settings, splits: Any) -> tuple[float, int, float]:
+    """Test log loss or RMSE, the number of rounds kept, and the seconds taken."""
+    fit, start = library(settings), time.perf_counter()
+    fitted = fit(splits["train"], splits["valid"] if settings.stops_early else None)
+    seconds, (x, y) = time.perf_counter() - start, splits["test"]
+    return loss_of(y, fitted.predict(x), settings.classes), fitted.num_rounds, seconds
 
 
 def main() -> None:
@@ -48,18 +34,32 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of tables")
     parser.add_argument("--tables", nargs="+")
     args = parser.parse_args()
-    peers = json.loads((args.data / "peer_losses.json").read_text())
-    libraries, rows, ratios = ["xgboost", "lightgbm", "catboost"], [], []
-    for name in args.tables or peers:
-        loss, trees, seconds = measure(args.data, name)
-        ratios.append([loss / peers[name][library] for library in libraries])
-        rows.append(
-            [name, f"{loss:.5g}", *(f"{r:.3f}" for r in ratios[-1]), str(trees), f"{seconds:.1f}"]
-        )
-    means = np.exp(np.log(ratios).mean(axis=0))
-    rows.append(["geometric mean", "", *(f"{mean:.3f}" for mean in means), "", ""])
+    recorded = json.loads((args.data / "peer_losses.json").read_text())
+    rows, ratios, times = [], [], []
+    for name in args.tables or recorded:
+        classes, splits = read_encoded(args.data, name)
+        splits = as_categories(splits)
+        bare, stopped = (dataclasses.replace(s, classes=classes) for s in (BARE, STOPPED))
+        loss, trees, seconds = measure(boosters.tf_boosted, stopped, splits)
+        slow = dataclasses.replace(stopped, learning_rate=0.05)
+        times.append([seconds, measure(boosters.xgboost, slow, splits)[2]])
+        libraries = boosters.tf_boosted, boosters.xgboost, boosters.lightgbm
+        ours, *theirs = (measure(library, bare, splits)[0] for library in libraries)
+        best = min(recorded[name], key=recorded[name].get)
+        ratios.append([loss / recorded[name][best], *(ours / other for other in theirs)])
+        rows.append([name, f"{loss:.5g}", str(trees), best])
+    rows.append(["geometric mean; total", "", "", ""])
+    ratios.append(np.exp(np.log(ratios).mean(axis=0)))
+    times.append(np.sum(times, axis=0))
     print_table(
-        ["Table", "Test loss", *(f"Over {name}" for name in libraries), "Trees", "Seconds"], rows
+        [
+            *("Table", "Test loss", "Trees", "Best peer", "Over its loss"),
+            *("Seconds", "XGBoost's", "Bare, over XGBoost", "over LightGBM"),
+        ],
+        [
+            [*row, f"{r[0]:.3f}", f"{t[0]:.1f}", f"{t[1]:.1f}", f"{r[1]:.3f}", f"{r[2]:.3f}"]
+            for row, r, t in zip(rows, ratios, times, strict=True)
+        ],
     )
 
 

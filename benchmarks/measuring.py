@@ -28,6 +28,13 @@ def log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:
     return float(-np.log(np.maximum(p[np.arange(len(labels)), labels], 1e-15)).mean())
 
 
+def loss_of(labels: np.ndarray, predictions: np.ndarray, classes: int) -> float:
+    """Log loss, or without classes the RMSE."""
+    if classes:
+        return log_loss(labels, predictions)
+    return float(np.sqrt(np.mean((np.ravel(predictions) - labels) ** 2)))
+
+
 def _status_megabytes(field: str) -> float:
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
@@ -55,6 +62,46 @@ def read_table(folder: Path, name: str) -> tuple[dict[str, Any], dict[str, tuple
         split: (rows.drop(columns=["split", *targets]), rows[targets].squeeze(axis=1))
         for split, rows in frame.groupby("split")
     }
+
+
+def read_encoded(folder: Path, name: str) -> tuple[int, dict[str, tuple[Any, np.ndarray]]]:
+    """The number of classes, and splits whose labels are numbers and whose categories are text."""
+    info, splits = read_table(folder, name)
+    classes = info["classes"] or []
+
+    def encoded(x: Any, y: Any) -> tuple[Any, np.ndarray]:
+        texts = {name: x[name].astype(str) for name in info["categorical"]}
+        # Prefixed, as text that looks like numbers draws a warning.
+        x = x.assign(**{name: "_" + column.fillna("") for name, column in texts.items()})
+        return x, np.searchsorted(classes, y.tolist()) if classes else y.to_numpy(float)
+
+    return len(classes), {split: encoded(*data) for split, data in splits.items()}
+
+
+def as_categories(splits: dict[str, tuple[Any, Any]]) -> dict[str, tuple[Any, Any]]:
+    """With text as categories, coded alike in every split. Unseen ones become the first."""
+    train = splits["train"][0]
+    kinds = {name: dtype.kind for name, dtype in getattr(train, "dtypes", {}).items()}
+    coded = {name: train[name].astype("category") for name, kind in kinds.items() if kind == "O"}
+
+    def recoded(column: Any, known: Any) -> Any:
+        return column.where(column.isin(known.categories), known.categories[0]).astype(known)
+
+    def converted(x: Any) -> Any:
+        if x is train:
+            return x.assign(**coded)
+        return x.assign(**{name: recoded(x[name], like.dtype) for name, like in coded.items()})
+
+    return {split: (converted(x), y) for split, (x, y) in splits.items()} if coded else splits
+
+
+def fit_with_early_stopping(
+    model: Any, splits: dict[str, tuple[Any, Any]], monitor: str = "val_loss"
+) -> None:
+    import keras
+
+    stop = keras.callbacks.EarlyStopping(monitor, patience=50, restore_best_weights=True)
+    model.fit(*splits["train"], validation_data=splits["valid"], callbacks=[stop], verbose=0)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

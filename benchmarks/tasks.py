@@ -9,8 +9,7 @@ from pathlib import Path
 import lightgbm as lgb
 import numpy as np
 import scipy.sparse
-from accuracy import fit_with_early_stopping
-from measuring import print_table, read_table
+from measuring import fit_with_early_stopping, print_table, read_table
 
 import tf_boosted as tfbt
 

@@ -64,7 +64,7 @@ std::vector<float> Train(int64_t begin, int64_t end, bool narrow,
   options.loss.emplace("logistic", 1, Span<double>());
   options.allow_narrow = narrow;
   options.regularisation.l2 = 1;
-  options.subsample = 0.8;
+  options.sampling.share = 0.8;
   Learner learner(start, options, reducer);
   for (int64_t first = begin; first < end; first += kChunkRows) {
     std::vector<float> values;

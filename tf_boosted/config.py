@@ -22,6 +22,7 @@ _CHOICES = {
     "growing_mode": ("whole_tree", "layer_by_layer"),
     "pruning_mode": ("pre_prune", "post_prune"),
     "multi_class_strategy": ("diagonal_hessian", "full_hessian", "tree_per_class"),
+    "sampling_method": ("uniform", "gradient"),
     "categorical_split": ("equality", "set"),
 }
 _INTERVALS = {
@@ -93,6 +94,7 @@ class LearnerConfig:
 
     min_examples_per_leaf: int = 1
     subsample: float | None = None
+    sampling_method: str | None = None
     split_noise: float | None = None
     monotone_constraints: Mapping[str, int] | None = dataclasses.field(default=None, hash=False)
     interaction_constraints: Sequence[Sequence[str]] | None = None

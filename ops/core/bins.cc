@@ -123,25 +123,13 @@ template void FeatureBins::Bin(const float*, int64_t, int64_t, uint8_t*) const;
 template void FeatureBins::Bin(const double*, int64_t, int64_t, uint8_t*) const;
 
 BinMap::BinMap(std::vector<FeatureBins> features) : features_(std::move(features)), offsets_{1} {
-  int open_panel[3] = {-1, -1, -1};  // By bin width.
   for (int f = 0; f < num_features(); ++f) {
     const FeatureBins& bins = features_[f];
     kinds_.push_back(bins.kind());
     offsets_.push_back(offsets_.back() + bins.num_bins());
     std::vector<int>& stored = IsSparse(bins.kind()) ? sparse_ : dense_;
     slots_.push_back(static_cast<int>(stored.size()));
-    if (bins.num_bins() == 0) continue;
-    stored.push_back(f);
-    if (IsSparse(bins.kind())) continue;
-    const int bytes = bins.bin_bytes();
-    int& open = open_panel[bytes];
-    if (open < 0 || Size(panels_[open].features) * bytes == Panel::kMaxBytes) {
-      open = static_cast<int>(panels_.size());
-      panels_.push_back({bytes, 4, {}});
-    }
-    Panel& panel = panels_[open];
-    panel.features.push_back(f);
-    if (Size(panel.features) * bytes > panel.stride) panel.stride *= 2;
+    if (bins.num_bins() > 0) stored.push_back(f);
   }
   Require(total_bins() <= INT32_MAX, "The features have ", total_bins(),
           " bins in all; the limit is 2^31 - 1. Lower num_quantiles.");

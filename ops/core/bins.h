@@ -24,6 +24,7 @@ class FeatureBins {
   double UpperBound(int bin) const { return cuts_[bin - 1]; }
 
   int BinOf(double value) const;
+  void Prefetch() const { __builtin_prefetch(cuts_.data()); }
   // Bins `count` values that lie `stride` apart. `bins` has `bin_bytes()` per value.
   template <class T>
   void Bin(const T* values, int64_t stride, int64_t count, uint8_t* bins) const;
@@ -38,14 +39,6 @@ class FeatureBins {
   std::vector<float> search_tree_;  // The float32 cuts as SearchAvx512 takes them, if it can.
 };
 
-// Dense features of one bin width whose bins are stored side by side, row after row.
-struct Panel {
-  static constexpr int kMaxBytes = 32;
-  int bin_bytes;
-  int stride;  // Bytes per row: a power of two, so no row straddles cache lines.
-  std::vector<int> features;
-};
-
 class BinMap {
  public:
   explicit BinMap(std::vector<FeatureBins> features);
@@ -57,20 +50,19 @@ class BinMap {
   // A histogram's first bin holds the node's totals; each feature's bins follow in order.
   int64_t offset(int64_t feature) const { return offsets_[feature]; }
   int64_t total_bins() const { return offsets_.back(); }
+  int64_t first_sparse_bin() const { return sparse_.empty() ? total_bins() : offset(sparse_[0]); }
   const std::vector<int64_t>& offsets() const { return offsets_; }
 
   // Used features by storage. A feature's slot is its position among the dense or sparse ones.
   const std::vector<int>& dense() const { return dense_; }
   const std::vector<int>& sparse() const { return sparse_; }
   int slot(int64_t feature) const { return slots_[feature]; }
-  const std::vector<Panel>& panels() const { return panels_; }
 
  private:
   std::vector<FeatureBins> features_;
   std::vector<Kind> kinds_;
   std::vector<int64_t> offsets_;
   std::vector<int> dense_, sparse_, slots_;
-  std::vector<Panel> panels_;
 };
 
 // Which bins of a feature go right.

@@ -37,4 +37,18 @@ inline float Log1pOfFraction(float x) {
   return series * s;
 }
 
+// Fixed partial sums: vectorisable, and the same on every path.
+template <class T>
+double OrderedSum(const T* values, int64_t size) {
+  constexpr int kWays = 8;
+  double partial[kWays] = {}, total = 0;
+  int64_t i = 0;
+  for (; i + kWays <= size; i += kWays) {
+    for (int j = 0; j < kWays; ++j) partial[j] += values[i + j];
+  }
+  for (; i < size; ++i) total += values[i];
+  for (double part : partial) total += part;
+  return total;
+}
+
 }  // namespace tfbt

@@ -14,7 +14,7 @@ constexpr double kMaxHistogramBytes = 4.0 * (1 << 30);
 constexpr int64_t kBatchRows = 2048;       // Rows listed at a time.
 constexpr int64_t kFewestTaskRows = 2048;  // Fewer do not repay writing out the sums.
 
-// One node's sums for one part of the features: a panel, or after those the sparse features.
+// One node's sums for one part of the features: a panel, or after those the listed features.
 struct Target {
   std::mutex mutex;
   bool written = false;
@@ -37,9 +37,9 @@ class TaskRunner {
  public:
   TaskRunner(const BinnedTable& table, const Statistics& statistics, const Task& task, Lanes lanes)
       : table_(table), bins_(table.bins()), statistics_(statistics), task_(task), lanes_(lanes) {
-    int64_t num_cells = 1;  // The sparse part has the totals first.
-    if (task.part < Size(bins_.panels())) {
-      panel_ = &bins_.panels()[task.part];
+    int64_t num_cells = 1;  // The listed part has the totals first.
+    if (task.part < Size(table.panels())) {
+      panel_ = &table.panels()[task.part];
       fixed_ = kSmallCells && panel_->bin_bytes == 1;
       num_cells = 0;
       for (int64_t j = 0; j < Size(panel_->features); ++j) {
@@ -47,8 +47,8 @@ class TaskRunner {
         num_cells += fixed_ ? kColumnCells : bins_[panel_->features[j]].num_bins();
       }
       if (fixed_) num_cells = RoundUp(Size(panel_->features), 4) * kColumnCells;
-    } else if (!bins_.sparse().empty()) {
-      num_cells += bins_.total_bins() - bins_.offset(bins_.sparse()[0]);
+    } else {
+      num_cells += table.num_listed_cells();
     }
     thread_local Buffer<Sum> sums, cell;
     sums_ = sums.Reserve(num_cells * lanes);
@@ -93,8 +93,8 @@ class TaskRunner {
     } else {
       batch.statistics = statistics_.wide();
     }
-    if (panel_ == nullptr) return Vectorised([&] { AddSparse(batch); });
-    const uint8_t* bins = table_.PanelRows(task_.part);
+    if (panel_ == nullptr) return Vectorised([&] { AddListed(batch); });
+    const uint8_t* bins = table_.PanelRows(*panel_);
     const Span<int64_t> starts(starts_, Size(panel_->features));
     if (panel_->bin_bytes == 2) {
       Vectorised([&] { AddDense<uint16_t>(batch, bins, panel_->stride, starts, cell_, sums_); });
@@ -105,15 +105,18 @@ class TaskRunner {
     }
   }
 
-  void AddSparse(const RowBatch<Sum, Lanes> batch) {
+  void AddListed(const RowBatch<Sum, Lanes> batch) {
     Sum *cell = cell_, *sums = sums_;
-    const bool has_features = !bins_.sparse().empty();
+    const bool has_features = table_.num_listed_cells() > 0;
     for (int64_t i = 0; i < batch.count; ++i) {
       batch.LoadCell(i, cell);
       AddCell(sums, cell, batch.lanes);
       if (!has_features) continue;
       const BinnedTable::SparseChunk& chunk = table_.Sparse(rows_[i] / kChunkRows);
       const int64_t* splits = &chunk.row_splits[rows_[i] % kChunkRows];
+      const uint32_t soon = rows_[i + 4];
+      const BinnedTable::SparseChunk& ahead = table_.Sparse(soon / kChunkRows);
+      __builtin_prefetch(ahead.cells.data() + ahead.row_splits[soon % kChunkRows]);
       for (uint32_t at : Span<uint32_t>(chunk.cells).Slice(splits[0], splits[1])) {
         AddCell(sums + (int64_t{at} + 1) * batch.lanes, cell, batch.lanes);
       }
@@ -139,9 +142,11 @@ class TaskRunner {
     const bool add = std::exchange(task_.target->written, true);
     if (panel_ == nullptr) {
       Write(0, 0, 1, add);
-      if (bins_.sparse().empty()) return;
-      const int64_t first = bins_.offset(bins_.sparse()[0]);
-      return Write(1, first, bins_.total_bins() - first, add);
+      Write(1, bins_.first_sparse_bin(), bins_.total_bins() - bins_.first_sparse_bin(), add);
+      for (const auto& [feature, usual_bin, first_cell] : table_.rare()) {
+        Write(1 + first_cell, bins_.offset(feature), bins_[feature].num_bins(), add);
+      }
+      return;
     }
     for (int64_t j = 0; j < Size(panel_->features); ++j) {
       const int feature = panel_->features[j];
@@ -182,13 +187,15 @@ void BuildHistograms(const BinnedTable& table, const Statistics& statistics,
                      const Partition& partition, const std::vector<int>& nodes,
                      const std::vector<double*>& histograms) {
   const BinMap& bins = table.bins();
-  const bool sums_totals = bins.dense().empty() || !bins.sparse().empty();
-  const int64_t num_parts = Size(bins.panels()) + sums_totals;
+  const bool sums_totals = table.panels().empty() || table.num_listed_cells() > 0;
+  const int64_t num_parts = Size(table.panels()) + sums_totals;
   std::vector<int64_t> counts;
   int64_t total = 0;
   for (int node : nodes) total += counts.emplace_back(partition.Count(node));
+  // A task also pays for every cell of its part, of which wide sparse data has many.
+  const int64_t fewest = std::max(kFewestTaskRows, table.num_listed_cells() / 16);
   const int64_t task_rows =
-      std::clamp(total * num_parts / (8 * NumThreads()), kFewestTaskRows, kMaxNarrowRows);
+      std::min(std::max(total * num_parts / (8 * NumThreads()), fewest), kMaxNarrowRows);
 
   std::vector<Target> targets(nodes.size() * num_parts);
   std::vector<Task> tasks;
@@ -216,8 +223,12 @@ void BuildHistograms(const BinnedTable& table, const Statistics& statistics,
       statistics.is_narrow() ? run(int32_t{}) : run(double{});
     });
   });
-  if (sums_totals) return;
-  for (double* histogram : histograms) DeriveTotals(bins, lanes, histogram);
+  for (double* histogram : histograms) {
+    if (!sums_totals) DeriveTotals(bins, lanes, histogram);
+    for (const RareFeature& rare : table.rare()) {
+      FillBin(bins, lanes, rare.feature, rare.usual_bin, histogram);
+    }
+  }
 }
 
 void SubtractHistograms(const std::vector<double*>& from, const std::vector<double*>& parts,

@@ -12,6 +12,20 @@ inline int64_t HistogramSize(const BinMap& bins, const Layout& layout) {
   return bins.total_bins() * layout.lanes();
 }
 
+// Sets one of a feature's bins to what its others leave of the totals.
+inline void FillBin(const BinMap& bins, int num_lanes, int feature, int bin, double* histogram) {
+  WithLanes(num_lanes, [&](auto lanes) {
+    double* cells = histogram + bins.offset(feature) * lanes;
+    for (int lane = 0; lane < lanes; lane += 2) {
+      double rest[2] = {histogram[lane], histogram[lane + 1]};
+      for (int64_t other = 0, count = bins[feature].num_bins(); other < count; ++other) {
+        for (int j = 0; j < 2 && other != bin; ++j) rest[j] -= cells[other * lanes + lane + j];
+      }
+      std::copy_n(rest, 2, cells + bin * lanes + lane);
+    }
+  });
+}
+
 // Refuses to hold so many histograms at once if they would pass the documented limit.
 void CheckHistogramMemory(double num_histograms, const BinMap& bins, const Layout& layout);
 

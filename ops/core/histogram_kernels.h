@@ -5,9 +5,9 @@
 
 #include <cstring>
 
-#include "core/bins.h"
 #include "core/layout.h"
 #include "core/simd.h"
+#include "core/table.h"
 
 namespace tfbt {
 

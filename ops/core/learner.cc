@@ -72,8 +72,10 @@ Learner::Learner(LearnerStart start, const LearnerOptions& options,
       pattern_(start.pattern),
       ensemble_(EnsembleOf(start)),
       sampler_(bins(), start.columns, options.features),
-      sets_(SetsOf(ensemble_, options.subsample < 1)),
-      statistics_(layout(), static_cast<int>(num_outputs() / layout().outputs)),
+      row_sampler_(options.sampling),
+      sets_(SetsOf(ensemble_, row_sampler_.is_active())),
+      statistics_(layout(), static_cast<int>(num_outputs() / layout().outputs),
+                  options.allow_narrow),
       partition_(sets_[0].table()),
       histograms_(sets_[0].table(), statistics_, partition_, *reducer_),
       attempt_(start.attempt) {
@@ -93,8 +95,6 @@ Learner::Learner(LearnerStart start, const LearnerOptions& options,
                                  std::all_of(directions.begin(), directions.end(),
                                              [](int32_t d) { return d >= -1 && d <= 1; })),
           "directions must be empty, or hold -1, 0 or 1 for each feature.");
-  Require(options.subsample > 0 && options.subsample <= 1, "subsample must be in (0, 1]; received ",
-          options.subsample, ".");
   CheckHistogramMemory(growth.oblivious ? std::ldexp(1, growth.max_depth - 1) : 2, bins(),
                        layout());
   for (Tree& tree : start.trees) {
@@ -128,7 +128,7 @@ void Learner::Load(int set, int64_t num_rows, int64_t first_row, const Batch& ba
             options_.loss->label_width(), " columns; received ", targets.label_width, ".");
     options_.loss->CheckLabels(targets.labels);
   }
-  if (set == 0) derived_ = false, partitioned_ = -1;
+  if (set == 0) derived_ = false, partitioned_ = -1, total_rows_ = -1;
   rows.Load(num_rows, first_row, batch, targets);
 }
 
@@ -217,16 +217,39 @@ void Learner::Derive() {
   StartRound();
   if (derived_) return;
   Require(options_.loss.has_value(), "Without a native loss, each step needs derivatives.");
+  supplied_.reset();
+  WriteStatistics();
+}
+
+void Learner::WriteStatistics() {
   Rows& rows = sets_[0];
-  statistics_.Resize(NumRows(0));
-  training_loss_ =
-      rows.SumOverBlocks(View({}, true), [&](int64_t first, int64_t count, auto logits) {
-        Derivatives derivatives;
-        const double loss = options_.loss->Evaluate(logits, rows.labels(first), rows.weights(first),
-                                                    count, layout().full, &derivatives);
-        statistics_.Write(first, count, derivatives, rows.weights(first));
-        return loss;
-      });
+  const int64_t outputs = num_outputs();
+  statistics_.StartPass(NumRows(0));
+  row_sampler_.StartPass(rows.size(), kRouteRows, Key(kRowDraw));
+  if (options_.sampling.share < 1) partitioned_ = -1;
+  const auto write = [&](int64_t first, int64_t count, const Derivatives& derivatives) {
+    const uint32_t* keys = row_sampler_.is_active() ? &rows.keys()[first] : nullptr;
+    statistics_.Write(
+        first, count, derivatives,
+        row_sampler_.Draw(first, count, keys, derivatives.gradients, outputs, rows.weights(first)));
+  };
+  if (supplied_) {
+    ParallelBlocks(rows.size(), kRouteRows, [&](int64_t first, int64_t count) {
+      const auto& [gradients, hessians, cross] = *supplied_;
+      write(first, count,
+            {&gradients[first * outputs], &hessians[first * outputs],
+             cross.empty() ? nullptr : &cross[first * layout().num_cross()]});
+    });
+  } else {
+    training_loss_ =
+        rows.SumOverBlocks(View({}, true), [&](int64_t first, int64_t count, auto logits) {
+          Derivatives derivatives;
+          const double loss = options_.loss->Evaluate(
+              logits, rows.labels(first), rows.weights(first), count, layout().full, &derivatives);
+          write(first, count, derivatives);
+          return loss;
+        });
+  }
   derived_ = true;
 }
 
@@ -237,19 +260,20 @@ void Learner::SetDerivatives(Span<float> gradients, Span<float> hessians, Span<f
           "Derivatives must have ", outputs, " outputs and ", num_cross,
           " cross terms for each of ", num_rows, " rows.");
   StartRound();
-  statistics_.Resize(num_rows);
-  ParallelBlocks(num_rows, 4 * kRouteRows, [&](int64_t first, int64_t count) {
-    statistics_.Write(first, count,
-                      {&gradients[first * outputs], &hessians[first * outputs],
-                       cross.empty() ? nullptr : &cross[first * num_cross]},
-                      sets_[0].weights(first));
-  });
-  derived_ = true;
+  if (!supplied_) supplied_.emplace();
+  const Span<float> given[] = {gradients, hessians, cross};
+  ParallelFor(3, [&](int64_t i) { (*supplied_)[i].assign(given[i].begin(), given[i].end()); });
+  WriteStatistics();
 }
 
 void Learner::PrepareTree(int index) {
-  statistics_.Round(index, options_.allow_narrow, *reducer_);
-  if (partitioned_ != index) partition_.Reset({sets_[0].keys(), Key(kRowDraw), options_.subsample});
+  if (total_rows_ < 0) {
+    total_rows_ = reducer_->Total(static_cast<double>(NumRows(0)));
+    if (row_sampler_.Inspect(sets_[0].keys(), *reducer_)) WriteStatistics();
+  }
+  if (index == 0 && !row_sampler_.Settle(total_rows_, *reducer_)) WriteStatistics();
+  statistics_.Round(index, total_rows_, *reducer_, [this] { WriteStatistics(); });
+  if (partitioned_ != index) partition_.Reset(row_sampler_.drawn());
   partitioned_ = index;
 }
 

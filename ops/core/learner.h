@@ -6,6 +6,7 @@
 #include "core/feature_sampler.h"
 #include "core/grower.h"
 #include "core/histogram_cache.h"
+#include "core/row_sampler.h"
 #include "core/rows.h"
 
 namespace tfbt {
@@ -19,7 +20,7 @@ struct LearnerOptions {
   Regularisation regularisation;
   GrowthOptions growth;
   FeatureOptions features;
-  double subsample = 1;
+  SamplingOptions sampling;
   double dropout = 0;
   double skip_dropout = 0;
   uint64_t seed = 0;
@@ -85,6 +86,7 @@ class Learner {
   uint64_t Key(int purpose, int output = 0) const;
   LogitsView View(Span<float> weights, bool for_training);
   void Derive();
+  void WriteStatistics();
   void PrepareTree(int index);
   void GrowInMemory(int index);
   void AddGrower(Tree tree);
@@ -98,6 +100,7 @@ class Learner {
   const std::optional<Tree> pattern_;
   RunningEnsemble ensemble_;
   FeatureSampler sampler_;
+  RowSampler row_sampler_;
   std::vector<Rows> sets_;
   Statistics statistics_;
   Partition partition_;
@@ -110,6 +113,9 @@ class Learner {
   std::vector<float> dropped_;  // Minus the weight of each dropped tree; empty if none is.
   bool derived_ = false;        // Whether `statistics_` and `training_loss_` are current.
   double training_loss_ = 0;
+  double total_rows_ = -1;  // Over all who hold some; negative until the loaded ones are counted.
+  // The caller's gradients, Hessians and cross terms, if it has supplied the present ones.
+  std::optional<std::array<std::vector<float>, 3>> supplied_;
   int partitioned_ = -1;  // The tree of the round that `partition_` follows.
 };
 

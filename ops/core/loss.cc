@@ -99,19 +99,6 @@ void Pinball(const Block b, const double* quantiles, const double* smoothing) {
   }
 }
 
-// Fixed partial sums: vectorisable, and the same on every path.
-double Sum(const double* values, int64_t size) {
-  constexpr int kWays = 8;
-  double partial[kWays] = {}, total = 0;
-  int64_t i = 0;
-  for (; i + kWays <= size; i += kWays) {
-    for (int j = 0; j < kWays; ++j) partial[j] += values[i + j];
-  }
-  for (; i < size; ++i) total += values[i];
-  for (double part : partial) total += part;
-  return total;
-}
-
 }  // namespace
 
 Loss::Loss(const std::string& name, int num_outputs, Span<double> parameters)
@@ -186,7 +173,7 @@ double Loss::Evaluate(const double* logits, const double* labels, const float* w
     for (int64_t i = 0; weights != nullptr && i < count; ++i) {
       for (int64_t k = 0; k < width; ++k) block.losses[i * width + k] *= weights[i];
     }
-    total = Sum(block.losses, count * width);
+    total = OrderedSum(block.losses, count * width);
   });
   return total;
 }

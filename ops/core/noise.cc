@@ -7,25 +7,19 @@
 #include "core/simd.h"
 
 namespace tfbt {
-namespace {
 
-constexpr int64_t kNumDraws = 4096;
-
-// Gumbel draws, moved to be positive, and rounded so that every maths library gives the same.
-// They are stored twice over, so that a run may start anywhere.
-const std::vector<float>& Draws() {
+const float* NoiseDraws() {
   static const std::vector<float> draws = [] {
     std::vector<float> values;
-    for (int64_t i = 0; i < 2 * kNumDraws; ++i) {
+    for (int64_t i = 0; i < kNumDraws + 8; ++i) {
       const double uniform = ((Hash(0, i % kNumDraws) >> 44) + 0.5) * 0x1p-20;
-      values.push_back(std::round(1024 * (3 - std::log(-std::log(uniform)))) / 1024);
+      // Rounded, so that every maths library gives the same.
+      values.push_back(std::round(-1024 * std::log(-std::log(uniform))) / 1024);
     }
     return values;
   }();
-  return draws;
+  return draws.data();
 }
-
-}  // namespace
 
 double ChanceLevel(const double* histogram, const BinMap& bins, const Layout& layout, double l2) {
   const int lanes = layout.lanes(), outputs = layout.outputs;
@@ -51,16 +45,15 @@ double ChanceLevel(const double* histogram, const BinMap& bins, const Layout& la
   return std::isfinite(level) ? level : 0;
 }
 
-void AddNoise(const double* gains, int64_t count, double least_gain, double scale, uint64_t key,
-              double* __restrict scores) {
-  for (int64_t first = 0; first < count; first += kNumDraws, key = Hash(key, 0)) {
-    Vectorised([=, draws = Draws().data() + key % kNumDraws - first] {
-      for (int64_t i = first; i < std::min(count, first + kNumDraws); ++i) {
-        const double net = gains[i] - least_gain;
-        scores[i] = net > 0 ? std::sqrt(std::abs(net)) + scale * draws[i] : net;
-      }
-    });
-  }
+void AddNoise(const double* gains, Span<int> bins, double least_gain, double scale, uint64_t key,
+              double* scores) {
+  Vectorised([=, draws = NoiseDraws()] {
+    for (int64_t i = 0; i < bins.size(); ++i) scores[i] = draws[(key + bins[i]) % kNumDraws];
+    for (int64_t i = 0; i < bins.size(); ++i) {
+      const double net = gains[i] - least_gain, root = std::sqrt(std::max(net, 0.0));
+      scores[i] = std::max(net + 2 * root * scale * scores[i], std::min(net, 0.0));
+    }
+  });
 }
 
 }  // namespace tfbt

@@ -11,8 +11,13 @@ namespace tfbt {
 // bins scatter. It needs no rows, so it is the same wherever they are.
 double ChanceLevel(const double* histogram, const BinMap& bins, const Layout& layout, double l2);
 
-// Turns each positive gain into its square root plus a positive draw of about `scale`.
-void AddNoise(const double* gains, int64_t count, double least_gain, double scale, uint64_t key,
+constexpr int64_t kNumDraws = 4096;
+// Gumbel draws. A few more follow the last, which repeat the first.
+const float* NoiseDraws();
+
+// Takes `least_gain` from each gain, and then moves its square root by about `scale` times the draw
+// of its bin. A split that gains nothing gets no help.
+void AddNoise(const double* gains, Span<int> bins, double least_gain, double scale, uint64_t key,
               double* scores);
 
 }  // namespace tfbt

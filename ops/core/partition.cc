@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "core/random.h"
 #include "core/threads.h"
 
 namespace tfbt {
@@ -33,7 +32,7 @@ std::vector<uint8_t> SidesOf(const Node& node, const BinMap& bins) {
 
 }  // namespace
 
-void Partition::Reset(const RowSample& sample) {
+void Partition::Reset(const uint8_t* drawn) {
   order_.Reserve(table_.num_rows());
   ranges_.resize(table_.num_chunks());
   states_.assign(1, State::kHoldsRows);
@@ -41,14 +40,13 @@ void Partition::Reset(const RowSample& sample) {
     uint16_t* rows = order_.data() + chunk * kChunkRows;
     const int64_t size = table_.ChunkSize(chunk);
     int64_t kept = 0;
-    if (sample.keys == nullptr) {
+    if (drawn == nullptr) {
       std::iota(rows, rows + size, 0);
       kept = size;
     } else {
-      const uint64_t* keys = sample.keys + chunk * kChunkRows;
       for (int64_t row = 0; row < size; ++row) {
         rows[kept] = static_cast<uint16_t>(row);
-        kept += Chance(Hash(keys[row], sample.seed), sample.share);
+        kept += drawn[chunk * kChunkRows + row];
       }
     }
     ranges_[chunk] = {0, static_cast<uint16_t>(kept)};
@@ -60,7 +58,7 @@ void Partition::Assign(Span<int32_t> node_ids, int num_nodes) {
     Require(id >= 0 && id < num_nodes, "node_ids must be below ", num_nodes, "; received ", id,
             ".");
   }
-  Reset({});
+  Reset(nullptr);
   const int64_t num_chunks = table_.num_chunks();
   ranges_.assign(num_nodes * num_chunks, {0, 0});
   ParallelFor(num_chunks, [&](int64_t chunk) {

@@ -6,20 +6,13 @@
 
 namespace tfbt {
 
-// Keeps each row whose key, hashed with `seed`, falls under `share`. Null keys keep all rows.
-struct RowSample {
-  const uint64_t* keys = nullptr;
-  uint64_t seed = 0;
-  double share = 1;
-};
-
 // Each chunk orders its own rows, so threads share nothing and rows ascend within a node.
 class Partition {
  public:
   explicit Partition(const BinnedTable& table) : table_(table) {}
 
-  // Puts the sampled rows in the root.
-  void Reset(const RowSample& sample);
+  // Puts in the root the rows that are flagged in `drawn` or, if that is null, all.
+  void Reset(const uint8_t* drawn);
   // Puts each row in the given node, with no tree to follow.
   void Assign(Span<int32_t> node_ids, int num_nodes);
   // Applies the splits that `tree` has gained since the last call or reset.

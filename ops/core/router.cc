@@ -12,7 +12,25 @@ namespace tfbt {
 // So many leaf values can be looked up in registers. Fewer are padded to as many.
 constexpr size_t kRegisterLeaves = 64;
 
-Router::Router(const Tree& tree, const BinMap& bins) : width_(tree.width), output_(tree.output) {
+// Whether the tree is full, numbered layer by layer, and has one test a layer that can be swept.
+static bool IsOblivious(const Tree& tree, const BinMap& bins) {
+  const int64_t num_splits = Size(tree.nodes) / 2;
+  if (num_splits & (num_splits + 1)) return false;
+  for (int64_t id = 0, first = 0; id < num_splits; ++id) {
+    if (id == 2 * first + 1) first = id;
+    const Node &node = tree.nodes[id], &model = tree.nodes[first];
+    if (node.is_leaf() || node.left != 2 * id + 1 || node.feature != model.feature ||
+        node.threshold != model.threshold || node.missing_left != model.missing_left ||
+        node.categories != model.categories ||
+        (bins[node.feature].kind() == Kind::kCategory && bins[node.feature].bin_bytes() > 1)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Router::Router(const Tree& tree, const BinMap& bins)
+    : width_(tree.width), output_(tree.output), oblivious_(IsOblivious(tree, bins)) {
   const int num_nodes = static_cast<int>(tree.nodes.size());
   std::vector<int> slots(num_nodes), targets(num_nodes);
   leaf_ids_.resize((num_nodes + 1) / 2);
@@ -25,8 +43,8 @@ Router::Router(const Tree& tree, const BinMap& bins) : width_(tree.width), outpu
     }
     targets[id] = static_cast<int>(splits_.size());
     splits_.push_back({TestOf(node, bins), slots[id], {node.left, node.left + 1}});
-    slots[node.left] = slots[id];
-    slots[node.left + 1] = static_cast<int>(splits_.size());
+    slots[node.left] = oblivious_ ? 2 * slots[id] : slots[id];
+    slots[node.left + 1] = oblivious_ ? 2 * slots[id] + 1 : static_cast<int>(splits_.size());
   }
   for (Split& split : splits_) {
     for (int& next : split.next) next = targets[next];
@@ -82,15 +100,17 @@ void Router::Route(const BinnedTable& table, int64_t first, int64_t count,
   if (UseAvx2() && leaf_ids_.size() <= 256 && count >= 16) {
     alignas(64) uint8_t slots[kRouteRows] = {}, scratch[2 * kRouteRows];
     const bool avx512 = UseAvx512();
-    int to = 0;
-    for (const Split& split : splits_) {
+    for (int i = 0; i < Size(splits_); i = oblivious_ ? 2 * i + 1 : i + 1) {
+      const Split& split = splits_[i];
       const BinTest& test = split.test;
       const uint8_t* bins = table.Column(test.feature, first, count, scratch);
       const int bin_bytes = table.bins()[test.feature].bin_bytes();
-      if (avx512 && bin_bytes == 1 && test.is_left.empty()) {
-        SweepAvx512(test, bins, split.slot, ++to, count, slots);
+      if (oblivious_) {
+        SweepLayerAvx2(test, bins, bin_bytes, count, slots);
+      } else if (avx512 && bin_bytes == 1 && test.is_left.empty()) {
+        SweepAvx512(test, bins, split.slot, i + 1, count, slots);
       } else {
-        SweepAvx2(test, bins, bin_bytes, split.slot, ++to, count, slots);
+        SweepAvx2(test, bins, bin_bytes, split.slot, i + 1, count, slots);
       }
     }
     return visit(slots);

@@ -24,7 +24,8 @@ class Router {
 
  private:
   // A row's place is a slot. The root has slot 0, a left child keeps its parent's slot, and the
-  // right child of split i takes slot i + 1. So slots number the leaves.
+  // right child of split i takes slot i + 1. So slots number the leaves. In an oblivious tree
+  // a slot is the path instead, a bit for each layer.
   struct Split {
     BinTest test;
     int slot;
@@ -39,6 +40,7 @@ class Router {
   std::vector<int32_t> leaf_ids_;  // By slot.
   std::vector<float> values_;      // [slots, width]
   int width_, output_;
+  bool oblivious_;
 };
 
 }  // namespace tfbt

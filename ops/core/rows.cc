@@ -62,7 +62,7 @@ void Rows::HashRows(int64_t chunk) {
     for (int64_t k = 0; k < label_width_; ++k) {
       uint64_t bits;
       std::memcpy(&bits, labels(row) + k, sizeof bits);
-      keys_[row] = Hash(keys_[row], bits);
+      keys_[row] = static_cast<uint32_t>(Hash(keys_[row], bits));
     }
   }
 }

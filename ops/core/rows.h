@@ -50,7 +50,7 @@ class Rows {
     return weighted_ ? weights_.data() + first : nullptr;
   }
   // A hash of each row's content, so that sampling does not depend on where a row is.
-  const uint64_t* keys() const { return keyed_ ? keys_.data() : nullptr; }
+  Span<uint32_t> keys() const { return {keys_.data(), keyed_ ? size() : 0}; }
 
   // Calls `visit(first, count, logits)` on blocks of rows, in parallel, and adds up its results in
   // a fixed order. The cache takes in only trees that are new, in the order that a rebuild would.
@@ -72,7 +72,7 @@ class Rows {
   int64_t label_width_ = 0, num_loaded_ = -1, num_applied_ = -1;
   Buffer<double> labels_, offsets_, logits_;
   Buffer<float> weights_;
-  Buffer<uint64_t> keys_;
+  Buffer<uint32_t> keys_;
 };
 
 }  // namespace tfbt

@@ -48,8 +48,10 @@ class Scorer {
                      int direction, double* gains) const;
   bool IsFeasible(const double* left, const double* total) const;
 
- private:
+  // What is added to the Hessians of the children of a node that has this one.
   double Ridge(double hessian) const;
+
+ private:
   double SolveFull(const double* sums, double* values) const;
   void DiagonalGains(const Candidates& left, const double* total, double* gains) const;
   void FullGains(const Candidates& left, const double* total, double* gains) const;

@@ -1,6 +1,8 @@
 #include "core/sketch.h"
 
 #include <cmath>
+#include <numeric>
+#include <utility>
 
 #include "core/radix_sort.h"
 #include "core/threads.h"
@@ -17,51 +19,60 @@ struct Weighted {
 double AtOrBelow(const SketchEntry& entry) { return entry.min_rank + entry.weight; }
 double MostBelow(const SketchEntry& entry) { return entry.max_rank - entry.weight; }
 
-void Compress(Sketch& sketch, double epsilon) {
-  if (Size(sketch) * epsilon <= 1) return;
-  // The allowance leaves out frequent values, so a column of mostly zeros still resolves the rest.
-  const double frequent = epsilon * TotalWeight(sketch);
-  double rest = TotalWeight(sketch);
-  for (const SketchEntry& entry : sketch) {
-    if (entry.weight > frequent) rest -= entry.weight;
+// `entry(i)` gives each of `size` entries, so that a long run need never be held whole.
+template <class Entry>
+Sketch Compress(int64_t size, const Entry& entry, double epsilon) {
+  Sketch sketch;
+  if (size * epsilon <= 1) {
+    sketch.reserve(size);
+    for (int64_t i = 0; i < size; ++i) sketch.push_back(entry(i));
+    return sketch;
   }
-  size_t kept = 0;
-  for (size_t i = 1; i + 1 < sketch.size(); ++i) {
+  // The allowance leaves out frequent values, so a column of mostly zeros still resolves the rest.
+  double rest = entry(size - 1).max_rank;
+  const double frequent = epsilon * rest;
+  for (int64_t i = 0; i < size; ++i) {
+    if (entry(i).weight > frequent) rest -= entry(i).weight;
+  }
+  SketchEntry kept = sketch.emplace_back(entry(0));
+  for (int64_t i = 1; i + 1 < size; ++i) {
     // A frequent value keeps its true neighbours, so that a cut can isolate it.
-    const bool borders = sketch[kept].weight > frequent || sketch[i + 1].weight > frequent;
-    if (borders || MostBelow(sketch[i + 1]) - AtOrBelow(sketch[kept]) > epsilon * rest) {
-      sketch[++kept] = sketch[i];
+    const bool borders = kept.weight > frequent || entry(i + 1).weight > frequent;
+    if (borders || MostBelow(entry(i + 1)) - AtOrBelow(kept) > epsilon * rest) {
+      sketch.push_back(kept = entry(i));
     }
   }
-  sketch[++kept] = sketch.back();
-  sketch.resize(kept + 1);
+  sketch.push_back(entry(size - 1));
+  return sketch;
 }
 
 // `zero_weight` stands for zeros that are not among the items.
 template <class T>
-Sketch Summarise(std::vector<Weighted<T>>& items, double zero_weight, double epsilon) {
-  RadixSort(items);
-  Sketch sketch;
-  sketch.reserve(items.size() + 1);
-  double total = 0;
-  const auto add = [&](double value, double weight) {
-    // Adding 0.0 turns -0.0 into 0.0.
-    if (sketch.empty() || sketch.back().value != value)
-      sketch.push_back({value + 0.0, 0, total, 0});
-    sketch.back().weight += weight;
-    sketch.back().max_rank = total += weight;
+Sketch Summarise(Weighted<T>* items, int64_t count, double zero_weight, double epsilon) {
+  RadixSort(items, count);
+  struct Run {
+    double value, weight, rank;  // Of equal values; the rank is that of the last.
   };
-  for (const auto& item : items) {
-    if (zero_weight > 0 && item.value >= 0) {
-      add(0, zero_weight);
-      zero_weight = 0;
-    }
-    add(item.value, item.weight);
+  thread_local Buffer<Run> storage;
+  Run* runs = storage.Reserve(count + 1);
+  int64_t size = 0;
+  Run last{std::numeric_limits<double>::quiet_NaN(), 0, 0};
+  const auto add = [&](double value, double weight) {
+    const bool same = value == last.value;
+    // Adding 0.0 turns -0.0 into 0.0.
+    last = {value + 0.0, same ? last.weight + weight : weight, last.rank + weight};
+    runs[(size += !same) - 1] = last;
+  };
+  for (int64_t i = 0; i < count; ++i) {
+    if (zero_weight > 0 && items[i].value >= 0) add(0, std::exchange(zero_weight, 0));
+    add(items[i].value, items[i].weight);
   }
   if (zero_weight > 0) add(0, zero_weight);
+  const auto entry = [runs](int64_t i) {
+    return SketchEntry{runs[i].value, runs[i].weight, i > 0 ? runs[i - 1].rank : 0, runs[i].rank};
+  };
   // Half the allowance is left for merging to spend.
-  Compress(sketch, epsilon / 2);
-  return sketch;
+  return Compress(size, entry, epsilon / 2);
 }
 
 }  // namespace
@@ -78,8 +89,9 @@ void CheckSketch(Span<SketchEntry> sketch) {
 }
 
 Sketch Merge(Span<SketchEntry> a, Span<SketchEntry> b, double epsilon) {
-  Sketch merged;
-  merged.reserve(a.size() + b.size());
+  thread_local Sketch storage;
+  Sketch& merged = storage;
+  merged.clear();
   // Widens an entry's ranks by what `other` may hold on either side of position `next`.
   const auto take = [&](SketchEntry entry, Span<SketchEntry> other, int64_t next) {
     entry.min_rank += next > 0 ? AtOrBelow(other[next - 1]) : 0;
@@ -97,9 +109,7 @@ Sketch Merge(Span<SketchEntry> a, Span<SketchEntry> b, double epsilon) {
       ++i, ++j;
     }
   }
-  Compress(merged, epsilon);
-  merged.shrink_to_fit();
-  return merged;
+  return Compress(Size(merged), [&](int64_t i) { return merged[i]; }, epsilon);
 }
 
 std::vector<Sketch> AddToSketches(const std::vector<Span<SketchEntry>>& sketches,
@@ -109,30 +119,39 @@ std::vector<Sketch> AddToSketches(const std::vector<Span<SketchEntry>>& sketches
   std::vector<Sketch> updated(kinds.size());
 
   // A few columns at a time, so that each cache line of the batch is fetched about once.
-  constexpr int64_t kColumnsPerTask = 4;
+  const int64_t columns_per_task = std::clamp<int64_t>(batch.num_dense / (2 * NumThreads()), 1, 8);
   batch.VisitDense([&](const auto* dense) {
     using T = std::decay_t<decltype(*dense)>;
-    ParallelBlocks(batch.num_dense, kColumnsPerTask, [&](int64_t first, int64_t count) {
-      std::vector<Weighted<T>> items[kColumnsPerTask];
-      for (int64_t j = 0; j < count; ++j) items[j].reserve(batch.num_rows);
+    ParallelBlocks(batch.num_dense, columns_per_task, [&](int64_t first, int64_t count) {
+      thread_local Buffer<Weighted<T>> storage;
+      const int64_t stride = batch.num_rows + 24;  // Not a power of two, which would share a set.
+      Weighted<T>* items = storage.Reserve(count * stride);
+      int64_t sizes[8] = {};
       for (int64_t row = 0; row < batch.num_rows; ++row) {
-        if (weight_of(row) == 0) continue;
-        for (int64_t j = 0; j < count; ++j) {
-          const T value = dense[row * batch.num_dense + first + j];
-          if (kinds[first + j] == Kind::kNumber && !std::isnan(value)) {
-            items[j].push_back({value, weight_of(row)});
-          }
+        const T* values = dense + row * batch.num_dense + first;
+        if (row + 16 < batch.num_rows) __builtin_prefetch(values + 16 * batch.num_dense);
+        const float weight = weight_of(row);
+        for (int64_t j = 0; j < count && weight > 0; ++j) {
+          items[j * stride + sizes[j]] = {values[j], weight};
+          sizes[j] += !std::isnan(values[j]);
         }
       }
       for (int64_t j = 0; j < count; ++j) {
-        updated[first + j] = Merge(sketches[first + j], Summarise(items[j], 0, epsilon), epsilon);
+        const int64_t size = kinds[first + j] == Kind::kNumber ? sizes[j] : 0;
+        const Sketch added = Summarise(items + j * stride, size, 0, epsilon);
+        updated[first + j] = Merge(sketches[first + j], added, epsilon);
       }
     });
   });
 
   const int64_t num_sparse = Size(kinds) - batch.num_dense;
   if (num_sparse == 0) return updated;
-  std::vector<std::vector<Weighted<double>>> items(num_sparse);
+  std::vector<int64_t> starts(num_sparse + 1);
+  for (int32_t feature : batch.sparse_features) ++starts[feature - batch.num_dense + 1];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<int64_t> ends = starts;
+  Buffer<Weighted<double>> items;
+  items.Reserve(starts.back());
   std::vector<double> stored(num_sparse);
   double total = 0;
   for (int64_t row = 0; row < batch.num_rows; ++row) {
@@ -142,14 +161,15 @@ std::vector<Sketch> AddToSketches(const std::vector<Span<SketchEntry>>& sketches
       const int64_t j = batch.sparse_features[i] - batch.num_dense;
       const double value = batch.sparse_values[i];
       stored[j] += weight_of(row);
-      if (!std::isnan(value)) items[j].push_back({value, weight_of(row)});
+      if (!std::isnan(value)) items[ends[j]++] = {value, weight_of(row)};
     }
   }
   ParallelBlocks(num_sparse, 64, [&](int64_t first, int64_t count) {
     for (int64_t j = first; j < first + count; ++j) {
       const int64_t feature = batch.num_dense + j;
       const double zeros = kinds[feature] == Kind::kSparseZero ? total - stored[j] : 0;
-      updated[feature] = Merge(sketches[feature], Summarise(items[j], zeros, epsilon), epsilon);
+      const Sketch added = Summarise(&items[starts[j]], ends[j] - starts[j], zeros, epsilon);
+      updated[feature] = Merge(sketches[feature], added, epsilon);
     }
   });
   return updated;

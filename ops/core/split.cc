@@ -1,10 +1,13 @@
 #include "core/split.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
+#include "core/histogram.h"
 #include "core/noise.h"
 #include "core/random.h"
+#include "core/screen_avx2.h"
 #include "core/simd.h"
 #include "core/threads.h"
 
@@ -35,17 +38,55 @@ class Search {
   const Node& best() const { return best_; }
   double best_score() const { return best_score_; }
 
-  void Try(int feature) {
-    if (leaves_ != nullptr && !leaves_->columns.empty() &&
-        !std::binary_search(leaves_->columns.begin(), leaves_->columns.end(),
-                            rules_.columns[feature])) {
-      return;
+  void Run(Span<int> features) {
+    thread_local std::vector<std::pair<double, int>>
+        offers;  // A bound on the score, and a feature.
+    offers.clear();
+    for (int feature : features) {
+      if (leaves_ != nullptr && !leaves_->columns.empty() &&
+          !std::binary_search(leaves_->columns.begin(), leaves_->columns.end(),
+                              rules_.columns[feature])) {
+        continue;
+      }
+      if (IsSparse(bins_[feature].kind())) {
+        for (double* histogram : histograms_) {
+          FillBin(bins_, lanes_, feature, bins_[feature].absent_bin(), histogram);
+        }
+      }
+      offers.push_back({kInfinity, feature});
     }
+    Screen(offers);
+    for (const auto& [bound, feature] : offers) {
+      if (!(bound < best_score_) && bound != -kInfinity) Try(feature);
+    }
+  }
+
+ private:
+  // Where it can, tightens the bounds and puts the likeliest feature first.
+  void Screen([[maybe_unused]] std::vector<std::pair<double, int>>& offers) const {
+#ifdef TFBT_X86
+    const Regularisation& r = scorer_.regularisation();
+    if (!UseAvx2() || lanes_ != 2 || shared_ || r.l1 != 0 || !rules_.directions.empty()) return;
+    const double* total = histograms_[0];
+    const bool noisy = rules_.noise > 0;
+    const ScreenAvx2 screen(total, scorer_.Ridge(total[1]), r.min_node_weight,
+                            noisy ? r.tree_complexity : 0, rules_.noise);
+    double top = -kInfinity;
+    for (auto& offer : offers) {
+      const int feature = offer.second;
+      if (bins_[feature].kind() == Kind::kCategory) continue;
+      offer.first = screen.Bound(total + 2 * bins_.offset(feature), bins_[feature].num_bins(),
+                                 noisy ? NoiseKey(feature) : 0);
+      if (offer.first > top) top = offer.first, std::swap(offer, offers[0]);
+    }
+#endif
+  }
+
+  uint64_t NoiseKey(int feature) const { return Hash(leaves_->key, rules_.columns[feature]); }
+
+  void Try(int feature) {
     feature_ = feature;
     const FeatureBins& bins = bins_[feature];
-    if (IsSparse(bins.kind())) {
-      for (double* histogram : histograms_) FillAbsentBin(histogram);
-    }
     const bool has_missing = ListOccupiedBins();
     if (Size(sequence_) + has_missing < 2) return;
     if (bins.kind() != Kind::kCategory) return TryNumbers(has_missing);
@@ -55,19 +96,8 @@ class Search {
     }
   }
 
- private:
   double* Cell(double* histogram, int bin) const {
     return histogram + (bins_.offset(feature_) + bin) * lanes_;
-  }
-
-  void FillAbsentBin(double* histogram) const {
-    const int absent = bins_[feature_].absent_bin();
-    double* out = Cell(histogram, absent);
-    std::copy_n(histogram, lanes_, out);
-    for (int bin = 0; bin < bins_[feature_].num_bins(); ++bin) {
-      const double* cell = Cell(histogram, bin);
-      for (int lane = 0; bin != absent && lane < lanes_; ++lane) out[lane] -= cell[lane];
-    }
   }
 
   // Lists the bins of values that hold rows, and returns whether the missing bin does.
@@ -190,11 +220,11 @@ class Search {
       }
     }
     int64_t at = -1;
-    double top = best_score_;
+    // An earlier feature wins a tie, in whatever order they are tried.
+    double top = feature_ < best_.feature ? std::nextafter(best_score_, -kInfinity) : best_score_;
     double* scores = rules_.noise > 0 ? node_gains : gains;
     if (rules_.noise > 0) {
-      const uint64_t key = Hash(leaves_->key, rules_.columns[feature_]);
-      AddNoise(gains, size, complexity, rules_.noise, key, scores);
+      AddNoise(gains, sequence_, complexity, rules_.noise, NoiseKey(feature_), scores);
     }
     for (int64_t i = 0; i < size; ++i) {
       if (__builtin_expect(scores[i] > top, false)) top = scores[at = i];
@@ -278,7 +308,7 @@ std::vector<Node> FindSplits(const std::vector<double*>& histograms, bool shared
     const Span<double*> all(histograms);
     Search search(shared ? all : all.Slice(group, group + 1), shared, bins, scorer, options, rules,
                   rules.leaves.empty() ? nullptr : &rules.leaves[group]);
-    for (int64_t i = runs[run]; i < runs[run + 1]; ++i) search.Try(features[i]);
+    search.Run(Span<int>(features).Slice(runs[run], runs[run + 1]));
     offers[task] = search.best();
     scores[task] = search.best_score();
   });

@@ -4,6 +4,7 @@
 #include <cfloat>
 #include <cmath>
 #include <mutex>
+#include <utility>
 
 #include "core/fast_math.h"
 #include "core/simd.h"
@@ -14,10 +15,10 @@ namespace {
 
 // Below this, rounding errors have too few rows to average out, and there is little time to save.
 constexpr double kFewestNarrowRows = 1 << 15;
-// A row is faint if its gradient or Hessian spans fewer quanta. Heavy tails and rare classes make
-// most rows faint, and then need the wide path.
+constexpr int kMostOutputsCounted = 4;  // With several outputs there is more to save.
+// A row is faint if its gradient or Hessian spans fewer quanta. Where faint rows hold over a
+// quarter of the Hessian, as with heavy tails or a rare class, the wide path is needed.
 constexpr int kFaint = 16;
-constexpr double kMostFaintShare = 0.25;
 
 // Rows are treated as one flat array, in tiles of whole rows that are long enough to vectorise.
 int64_t TileSize(int lanes) { return RoundUp(256, lanes); }
@@ -46,25 +47,45 @@ double Floor(const Layout& layout, int64_t lane) {
   return lane >= layout.hessian() && lane < layout.cross() ? 1 : -FLT_MAX;
 }
 
-template <class Outputs, class Lanes>
-int64_t CountFaint(const int16_t* rows, int64_t count, Outputs outputs, Lanes lanes) {
-  int faint = 0;
+// Four times the faint rows' Hessian, less that of all rows. `Sum` must hold a block's.
+template <class Sum, class Outputs, class Lanes>
+int64_t Blur(const int16_t* rows, int64_t count, Outputs outputs, Lanes lanes) {
+  Sum blur = 0;
   for (int64_t i = 0; i < count; ++i) {
     int gradient = 0, hessian = 0;
+    Sum weight = 0;
     for (int k = 0; k < outputs; ++k) {
       gradient |= std::abs(rows[i * lanes + k]);
       hessian |= rows[i * lanes + outputs + k];
+      weight += rows[i * lanes + outputs + k];
     }
-    faint += (gradient < kFaint) | (hessian < kFaint);
+    blur += (gradient < kFaint) | (hessian < kFaint) ? 3 * weight : -weight;
   }
-  return faint;
+  return blur;
 }
 
 }  // namespace
 
-void Statistics::Resize(int64_t num_rows) {
+bool Statistics::MayBeNarrow(double num_rows) const {
+  return allow_narrow_ &&
+         num_rows * std::min(layout_.outputs, kMostOutputsCounted) >= kFewestNarrowRows;
+}
+
+void Statistics::StartPass(int64_t num_rows) {
+  const int lanes = layout_.lanes();
+  // With many lanes, one or another of their grids changes too often.
+  if (quanta_.empty() && num_trees_ == 1 && lanes <= 4 && MayBeNarrow(num_rows)) {
+    rounds_at_once_ = true;
+    SetQuanta(std::vector<double>(lanes, 1), 15);
+  }
   num_rows_ = num_rows;
-  values_.Reserve(num_trees_ * num_rows * layout_.lanes());
+  maxima_.assign(num_trees_ * lanes, 0);
+  blur_ = 0;
+  if (rounds_at_once_) {
+    narrow_.Reserve(num_rows * lanes);
+  } else {
+    values_.Reserve(num_trees_ * num_rows * lanes);
+  }
 }
 
 void Statistics::Write(int64_t first, int64_t count, const Derivatives& derivatives,
@@ -72,7 +93,8 @@ void Statistics::Write(int64_t first, int64_t count, const Derivatives& derivati
   const Layout layout = layout_;
   const int64_t outputs = layout.outputs, stride = outputs * num_trees_, lanes = layout.lanes();
   for (int tree = 0; tree < num_trees_; ++tree) {
-    float* out = Values(tree) + first * lanes;
+    thread_local Buffer<float> scratch;
+    float* out = rounds_at_once_ ? scratch.Reserve(count * lanes) : Values(tree) + first * lanes;
     const float* g = derivatives.gradients + tree * outputs;
     const float* h = derivatives.hessians + tree * outputs;
     const float* cross = derivatives.cross;
@@ -97,61 +119,61 @@ void Statistics::Write(int64_t first, int64_t count, const Derivatives& derivati
         if (layout.counted) row[layout.count()] = 1;
       }
     });
+    NoteMaxima(tree, out, count);
+    if (rounds_at_once_) RoundNarrow(out, first, count);
   }
 }
 
-std::vector<double> Statistics::Maxima() const {
+// Magnitudes order as their bits do, and NaN comes out on top.
+void Statistics::NoteMaxima(int tree, const float* values, int64_t count) {
   const int lanes = layout_.lanes();
-  std::vector<double> maxima(lanes);
-  std::mutex mutex;
-  ParallelBlocks(num_rows_ * lanes, BlockSize(lanes), [&](int64_t first, int64_t count) {
-    // Magnitudes order as their bits do, and NaN comes out on top.
-    std::vector<int32_t> tile(TileSize(lanes));
-    ForEachTiled(first, count, lanes, [in = wide(), top = tile.data()](int64_t i, int64_t j) {
-      int32_t bits;
-      std::memcpy(&bits, in + i, sizeof bits);
-      top[j] = std::max(top[j], bits & INT32_MAX);
-    });
-    for (int64_t j = Size(tile) - 1; j >= lanes; --j)
-      tile[j - lanes] = std::max(tile[j - lanes], tile[j]);
-    std::lock_guard<std::mutex> lock(mutex);
-    for (int lane = 0; lane < lanes; ++lane) {
-      float value;
-      std::memcpy(&value, &tile[lane], sizeof value);
-      maxima[lane] = std::max<double>(maxima[lane], std::isnan(value) ? kInfinity : value);
+  thread_local std::vector<int32_t> tile;
+  tile.assign(TileSize(lanes), 0);
+  ForEachTiled(0, count * lanes, lanes, [values, top = tile.data()](int64_t i, int64_t j) {
+    int32_t bits;
+    std::memcpy(&bits, values + i, sizeof bits);
+    top[j] = std::max(top[j], bits & INT32_MAX);
+  });
+  Vectorised([lanes, size = Size(tile), top = tile.data()]() {
+    for (int64_t rows = size / lanes; rows > 1; rows -= rows / 2) {
+      const int32_t* upper = top + (rows - rows / 2) * lanes;
+      for (int64_t j = 0; j < rows / 2 * lanes; ++j) top[j] = std::max(top[j], upper[j]);
     }
   });
-  return maxima;
+  std::lock_guard<std::mutex> lock(mutex_);
+  int32_t* maxima = &maxima_[tree * lanes];
+  for (int lane = 0; lane < lanes; ++lane) maxima[lane] = std::max(maxima[lane], tile[lane]);
 }
 
 // Powers of two, so that scaling is exact; no smaller than the least normal float.
-void Statistics::SetQuanta(const std::vector<double>& maxima, int bits) {
-  quanta_.clear();
+bool Statistics::SetQuanta(const std::vector<double>& maxima, int bits) {
+  std::vector<double> quanta;
   for (double maximum : maxima) {
     const int exponent = std::ilogb(std::max<double>(maximum, FLT_MIN)) + 1;
-    quanta_.push_back(std::max<double>(std::ldexp(1.0, exponent - bits), FLT_MIN));
+    quanta.push_back(std::max<double>(std::ldexp(1.0, exponent - bits), FLT_MIN));
   }
+  if (quanta == quanta_) return false;
+  quanta_ = quanta;
+  scales_ = Tile<float>(layout_.lanes(), [&](int64_t lane) { return 1 / quanta_[lane]; });
+  floors_ = Tile<float>(layout_.lanes(),
+                        [&](int64_t lane) { return std::max(Floor(layout_, lane), -32767.0); });
+  return true;
 }
 
-int64_t Statistics::RoundNarrow() {
+// `values` are those of `count` rows from `first`: at most 16,384 if there are two lanes.
+void Statistics::RoundNarrow(const float* values, int64_t first, int64_t count) {
   const int lanes = layout_.lanes();
-  const auto scales = Tile<float>(lanes, [&](int64_t lane) { return 1 / quanta_[lane]; });
-  const auto floors = Tile<float>(lanes, [&](int64_t lane) { return Floor(layout_, lane); });
-  int16_t* out = narrow_.Reserve(num_rows_ * lanes);
-  std::atomic<int64_t> faint{0};
-  ParallelBlocks(num_rows_ * lanes, BlockSize(lanes), [&](int64_t first, int64_t count) {
-    ForEachTiled(
-        first, count, lanes,
-        [in = wide(), out, scale = scales.data(), floor = floors.data()](int64_t i, int64_t j) {
-          const float steps = std::max(RoundToInteger(in[i] * scale[j]), floor[j]);
-          out[i] = static_cast<int16_t>(std::clamp(static_cast<int>(steps), -32767, 32767));
-        });
-    Vectorised([&] {
-      faint += lanes == 2 ? CountFaint(out + first, count / 2, Constant<1>(), Constant<2>())
-                          : CountFaint(out + first, count / lanes, layout_.outputs, lanes);
-    });
+  int16_t* out = narrow_.data() + first * lanes;
+  ForEachTiled(0, count * lanes, lanes,
+               [values, out, scale = scales_.data(), floor = floors_.data()](int64_t i, int64_t j) {
+                 // In this order NaN becomes the floor.
+                 const float steps = std::max(floor[j], RoundToInteger(values[i] * scale[j]));
+                 out[i] = static_cast<int16_t>(static_cast<int>(std::min(steps, 32767.f)));
+               });
+  Vectorised([&] {
+    blur_ += lanes == 2 ? Blur<int32_t>(out, count, Constant<1>(), Constant<2>())
+                        : Blur<int64_t>(out, count, layout_.outputs, lanes);
   });
-  return faint;
 }
 
 void Statistics::RoundWide() {
@@ -169,22 +191,36 @@ void Statistics::RoundWide() {
   });
 }
 
-void Statistics::Round(int tree, bool allow_narrow, Reducer& reducer) {
+void Statistics::Round(int tree, double total_rows, Reducer& reducer,
+                       const std::function<void()>& repeat_pass) {
+  const int lanes = layout_.lanes();
   tree_ = tree;
-  std::vector<double> maxima = Maxima();
+  std::vector<double> maxima;
+  for (int32_t bits : Span<int32_t>(maxima_).Slice(tree * lanes, (tree + 1) * lanes)) {
+    float value;
+    std::memcpy(&value, &bits, sizeof value);
+    maxima.push_back(std::isnan(value) ? kInfinity : value);
+  }
   reducer.Max(maxima);
   for (double maximum : maxima) {
     Require(std::isfinite(maximum),
             "A gradient or Hessian is NaN or beyond float32's range. Check the loss and the scale "
             "of the labels, or lower the learning rate.");
   }
-  const double total_rows = reducer.Total(static_cast<double>(num_rows_));
-  is_narrow_ = allow_narrow && total_rows >= kFewestNarrowRows;
+  is_narrow_ = MayBeNarrow(total_rows);
   if (is_narrow_) {
-    SetQuanta(maxima, 15);
-    is_narrow_ = reducer.Total(static_cast<double>(RoundNarrow())) <= kMostFaintShare * total_rows;
+    if (SetQuanta(maxima, 15) && rounds_at_once_) repeat_pass();
+    if (!rounds_at_once_) {
+      blur_ = 0;
+      narrow_.Reserve(num_rows_ * lanes);
+      ParallelBlocks(num_rows_, BlockSize(lanes) / lanes, [&](int64_t first, int64_t count) {
+        RoundNarrow(wide() + first * lanes, first, count);
+      });
+    }
+    is_narrow_ = reducer.Total(static_cast<double>(blur_)) <= 0;
   }
   if (is_narrow_) return;
+  if (std::exchange(rounds_at_once_, false)) repeat_pass();
   SetQuanta(maxima, 51 - std::ilogb(total_rows + 2));
   RoundWide();
 }

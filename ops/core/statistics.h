@@ -4,6 +4,10 @@
 // workers, and a node's histogram is exactly its parent's less its sibling's.
 #pragma once
 
+#include <atomic>
+#include <functional>
+#include <mutex>
+
 #include "core/layout.h"
 #include "core/loss.h"
 #include "core/reducer.h"
@@ -16,15 +20,20 @@ constexpr int64_t kMaxNarrowRows = 1 << 16;
 class Statistics {
  public:
   // `layout` describes one tree's outputs; there are `num_trees` such trees in a round.
-  Statistics(Layout layout, int num_trees) : layout_(layout), num_trees_(num_trees) {}
+  Statistics(Layout layout, int num_trees, bool allow_narrow = false)
+      : layout_(layout), num_trees_(num_trees), allow_narrow_(allow_narrow) {}
 
-  void Resize(int64_t num_rows);
-  // `weights` may be null. Different rows may be written from different threads.
+  // A pass writes every row once, from any threads. `weights` may be null.
+  void StartPass(int64_t num_rows);
   void Write(int64_t first, int64_t count, const Derivatives& derivatives, const float* weights);
 
-  // Selects a tree and rounds its values: to 16 bits if `allow_narrow` and few rows would lose by
-  // it, and otherwise as finely as a float64 sum of all rows allows.
-  void Round(int tree, bool allow_narrow, Reducer& reducer);
+  // Selects a tree and rounds its values: to 16 bits if that is allowed and little would be lost,
+  // and otherwise as finely as a float64 sum of `total_rows` allows.
+  //
+  // The grid seldom changes, so with 16 bits a pass rounds to the last one and stores nothing else.
+  // If that proves to be the wrong grid, `repeat_pass` is called.
+  void Round(int tree, double total_rows, Reducer& reducer,
+             const std::function<void()>& repeat_pass);
 
   const Layout& layout() const { return layout_; }
   bool is_narrow() const { return is_narrow_; }
@@ -36,19 +45,27 @@ class Statistics {
 
  private:
   float* Values(int64_t tree) const { return values_.data() + tree * num_rows_ * layout_.lanes(); }
-  std::vector<double> Maxima() const;
-  void SetQuanta(const std::vector<double>& maxima, int bits);
-  int64_t RoundNarrow();
+  bool MayBeNarrow(double num_rows) const;
+  void NoteMaxima(int tree, const float* values, int64_t count);
+  // Returns whether they have changed.
+  bool SetQuanta(const std::vector<double>& maxima, int bits);
+  void RoundNarrow(const float* values, int64_t first, int64_t count);
   void RoundWide();
 
   const Layout layout_;
   const int num_trees_;
+  const bool allow_narrow_;
   int64_t num_rows_ = 0;
   int tree_ = 0;
   bool is_narrow_ = false;
-  Buffer<float> values_;  // [trees, rows, lanes]
+  bool rounds_at_once_ = false;  // Whether a pass writes `narrow_` and not `values_`.
+  Buffer<float> values_;         // [trees, rows, lanes]
   Buffer<int16_t> narrow_;
   std::vector<double> quanta_;
+  std::vector<float> scales_, floors_;  // A tile of each.
+  std::mutex mutex_;
+  std::vector<int32_t> maxima_;  // [trees, lanes], as the bits of floats.
+  std::atomic<int64_t> blur_{0};
 };
 
 }  // namespace tfbt

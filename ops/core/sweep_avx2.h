@@ -70,6 +70,15 @@ TFBT_AVX2 void Move(const GoesRight goes_right, int from, int to, int64_t count,
   }
 }
 
+template <class GoesRight>
+TFBT_AVX2 void AppendBit(const GoesRight goes_right, int64_t count, uint8_t* slots) {
+  for (int64_t i = 0; i < count; i += 32) {
+    const __m256i slot = Load(slots + i);
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(slots + i),
+                        _mm256_sub_epi8(_mm256_add_epi8(slot, slot), goes_right(i)));
+  }
+}
+
 // A set too large for a register is looked up only for the rows that are at the split.
 TFBT_AVX2 inline void MoveByLookup(const BinTest& test, const uint16_t* bins, int from, int to,
                                    int64_t count, uint8_t* slots) {
@@ -98,6 +107,16 @@ TFBT_AVX2 inline void SweepAvx2(const BinTest& test, const uint8_t* bins, int bi
   }
   if (bin_bytes == 1) return Move(ByteCategories(test, bins), from, to, count, slots);
   MoveByLookup(test, reinterpret_cast<const uint16_t*>(bins), from, to, count, slots);
+}
+
+// A whole layer of an oblivious tree: doubles each slot, and adds 1 for the rows that go right.
+// Not for a set on two-byte bins.
+TFBT_AVX2 inline void SweepLayerAvx2(const BinTest& test, const uint8_t* bins, int bin_bytes,
+                                     int64_t count, uint8_t* slots) {
+  using namespace sweep;
+  if (!test.is_left.empty()) return AppendBit(ByteCategories(test, bins), count, slots);
+  if (bin_bytes == 1) return AppendBit(ByteNumbers(test, bins), count, slots);
+  AppendBit(WordNumbers(test, bins), count, slots);
 }
 
 }  // namespace tfbt

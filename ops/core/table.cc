@@ -1,6 +1,5 @@
 #include "core/table.h"
 
-#include <cstring>
 #include <numeric>
 
 #include "core/random.h"
@@ -9,24 +8,20 @@
 
 namespace tfbt {
 
-constexpr int64_t kFillRows = 256;  // Few enough that a block stays cached across columns.
+// An odd number of cache lines, so that the columns do not compete for one cache set.
+int64_t BinnedTable::PaddedRows() const { return (CeilDiv(num_rows_, 64) | 1) * 64; }
 
 void BinnedTable::Resize(int64_t num_rows) {
   num_rows_ = num_rows;
-  // An odd number of cache lines, so that the columns do not compete for one cache set.
-  const int64_t padded = (CeilDiv(num_rows, 64) | 1) * 64;
+  const int64_t padded = PaddedRows();
   column_starts_.assign(1, 0);
   for (int feature : bins_.dense()) {
     column_starts_.push_back(column_starts_.back() + padded * bins_[feature].bin_bytes());
   }
   columns_.Reserve(column_starts_.back());
   sparse_.resize(num_chunks());
-  if (!by_row_) return;
-  panel_starts_.assign(1, 0);
-  for (const Panel& panel : bins_.panels()) {
-    panel_starts_.push_back(panel_starts_.back() + padded * panel.stride);
-  }
-  rows_.Reserve(panel_starts_.back());
+  // Without rows no chunk is ever filled.
+  if (by_row_ && num_rows == 0) LayOutRows();
 }
 
 int64_t BinnedTable::ChunkSize(int64_t chunk) const {
@@ -47,32 +42,16 @@ void BinnedTable::Fill(int64_t chunk, const Batch& batch, int64_t batch_row) {
       for (int feature : bins_.dense()) {
         bins_[feature].Bin(block + feature, batch.num_dense, count, DenseColumn(feature, first));
       }
-      if (by_row_) CopyToPanels(first, count);
+      if (by_row_ && chunk > 0) CopyToPanels(first, count);
     });
   });
   if (!bins_.sparse().empty()) FillSparse(chunk, batch, batch_row);
-}
-
-// Four bytes of a row at a time: packing them vectorises, and leaves a quarter of the stores.
-void BinnedTable::CopyToPanels(int64_t first, int64_t count) {
-  for (int64_t p = 0; p < Size(bins_.panels()); ++p) {
-    const Panel& panel = bins_.panels()[p];
-    const int64_t stride = panel.stride, per_word = 4 / panel.bin_bytes;
-    for (int64_t word = 0; word < stride / 4; ++word) {
-      uint32_t words[kFillRows] = {};
-      for (int64_t j = 0; j < per_word && word * per_word + j < Size(panel.features); ++j) {
-        const uint8_t* column = DenseColumn(panel.features[word * per_word + j], first);
-        VisitBins(column, panel.bin_bytes, [&](auto* bins) {
-          Vectorised([count, bins, packed = words, shift = static_cast<int>(8 * sizeof *bins * j)] {
-            for (int64_t i = 0; i < count; ++i) packed[i] |= uint32_t{bins[i]} << shift;
-          });
-        });
-      }
-      uint8_t* out = rows_.data() + panel_starts_[p] + first * stride + 4 * word;
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < count; ++i) std::memcpy(out + i * stride, words + i, 4);
-    }
+  if (by_row_ && chunk == 0) {
+    FindRareFeatures();
+    LayOutRows();
+    ParallelBlocks(ChunkSize(0), kFillRows, [&](int64_t at, int64_t n) { CopyToPanels(at, n); });
   }
+  if (num_listed_cells_ > 0) ListCells(chunk);
 }
 
 void BinnedTable::FillSparse(int64_t chunk, const Batch& batch, int64_t batch_row) {
@@ -81,7 +60,12 @@ void BinnedTable::FillSparse(int64_t chunk, const Batch& batch, int64_t batch_ro
   std::vector<int32_t> stored(batch.SparseBegin(batch_row + num_rows) - begin);
   ParallelBlocks(Size(stored), 1 << 14, [&](int64_t first, int64_t count) {
     for (int64_t i = first; i < first + count; ++i) {
-      const FeatureBins& bins = bins_[batch.sparse_features[begin + i]];
+      const auto ahead = [&](int64_t by) -> const FeatureBins& {
+        return bins_[batch.sparse_features[begin + std::min(i + by, first + count - 1)]];
+      };
+      __builtin_prefetch(&ahead(16));
+      ahead(8).Prefetch();
+      const FeatureBins& bins = ahead(0);
       const int bin = bins.num_bins() > 0 ? bins.BinOf(batch.sparse_values[begin + i]) : 0;
       stored[i] = bin == bins.absent_bin() ? kLeftOut : bin;
     }
@@ -96,10 +80,7 @@ void BinnedTable::FillSparse(int64_t chunk, const Batch& batch, int64_t batch_ro
   std::partial_sum(splits.begin(), splits.end(), splits.begin());
   out.rows.resize(splits.back());
   out.bins.resize(splits.back());
-  if (by_row_) out.cells.reserve(splits.back());
-  out.row_splits.assign(1, 0);
   std::vector<int64_t> next = splits;
-  const int64_t first_cell = bins_.offset(bins_.sparse()[0]);
   for (int64_t row = 0, i = 0; row < num_rows; ++row) {
     for (; begin + i < batch.SparseBegin(batch_row + row + 1); ++i) {
       if (stored[i] == kLeftOut) continue;
@@ -107,9 +88,7 @@ void BinnedTable::FillSparse(int64_t chunk, const Batch& batch, int64_t batch_ro
       const int64_t at = next[bins_.slot(feature)]++;
       out.rows[at] = static_cast<uint16_t>(row);
       out.bins[at] = static_cast<uint16_t>(stored[i]);
-      if (by_row_) out.cells.push_back(bins_.offset(feature) - first_cell + stored[i]);
     }
-    if (by_row_) out.row_splits.push_back(Size(out.cells));
   }
 }
 
@@ -130,21 +109,25 @@ const uint8_t* BinnedTable::SpreadColumn(int feature, int64_t first, int64_t cou
   return scratch;
 }
 
-void BinnedTable::HashRows(int64_t chunk, uint64_t* hashes) const {
+void BinnedTable::HashRows(int64_t chunk, uint32_t* hashes) const {
   const int64_t count = ChunkSize(chunk);
   std::fill_n(hashes, count, 0);
   for (int feature : bins_.dense()) {
     const FeatureBins& bins = bins_[feature];
     VisitBins(DenseColumn(feature, chunk * kChunkRows), bins.bin_bytes(), [&](auto* column) {
-      for (int64_t i = 0; i < count; ++i) {
-        if (column[i] != bins.absent_bin()) hashes[i] += Hash(0, bins_.offset(feature) + column[i]);
-      }
+      Vectorised(
+          [=, absent = bins.absent_bin(), first = static_cast<uint32_t>(bins_.offset(feature))] {
+            for (int64_t i = 0; i < count; ++i) {
+              hashes[i] += Hash32(column[i] != absent ? first + column[i] : 0);
+            }
+          });
     });
   }
   const SparseChunk& stored = sparse_[chunk];
   for (int64_t slot = 0; slot < Size(bins_.sparse()); ++slot) {
+    const uint32_t first = static_cast<uint32_t>(bins_.offset(bins_.sparse()[slot]));
     for (int64_t i = stored.column_splits[slot]; i < stored.column_splits[slot + 1]; ++i) {
-      hashes[stored.rows[i]] += Hash(0, bins_.offset(bins_.sparse()[slot]) + stored.bins[i]);
+      hashes[stored.rows[i]] += Hash32(first + stored.bins[i]);
     }
   }
 }

@@ -8,14 +8,31 @@ namespace tfbt {
 // Rows are filled and partitioned in chunks, within which a row number fits 16 bits.
 constexpr int64_t kChunkRows = 1 << 14;
 
+// Dense features of one bin width whose bins are stored side by side, row after row.
+struct Panel {
+  static constexpr int kMaxBytes = 32;
+  int bin_bytes;
+  int stride;  // Bytes per row: a power of two, so no row straddles cache lines.
+  std::vector<int> features;
+  int64_t start = 0;  // In the table's storage.
+};
+
+// A dense feature that is nearly always in one bin. Rows list it only where it is not.
+struct RareFeature {
+  int feature, usual_bin;
+  int64_t first_cell;
+};
+
 class BinnedTable {
  public:
   // A chunk's stored sparse values, leaving out those in their feature's absent bin.
   struct SparseChunk {
     std::vector<int64_t> column_splits;  // By slot.
     std::vector<uint16_t> rows, bins;
+    // By row, the cells of what it lists. The sparse features' bins come first, then the rare
+    // ones'.
     std::vector<int64_t> row_splits;
-    std::vector<uint32_t> cells;  // By row: a bin's index among all the sparse features' bins.
+    std::vector<uint32_t> cells;
   };
 
   // `bins` must outlive the table. Without `by_row` it serves only for routing.
@@ -37,26 +54,39 @@ class BinnedTable {
     return DenseColumn(feature, first);
   }
 
-  const uint8_t* PanelRows(int64_t panel) const { return rows_.data() + panel_starts_[panel]; }
+  // How rows are stored is chosen from the first chunk. It changes the speed, and never a sum.
+  const std::vector<Panel>& panels() const { return panels_; }
+  const std::vector<RareFeature>& rare() const { return rare_; }
+  int64_t num_listed_cells() const { return num_listed_cells_; }
+  const uint8_t* PanelRows(const Panel& panel) const { return rows_.data() + panel.start; }
   const SparseChunk& Sparse(int64_t chunk) const { return sparse_[chunk]; }
 
   // A hash of each row's bins in a chunk, the same whether they came dense or sparse.
-  void HashRows(int64_t chunk, uint64_t* hashes) const;
+  void HashRows(int64_t chunk, uint32_t* hashes) const;
 
  private:
+  static constexpr int64_t kFillRows = 256;  // Few enough to stay cached across columns.
+
   uint8_t* DenseColumn(int feature, int64_t first) const {
     return columns_.data() + column_starts_[bins_.slot(feature)] +
            first * bins_[feature].bin_bytes();
   }
   const uint8_t* SpreadColumn(int feature, int64_t first, int64_t count, uint8_t* scratch) const;
+  int64_t PaddedRows() const;
+  void FindRareFeatures();
+  void LayOutRows();
   void CopyToPanels(int64_t first, int64_t count);
+  void ListCells(int64_t chunk);
   void FillSparse(int64_t chunk, const Batch& batch, int64_t batch_row);
 
   const BinMap& bins_;
   const bool by_row_;
   int64_t num_rows_ = 0;
   Buffer<uint8_t> columns_, rows_;
-  std::vector<int64_t> column_starts_, panel_starts_;
+  std::vector<int64_t> column_starts_;
+  std::vector<Panel> panels_;
+  std::vector<RareFeature> rare_;
+  int64_t num_listed_cells_ = 0;
   std::vector<SparseChunk> sparse_;
 };
 

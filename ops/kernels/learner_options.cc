@@ -44,6 +44,7 @@ Specs LearnerInputsSpec() {
 
 Specs LearnerChoicesSpec() {
   return {"loss: string",
+          "sampling_method: {'uniform', 'gradient'}",
           "multi_class_strategy: {'diagonal_hessian', 'full_hessian', 'tree_per_class'}",
           "weak_learner_type: {'normal', 'oblivious'}",
           "growing_mode: {'whole_tree', 'layer_by_layer'}",
@@ -87,7 +88,8 @@ LearnerOptions ReadOptions(Call& call, int64_t num_outputs) {
   options.features = {call.Scalar<double>("feature_fraction_per_tree"),
                       call.Scalar<double>("feature_fraction_per_level"),
                       call.Scalar<int64_t>("max_unique_columns")};
-  options.subsample = call.Scalar<double>("subsample");
+  options.sampling = {call.Scalar<double>("subsample"),
+                      call.Choice("sampling_method") == "gradient"};
   options.dropout = call.Scalar<double>("dropout_probability");
   options.skip_dropout = call.Scalar<double>("probability_of_skipping_dropout");
   options.seed = call.Scalar<int64_t>("seed");

@@ -67,10 +67,10 @@ void AccumulateStats(Call& call) {
   partition.Assign(call.Input<int32_t>("node_ids", {num_rows}), num_nodes);
 
   Statistics statistics(layout, 1);
-  statistics.Resize(num_rows);
+  statistics.StartPass(num_rows);
   statistics.Write(0, num_rows, {gradients.data(), hessians.data(), cross.data()}, nullptr);
   Reducer alone;
-  statistics.Round(0, /*allow_narrow=*/false, alone);
+  statistics.Round(0, num_rows, alone, [] {});
   double* out = call.Output<double>("histograms", {num_nodes, bins.total_bins(), layout.lanes()});
   std::vector<int> nodes;
   std::vector<double*> histograms;

@@ -53,7 +53,7 @@ const Job kJobs[] = {
     {36000, 1, 255, false, [](LearnerOptions& options) { options.allow_narrow = true; }},
     {17000, 1, 600, false,
      [](LearnerOptions& options) {
-       options.subsample = 0.7;
+       options.sampling.share = 0.7;
        options.dropout = 0.5;
        options.growth.categories.sets = true;
        options.growth.post_prune = true;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -55,7 +56,8 @@ def choose(
 
 def resolved(config: LearnerConfig, chosen: Mapping[str, float]) -> LearnerConfig:
     """With the chosen values wherever the user gave none."""
-    values = {**_PLAIN, **chosen}
+    values: dict[str, Any] = {**_PLAIN, **chosen}
+    values["sampling_method"] = "gradient" if config.subsample is None else "uniform"
     if config.max_leaves:
         values["max_tree_depth"] = MAX_DEPTH
     return config.replace(**{k: v for k, v in values.items() if getattr(config, k) is None})

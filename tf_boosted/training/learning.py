@@ -29,6 +29,7 @@ _SUM_FIELDS = (
 _PLAIN_FIELDS = (
     "max_tree_depth",
     "subsample",
+    "sampling_method",
     "split_noise",
     "weak_learner_type",
     "growing_mode",
