@@ -77,7 +77,9 @@ def tf_boosted(s: Settings, streaming: bool = False, autodiff: bool = False, **o
             model.compile(loss=lambda y, p: keras.losses.binary_crossentropy(y, p))
         stop = keras.callbacks.EarlyStopping(patience=s.patience, restore_best_weights=True)
         ends: list[float] = []
-        clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
+        clock = keras.callbacks.LambdaCallback(
+            on_epoch_end=lambda *_: ends.append(time.perf_counter())
+        )
         callbacks = [clock, stop] if valid else [clock]
         model.fit(*train, len(train[1]), validation_data=valid, callbacks=callbacks, verbose=0)
         return Fitted(model.predict, model.num_rounds, ends)
@@ -90,7 +92,9 @@ def xgboost(s: Settings) -> Fit:
 
     def fit(train: Data, valid: Data | None) -> Fitted:
         parameters = _given(
-            objective={0: "reg:squarederror", 2: "binary:logistic"}.get(s.classes, "multi:softprob"),
+            objective={0: "reg:squarederror", 2: "binary:logistic"}.get(
+                s.classes, "multi:softprob"
+            ),
             num_class=s.classes if s.classes > 2 else None,
             tree_method="hist",
             max_depth=0 if s.leaves else s.depth,

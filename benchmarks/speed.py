@@ -70,7 +70,9 @@ def _run(key: str, name: str, folder: Path, limit: float, goals: list[float], pi
         result["seconds"] = _seconds(fitted.predict, x)
     elif work.timed.endswith("row"):
         rows = x if work.timed == "row" else pd.DataFrame(x)
-        result["seconds"] = np.median([_seconds(fitted.predict, rows[i : i + 1]) for i in range(300)])
+        result["seconds"] = np.median(
+            [_seconds(fitted.predict, rows[i : i + 1]) for i in range(300)]
+        )
     elif work.timed == "reach" and name == OURS:
         result["reached"] = [_time_to(goal, fitted, x, y, work) - start for goal in goals]
     pipe.send({**result, "loss": loss_of(y, fitted.predict(x), work.settings.classes)})

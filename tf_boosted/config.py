@@ -59,13 +59,12 @@ _MAX_OBLIVIOUS_DEPTH = 16
 class LearnerConfig:
     """How trees are grown. Every field is also a keyword of the models.
 
-    Regularisation acts on sums over the examples of a node. `l2`, `min_node_weight`,
-    `category_smoothing` and `max_step` default to None: a value that suits the loss and the scale
-    of the weights is then chosen at the first `fit`, and saved. `docs/settings.md` explains each
-    field.
+    Regularisation acts on sums over the examples of a node. Where the best value depends on the
+    data, as for `l2` and `max_leaves`, the default is None: one is then chosen at the first `fit`,
+    and saved. `docs/settings.md` explains each field.
     """
 
-    learning_rate: float = 0.1
+    learning_rate: float = 0.05
     dropout_probability: float = 0.0
     probability_of_skipping_dropout: float = 0.0
 

@@ -18,9 +18,8 @@ from tf_boosted.importing.fields import MAX_INDEX
 from tf_boosted.importing.foreign import Ensemble
 from tf_boosted.importing.rules import InputRules
 from tf_boosted.models.base import BoostedTreesModel
+from tf_boosted.training.defaults import IN_EXAMPLES
 
-# What `fit` chooses for rows of weight one and unit curvature.
-_DEFAULTS = {"l2": 1.0, "min_node_weight": 1e-3, "category_smoothing": 10.0}
 # Arguments that the file settles, or that only a first `fit` reads.
 _SETTLED = (
     "feature_columns",
@@ -90,7 +89,7 @@ def _model_of(library: str, ensemble: Ensemble, settings: dict[str, Any]) -> Boo
         model.compile(loss=choice.loss)
 
     labels = dataclasses.replace(model._label_spec(), link=choice.link)
-    metadata, centred = Metadata(schema, labels, _DEFAULTS, weight_unit=1.0), model.center_bias
+    metadata, centred = Metadata(schema, labels, IN_EXAMPLES, weight_unit=1.0), model.center_bias
     state = State(metadata, ensemble.bias, centred, trees.num_rounds + centred, trees)
     with _reading(library):
         model.set_weights([np.int64(trees.num_rounds), *state.to_arrays().values()])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import os
@@ -91,10 +92,16 @@ class Handle:
         self.close.atexit = False
 
 
+_unreleased: list[int] = []
+
+
 def _release(handle: int) -> None:
-    # The collector may strike while a function is being traced.
-    with tf.init_scope():
-        run("release", handle=handle)
+    # The collector may strike while a graph is being built. Not even `init_scope` leaves that of a
+    # SavedModel, where the op would be saved, so then the handle waits for the next release.
+    _unreleased.append(handle)
+    with tf.init_scope(), contextlib.suppress(IndexError):
+        while tf.executing_eagerly():
+            run("release", handle=_unreleased.pop())
 
 
 def weights_input(weights: np.ndarray | None) -> np.ndarray:

@@ -19,7 +19,7 @@ Combination = tuple[int, ...]
 
 _MOST_COLUMNS = 16  # That are tried in combination.
 _MOST_MEMBERS = 4
-_BUCKET_BITS = 16
+_BUCKET_BITS = 15
 _SMOOTHING = 4.0  # In rows of typical weight.
 _REMOVED_SHARE = 0.5  # Less than all, so that related combinations are taken too.
 _LEAST_SCORE = 2e-4

@@ -17,11 +17,12 @@ from tf_boosted.training.plan import Plan
 from tf_boosted.training.task import Items
 
 # In examples of typical weight and curvature.
-_L2 = 1.0
-_MIN_NODE_WEIGHT = 1e-3
-_CATEGORY_SMOOTHING = 10.0
-# For a model whose first data said nothing about them, as an imported one's.
+IN_EXAMPLES = {"l2": 1.0, "min_node_weight": 1e-3, "category_smoothing": 10.0}
+# For a stream, whose size is not known, and for an imported model.
 _PLAIN = {"max_tree_depth": 6, "subsample": 1.0, "split_noise": 0.0}
+_LEAF_WISE_DEPTH = 14  # Deeper trees gain little, and slow the exported graphs.
+_NOISE, _FEWEST_NOISY_ROWS, _MOST_NOISY_VALUES = 0.8, 200, 4_000_000
+_FEWEST_SAMPLED_ROWS = 50_000
 
 
 def _example_weight(plan: Plan, spec: LabelSpec, items: Items) -> float:
@@ -40,24 +41,40 @@ def _example_weight(plan: Plan, spec: LabelSpec, items: Items) -> float:
     return weight * items.weight_unit * curvature
 
 
-def choose(
-    plan: Plan, spec: LabelSpec, items: Items, schema: Schema, whole_data: bool
-) -> dict[str, float]:
-    example, num_rows = _example_weight(plan, spec, items), float(plan.team.sum(len(items.labels)))
-    # The pinball loss's stand-in curvature is noisy, so splits are better for leaning on it less.
-    is_pinball = isinstance(plan.objective(spec), PinballObjective)
-    l2 = np.clip(num_rows / 100, 1, 300) if is_pinball else _L2
+def _by_size(num_rows: int, num_columns: int, spec: LabelSpec) -> dict[str, float]:
+    """Small tables need their variance cut, and large ones their time."""
+    # A tree that serves several outputs needs more leaves to tell them apart.
+    leaves = num_rows**0.5 / 4 * min(spec.num_outputs, 4) ** 0.5
+    noisy = num_rows >= _FEWEST_NOISY_ROWS and num_rows * num_columns <= _MOST_NOISY_VALUES
     return {
-        "l2": float(l2 * example),
-        "min_node_weight": _MIN_NODE_WEIGHT * example,
-        "category_smoothing": _CATEGORY_SMOOTHING * example,
+        "max_leaves": int(np.clip(leaves, 12, 128)),
+        "split_noise": _NOISE if noisy else 0.0,
+        "subsample": 0.5 if num_rows >= _FEWEST_SAMPLED_ROWS else 1.0,
     }
 
 
-def resolved(config: LearnerConfig, chosen: Mapping[str, float]) -> LearnerConfig:
+def choose(
+    plan: Plan, spec: LabelSpec, items: Items, schema: Schema, whole_data: bool
+) -> dict[str, float]:
+    example, num_rows = _example_weight(plan, spec, items), plan.team.count(len(items.labels))
+    chosen = {name: count * example for name, count in IN_EXAMPLES.items()}
+    if isinstance(plan.objective(spec), PinballObjective):
+        # Its stand-in curvature is noisy, so splits are better for leaning on it less.
+        chosen["l2"] = float(np.clip(num_rows / 100, 1, 300) * example)
+    return chosen | (_by_size(num_rows, sum(schema.widths.values()), spec) if whole_data else {})
+
+
+def resolved(config: LearnerConfig, chosen: Mapping[str, float], streaming: bool) -> LearnerConfig:
     """With the chosen values wherever the user gave none."""
-    values: dict[str, Any] = {**_PLAIN, **chosen}
+    values: dict[str, Any] = {**_PLAIN, **chosen, **(_PLAIN if streaming else {})}
     values["sampling_method"] = "gradient" if config.subsample is None else "uniform"
+    by_layer = config.weak_learner_type == "oblivious" or config.growing_mode == "layer_by_layer"
     if config.max_leaves:
         values["max_tree_depth"] = MAX_DEPTH
+    elif config.max_tree_depth or config.each_tree_start or by_layer or streaming:
+        values["max_leaves"] = None
+    elif "max_leaves" in values:
+        values["max_tree_depth"] = _LEAF_WISE_DEPTH
+    if config.sampling_method == "uniform":
+        values["subsample"] = 1.0
     return config.replace(**{k: v for k, v in values.items() if getattr(config, k) is None})

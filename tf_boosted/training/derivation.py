@@ -26,15 +26,16 @@ from tf_boosted.training.constraints import directions
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.task import Items
 
-_MANY_CATEGORIES = 32  # A column with more gets statistics, and turns them on by default.
+_MANY_CATEGORIES = 48  # A column with more gets statistics, and turns them on by default.
 _MOST_SET_CATEGORIES = 255  # A column with more is then not split into sets.
 _FOLDS = 8
 _SMOOTHING = 8.0  # In rows of typical weight.
-_MOST_COMBINATIONS = 16  # With one output; fewer with more.
+_MOST_COMBINATIONS = 16  # Fewer with several outputs, and half as many with many rows.
+_MANY_ROWS = 100_000
 _MOST_OUTPUTS = 8  # That get a mean each.
 _MOST_SINGLES = 64
 _MOST_KEYS = 1 << 18  # In one table.
-_SEARCH_ROWS = 1 << 16
+_SEARCH_ROWS = 1 << 15
 _FEW_VALUES = 64  # A number with no more keeps them all apart as a member.
 _COARSE_BINS = 8  # For any other number.
 _NUM_BINS = 64  # Of a derived feature.
@@ -85,12 +86,12 @@ class _Rows:
         scales = team.max(np.abs(slopes).max(axis=1, initial=1e-30)).astype(np.float64)
         residuals = slopes / -scales[:, None]
         totals = [[table.num_rows, self._weights.sum()], on_grid(residuals * self._weights).sum(1)]
-        self._count, weight, *sums = team.sum(np.concatenate(totals)).tolist()
+        self.count, weight, *sums = team.sum(np.concatenate(totals)).tolist()
         residuals -= np.array(sums)[:, None] / weight
         spreads = team.sum(on_grid(residuals**2 * self._weights).sum(axis=1))
         self._residuals = residuals[np.sort(np.argsort(-spreads, kind="stable")[:_MOST_OUTPUTS])]
         self._weighted = on_grid(self._residuals * self._weights)
-        self._typical_weight = weight / self._count
+        self._typical_weight = weight / self.count
         self.width = len(self._residuals) + 1
 
     def codes(self, member: Member) -> np.ndarray:
@@ -105,7 +106,7 @@ class _Rows:
 
     def combinations(self, members: dict[int, Member], count: int) -> list[tuple[Member, ...]]:
         draws = (_mixed(self._hashes, 2) >> np.uint64(11)).view(np.int64)
-        rows = np.flatnonzero(draws < 2**53 * min(_SEARCH_ROWS / self._count, 1))
+        rows = np.flatnonzero(draws < 2**53 * min(_SEARCH_ROWS / self.count, 1))
         search = CombinationSearch(
             self._team,
             {feature: self.codes(member)[rows] for feature, member in members.items()},
@@ -187,7 +188,9 @@ def _cuts_of(table: Derived) -> list[np.ndarray]:
     values = table.values[rows] - np.eye(table.width, dtype=np.float32)[-1]
     sketches = Sketches().add(Batch(values), kinds, np.maximum(values[:, -1], 1), 1 / 512)
     cuts = sketches.cuts(_NUM_BINS)
-    return np.split(cuts.cuts, cuts.cut_splits[1:-1])
+    *means, counts = np.split(cuts.cuts, cuts.cut_splits[1:-1])
+    # With a number among the members, a count says little and costs as much as any feature.
+    return [*means, counts[:0] if any(member.cuts for member in table.members) else counts]
 
 
 def prepare_features(
@@ -210,7 +213,9 @@ def prepare_features(
             config.interaction_constraints is None
             and not config.max_number_of_unique_feature_columns
         ):
-            wanted += rows.combinations(members, _MOST_COMBINATIONS * 2 // rows.width)
+            wanted += rows.combinations(
+                members, _MOST_COMBINATIONS * (1 + (rows.count < _MANY_ROWS)) // rows.width
+            )
     made = [found for members in wanted if (found := rows.tabulate(members))]
     first, end = len(schema.dense), schema.num_dense
     lists = np.split(cuts.cuts, cuts.cut_splits[1:-1])

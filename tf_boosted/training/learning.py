@@ -53,7 +53,7 @@ def start_learner(
 ) -> NativeLearner:
     """A learner that goes on from `state`, an unfinished tree included."""
     metadata = state.known
-    config = defaults.resolved(plan.config, metadata.defaults)
+    config = defaults.resolved(plan.config, metadata.defaults, streaming)
     native = plan.objective(metadata.labels).native
     template = template_arrays(config.each_tree_start, metadata.schema)
     return NativeLearner(
