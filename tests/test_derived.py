@@ -12,8 +12,8 @@ from support import Classifier, Ranker, Regressor, assert_same_bytes, fitted, th
 def visits(rows=4000, seed=0):
     """A target with an effect for each user, and one for each pair of shop and day."""
     effects, rng = np.random.default_rng(99), np.random.default_rng(seed)
-    user, shop, day = (rng.integers(0, size, rows) for size in (400, 40, 10))
-    y = effects.standard_normal(400)[user] + effects.standard_normal((40, 10))[shop, day]
+    user, shop, day = (rng.integers(0, size, rows) for size in (400, 50, 10))
+    y = effects.standard_normal(400)[user] + effects.standard_normal((50, 10))[shop, day]
     x = pd.DataFrame(
         {
             "user": [f"u{u}" for u in user],

@@ -14,8 +14,8 @@ namespace tfbt {
 namespace {
 
 // Below this, rounding errors have too few rows to average out, and there is little time to save.
-constexpr double kFewestNarrowRows = 1 << 15;
-constexpr int kMostOutputsCounted = 4;  // With several outputs there is more to save.
+constexpr double kFewestNarrowRows = 1 << 14;
+constexpr int kMostOutputsCounted = 2;  // With several outputs there is more to save.
 // A row is faint if its gradient or Hessian spans fewer quanta. Where faint rows hold over a
 // quarter of the Hessian, as with heavy tails or a rare class, the wide path is needed.
 constexpr int kFaint = 16;

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -197,7 +197,26 @@ def _positions(spec: ColumnSpec, column: Categories) -> np.ndarray:
     return np.array([*(known.get(columns.category_text(v), -1) for v in values), -1])[codes]
 
 
-def _narrowest_float(dtypes: list[np.dtype]) -> type:
+def _sparse_features(spec: ColumnSpec, column: SparseNumbers) -> np.ndarray:
+    """The feature of each stored value; -1 for a dimension never seen."""
+    keys, features = spec.sorted_features
+    if column.width <= len(column.indices):  # A table of every dimension beats searching.
+        table = np.full(column.width, -1, np.int32)
+        table[keys[:-1]] = features[:-1]
+        return table[column.indices]
+    at = np.searchsorted(keys, column.indices)
+    return np.where(keys[at] == column.indices, features[at], np.int32(-1))
+
+
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    """Many small integers as float32, which holds them exactly and is binned faster."""
+    if values.dtype.kind in "iu" and len(values) > 1024:
+        is_small = int(values.min()) >= -(2**24) and int(values.max()) <= 2**24
+        return values.astype(np.float32) if is_small else values
+    return values
+
+
+def _narrowest_float(dtypes: Iterable[np.dtype]) -> type:
     return np.float32 if all(np.can_cast(dtype, np.float32) for dtype in dtypes) else np.float64
 
 
@@ -226,19 +245,18 @@ class EncodedTable:
             return
         for spec, column in zip(schema.columns, _conformed(schema, sources), strict=True):
             if isinstance(column, Numbers):
-                self._dense.append(column.relative_to(spec.origin))
+                self._dense.append(_narrowed(column.relative_to(spec.origin)))
             elif isinstance(column, Categories):
                 ids = _positions(spec, column).astype(np.float32)
-                self._dense.append(np.where(ids < 0, np.float32(np.nan), ids))
+                ids[ids < 0] = np.nan
+                self._dense.append(ids)
             elif isinstance(column, Sets):
                 features = np.array([*spec.features, -1], np.int32)[_positions(spec, column.items)]
                 self._sparse.append(
                     SparseNumbers(column.splits, features, np.ones(len(features)), 0)
                 )
             elif isinstance(column, SparseNumbers):
-                keys, features = spec.sorted_features
-                at = np.searchsorted(keys, column.indices)
-                features = np.where(keys[at] == column.indices, features[at], -1)
+                features = _sparse_features(spec, column)
                 self._sparse.append(SparseNumbers(column.splits, features, column.values, 0))
         self._dense += derived
 
@@ -255,17 +273,21 @@ class EncodedTable:
             values = part.relative_to(0).reshape(len(part), self._schema.num_features)
             return Batch(np.ascontiguousarray(values, _narrowest_float([values.dtype])))
         count = len(range(self.num_rows)[rows]) if isinstance(rows, slice) else len(rows)
-        dense: np.ndarray = np.empty(
-            (count, len(self._dense)), _narrowest_float([v.dtype for v in self._dense])
-        )
-        for index, values in enumerate(self._dense):
-            dense[:, index] = values[rows]
+        dtype = _narrowest_float({values.dtype for values in self._dense})
+        by_column = np.array([values[rows] for values in self._dense], dtype)
+        dense = np.ascontiguousarray(by_column.reshape(len(self._dense), count).T)
         if len(self._dense) < self._schema.num_dense:
             dense = _with_derived(dense, self._schema.derived)
         return Batch(dense, *self._sparse_rows(rows, count)) if self._sparse else Batch(dense)
 
     def _sparse_rows(self, rows: Rows, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         parts = [column.take(rows) for column in self._sparse]
+        splits, features = parts[0].splits, parts[0].indices
+        # One column whose features are known and ascend in each row is ready as it is.
+        if len(parts) == 1 and features.min(initial=0) >= 0:
+            falls = np.flatnonzero(features[1:] <= features[:-1]) + 1
+            if (splits[np.searchsorted(splits, falls)] == falls).all():
+                return splits, features, parts[0].values.astype(np.float64)
         keys = np.concatenate([columns.rows_of(p.splits) << 32 | p.indices for p in parts])
         values = np.concatenate([part.values for part in parts], dtype=np.float64)
         known = keys >= 0  # A feature of -1 sets every bit.

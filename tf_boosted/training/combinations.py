@@ -2,6 +2,9 @@
 
 It is a forward selection. A combination scores by how well its groups' mean residuals in one half
 of the rows predict the other half's; the best is taken, and part of what it explains is removed.
+Only those that hold a column of many categories are kept, or numbers that act as one, like a month
+and a day. Trees learn the others better by themselves, so those serve only to clear the residuals
+and to lead to wider ones.
 """
 
 from __future__ import annotations
@@ -9,20 +12,25 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
+from tf_boosted.data.derived import MAX_KEY
 from tf_boosted.training.team import Team
 
 Combination = tuple[int, ...]
+_Queue = list[tuple[float, int, Combination]]  # Minus the score, and the step that it is from.
 
 _MOST_COLUMNS = 16  # That are tried in combination.
 _MOST_MEMBERS = 4
 _BUCKET_BITS = 15
 _SMOOTHING = 4.0  # In rows of typical weight.
 _REMOVED_SHARE = 0.5  # Less than all, so that related combinations are taken too.
-_LEAST_SCORE = 2e-4
+# In rows. One row is what chance explains; categories alone are worth a table for their counts.
+_LEAST_SCORE, _LEAST_SCORE_WITH_NUMBERS = 0.1, 10.0
+_MOST_STEPPING_STONES = 8
+_FEWEST_FINE_CODES, _FEWEST_JAGGED_KEYS = 12, 128
 
 
 def on_grid(values: np.ndarray) -> np.ndarray:
@@ -47,14 +55,17 @@ class CombinationSearch:
         self._weights, self._halves = weights, halves
         self._weighted = on_grid(residuals * weights)
         self._smoothing = _SMOOTHING * typical_weight
+        self._num_rows = team.count(len(weights))
         self._total = float(team.sum(on_grid(residuals**2 * weights).sum(axis=1)).sum())
 
-    def _sums(self, combination: Combination) -> tuple[np.ndarray, np.ndarray]:
+    def _sums(
+        self, combination: Combination, halved: Container[int] = ()
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's group, and [weight and residuals, half, group]. Many groups share buckets."""
-        groups = self._codes[combination[0]].astype(np.int64)
-        for feature in combination[1:]:
+        groups = np.zeros(len(self._halves), np.int64)
+        for feature in combination:
             groups *= self._sizes[feature]
-            groups += self._codes[feature]
+            groups += self._codes[feature] // 2 if feature in halved else self._codes[feature]
         size = math.prod(self._sizes[feature] for feature in combination)
         if size > 1 << _BUCKET_BITS:
             mixed = groups.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
@@ -64,13 +75,13 @@ class CombinationSearch:
         sums = [np.bincount(cells, v, 2 * size) for v in (self._weights, *self._weighted)]
         return groups, self._team.sum(np.stack(sums)).reshape(-1, 2, size)
 
-    def _score(self, combination: Combination) -> float:
-        """The share of the squared residuals that it explains out of sample, at its best scale."""
-        sums = self._sums(combination)[1]
+    def _score(self, combination: Combination, halved: Container[int] = ()) -> float:
+        """How many rows' worth of squared residuals it explains out of sample, at best."""
+        sums = self._sums(combination, halved)[1]
         sums = sums[:, :, np.flatnonzero(sums[0, 0] * sums[0, 1] > 0)]
         means = (sums[1:] / (sums[0] + self._smoothing))[:, ::-1]
         agreement, size = (sums[1:] * means).sum(), (sums[0] * means**2).sum()
-        return float(agreement**2 / size / self._total) if agreement > 0 else 0.0
+        return float(agreement**2 / size / self._total * self._num_rows) if agreement > 0 else 0.0
 
     def _remove(self, combination: Combination, share: float) -> None:
         groups, sums = self._sums(combination)
@@ -78,8 +89,22 @@ class CombinationSearch:
         means = share * np.array(totals) / (weights + 4 * self._smoothing)
         self._weighted -= on_grid(means[:, groups] * self._weights)
 
-    def run(self, categories: set[int], count: int) -> list[Combination]:
-        if not self._total > 0 or count < 1:
+    def _is_jagged(self, combination: Combination, numbers: set[int], score: float) -> bool:
+        """Whether most of its score is lost when neighbouring values are put together."""
+        fine = {feature for feature in numbers if self._sizes[feature] >= _FEWEST_FINE_CODES}
+        size = math.prod(self._sizes[feature] for feature in combination)
+        return size >= _FEWEST_JAGGED_KEYS and self._score(combination, fine) < score / 2
+
+    def _best(self, queue: _Queue, step: int) -> tuple[float, Combination]:
+        """Scores only fall as residuals are removed, so a stale one is a bound."""
+        while queue[0][1] < step:
+            heapq.heapreplace(queue, (-self._score(queue[0][2]), step, queue[0][2]))
+        score, _, best = heapq.heappop(queue)
+        return -score, best
+
+    def run(self, categories: set[int], large: set[int], count: int) -> list[Combination]:
+        """At most `count` combinations. The features in `large` have many categories."""
+        if not self._total > 0 or not large:
             return []
         alone = {feature: self._score((feature,)) for feature in self._codes}
         features = sorted(alone, key=lambda f: (f not in categories, -alone[f]))[:_MOST_COLUMNS]
@@ -87,25 +112,25 @@ class CombinationSearch:
             self._remove((feature,), 1.0)
         chosen: list[Combination] = []
         seen: set[Combination] = set()
-        # Scores only fall as residuals are removed, so a stale one is a bound.
-        queue: list[tuple[float, int, Combination]] = []
+        queue: _Queue = []
         offered: set[Combination] = set(itertools.combinations(sorted(features), 2))
-        while len(chosen) < count:
+        step, cores = 0, [{feature} for feature in large]
+        while len(chosen) < count and step - len(chosen) < _MOST_STEPPING_STONES:
             for combination in sorted(offered - seen):
-                heapq.heappush(queue, (-self._score(combination), len(chosen), combination))
+                if math.prod(self._sizes[feature] for feature in combination) <= MAX_KEY:
+                    heapq.heappush(queue, (-self._score(combination), step, combination))
             seen |= offered
-            while queue and queue[0][1] < len(chosen):
-                combination = queue[0][2]
-                heapq.heapreplace(queue, (-self._score(combination), len(chosen), combination))
-            if not queue or -queue[0][0] < _LEAST_SCORE:
+            score, best = self._best(queue, step) if queue else (0.0, ())
+            if score < _LEAST_SCORE:
                 break
-            best = heapq.heappop(queue)[2]
-            chosen.append(best)
-            self._remove(best, _REMOVED_SHARE)
-            wider = {tuple(sorted({*best, feature})) for feature in features}
-            offered = {
-                c
-                for c in wider
-                if len(c) <= _MOST_MEMBERS and math.prod(self._sizes[f] for f in c) <= 2**62
-            }
+            is_kept = any(core.issubset(best) for core in cores)
+            if score < _LEAST_SCORE_WITH_NUMBERS and not (is_kept and categories.issuperset(best)):
+                continue
+            if not is_kept and self._is_jagged(best, set(best) - categories, score):
+                is_kept, cores = True, [*cores, set(best)]
+            chosen += [best] * is_kept
+            self._remove(best, _REMOVED_SHARE if is_kept else 1.0)
+            step += 1
+            if len(best) < _MOST_MEMBERS:
+                offered = {tuple(sorted({*best, feature})) for feature in features}
         return chosen

@@ -30,8 +30,8 @@ _MANY_CATEGORIES = 48  # A column with more gets statistics, and turns them on b
 _MOST_SET_CATEGORIES = 255  # A column with more is then not split into sets.
 _FOLDS = 8
 _SMOOTHING = 8.0  # In rows of typical weight.
-_MOST_COMBINATIONS = 16  # Fewer with several outputs, and half as many with many rows.
-_MANY_ROWS = 100_000
+# Fewer with several outputs, or with over a million values in all of their features.
+_FEWEST_COMBINATIONS, _MOST_COMBINATIONS = 6, 32
 _MOST_OUTPUTS = 8  # That get a mean each.
 _MOST_SINGLES = 64
 _MOST_KEYS = 1 << 18  # In one table.
@@ -104,7 +104,9 @@ class _Rows:
             self._codes[member] = codes.astype(np.int32)
         return self._codes[member]
 
-    def combinations(self, members: dict[int, Member], count: int) -> list[tuple[Member, ...]]:
+    def combinations(
+        self, members: dict[int, Member], large: list[Member]
+    ) -> list[tuple[Member, ...]]:
         draws = (_mixed(self._hashes, 2) >> np.uint64(11)).view(np.int64)
         rows = np.flatnonzero(draws < 2**53 * min(_SEARCH_ROWS / self.count, 1))
         search = CombinationSearch(
@@ -116,7 +118,9 @@ class _Rows:
             draws[rows] & 1,
             self._typical_weight,
         )
-        chosen = search.run({f for f, member in members.items() if not member.cuts}, count)
+        count = int(np.clip(1e6 / self.count, _FEWEST_COMBINATIONS, _MOST_COMBINATIONS))
+        categories = {feature for feature, member in members.items() if not member.cuts}
+        chosen = search.run(categories, {m.feature for m in large}, 2 * count // self.width)
         return [tuple(members[feature] for feature in features) for features in chosen]
 
     def _groups(self, members: Sequence[Member]) -> tuple[np.ndarray, np.ndarray]:
@@ -178,7 +182,7 @@ def _is_wanted(schema: Schema, plan: Plan, items: Items) -> bool:
         if wanted:
             raise ValueError("category_statistics and ranking cannot be combined.")
         return False
-    return bool(most > _MANY_CATEGORIES if wanted is None else wanted and most)
+    return bool(most >= _MANY_CATEGORIES if wanted is None else wanted and most)
 
 
 def _cuts_of(table: Derived) -> list[np.ndarray]:
@@ -206,16 +210,16 @@ def prepare_features(
     rows, wanted = _Rows(state, plan, items, table), [old.members for old in schema.derived]
     if is_new:
         members = _members(schema, plan, cuts)
-        large = [m for m in members.values() if not m.cuts and m.size > _MANY_CATEGORIES]
+        # If statistics were asked for and no column is large, the largest stand in.
+        least = min(_MANY_CATEGORIES, schema.num_categories.max())
+        large = [m for m in members.values() if not m.cuts and m.size > least]
         wanted = [(m,) for m in sorted(large, key=lambda m: -m.size)[:_MOST_SINGLES]]
         config = plan.config
         if (
             config.interaction_constraints is None
             and not config.max_number_of_unique_feature_columns
         ):
-            wanted += rows.combinations(
-                members, _MOST_COMBINATIONS * (1 + (rows.count < _MANY_ROWS)) // rows.width
-            )
+            wanted += rows.combinations(members, large)
     made = [found for members in wanted if (found := rows.tabulate(members))]
     first, end = len(schema.dense), schema.num_dense
     lists = np.split(cuts.cuts, cuts.cut_splits[1:-1])
