@@ -11,8 +11,8 @@ from typing import Any
 MODULES = ["", ".callbacks", ".heads", ".metrics", ".distillation", ".ops", ".sklearn"]
 _PREFACE = """# API reference
 
-This page is built from the docstrings. What it lists is kept working in every later release; any other name in
-the package is private. A method that several classes share is listed with the first of them.
+This page is built from the docstrings. What it lists is kept working in every later release; any
+other name in the package is private. A method that classes share is listed with the first of them.
 """
 
 

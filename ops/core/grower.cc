@@ -85,15 +85,11 @@ void Grower::Consider(const std::vector<int>& leaves, const std::vector<double*>
                       const std::vector<int>& features, bool fit_leaves) {
   const bool shared = options_.oblivious;
   const Constraints constraints(tree_, options_.constraints, columns_);
-  if (options_.split_noise > 0 && noise_ == 0) {
-    const Layout& layout = scorer_.layout();
-    const double* heaviest = *std::max_element(
-        histograms.begin(), histograms.end(),
-        [&](const double* a, const double* b) { return layout.Trace(a) < layout.Trace(b); });
-    noise_ =
-        options_.split_noise * ChanceLevel(heaviest, bins_, layout, scorer_.regularisation().l2);
+  if (noise_ < 0 && options_.split_noise > 0) {
+    noise_ = options_.split_noise *
+             ChanceLevel(histograms[0], bins_, scorer_.layout(), scorer_.regularisation().l2);
   }
-  SplitRules rules{columns_, options_.constraints.directions, noise_, {}};
+  SplitRules rules{columns_, options_.constraints.directions, std::max(noise_, 0.0), {}};
   for (int leaf : leaves) rules.leaves.push_back(RulesOf(leaf, constraints));
   std::vector<Node> splits =
       FindSplits(histograms, shared, features, bins_, scorer_, options_.categories, rules);

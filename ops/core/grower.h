@@ -36,8 +36,8 @@ class Grower {
   // oblivious. With `fit_leaves`, the leaves themselves get values too, as a template's need.
   void Consider(const std::vector<int>& leaves, const std::vector<double*>& histograms,
                 const std::vector<int>& features, bool fit_leaves);
-  // For when the derivatives have changed. The next call measures it on its heaviest leaf.
-  void ForgetNoiseLevel() { noise_ = 0; }
+  // For when the derivatives have changed. The next call measures it on its first leaf.
+  void ForgetNoiseLevel() { noise_ = -1; }
   bool MaySplit(int leaf) const { return chosen_.count(leaf) > 0; }
 
   // Applies the chosen splits, and returns whether there were any. Under `max_leaves` it applies
@@ -76,7 +76,7 @@ class Grower {
   const GrowthOptions& options_;
   const uint64_t key_;
   const int64_t num_given_;  // The nodes that the tree came with.
-  double noise_ = 0;
+  double noise_ = -1;
   std::vector<int> depths_;
   std::map<int, Choice> chosen_;
 };

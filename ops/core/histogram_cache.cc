@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <set>
 
+#include "core/threads.h"
+
 namespace tfbt {
 namespace {
 
 // Sums are exact, so these budgets change the time that a tree takes, never the tree.
 constexpr int64_t kKeptBytes = int64_t{512} << 20;
 constexpr int64_t kWaveBytes = int64_t{64} << 20;
+constexpr int64_t kCachedBytes =
+    1 << 20;  // For each thread: a wave this small is searched while warm.
 
 }  // namespace
 
@@ -40,19 +44,16 @@ void HistogramCache::Clear() {
 std::vector<HistogramCache::Job> HistogramCache::Plan(const Tree& tree,
                                                       const std::vector<int>& leaves) const {
   std::vector<Job> jobs;
-  std::vector<double> surplus;  // Of the left child's rows over the right's.
   std::set<int> others(leaves.begin(), leaves.end());
   for (const auto& entry : held_) {
     if (tree.nodes[entry.first].is_leaf()) continue;  // Its split is still waiting.
     const int left = tree.nodes[entry.first].left;
-    jobs.push_back({left, left + 1, entry.first});
-    surplus.push_back(static_cast<double>(partition_.Count(left) - partition_.Count(left + 1)));
+    // Counting rows would take a reduction, whereas all know the children's weights.
+    const bool left_is_larger = shared_ ? tree.nodes[left].cover > tree.nodes[left + 1].cover
+                                        : partition_.Count(left) > partition_.Count(left + 1);
+    jobs.push_back({left + left_is_larger, left + !left_is_larger, entry.first});
     others.erase(left);
     others.erase(left + 1);
-  }
-  reducer_.Sum({surplus.data()}, Size(surplus));
-  for (size_t i = 0; i < jobs.size(); ++i) {
-    if (surplus[i] > 0) std::swap(jobs[i].scanned, jobs[i].derived);
   }
   for (int leaf : others) jobs.push_back({leaf});
   return jobs;
@@ -62,7 +63,9 @@ void HistogramCache::ForLeaves(const Tree& tree, const std::vector<int>& leaves,
                                const Visit& visit, const std::function<bool(int)>& keep) {
   const std::vector<Job> jobs = Plan(tree, leaves);
   const int64_t bytes = size_ * sizeof(double);
-  const int64_t wave = together ? Size(jobs) : std::max<int64_t>(1, kWaveBytes / bytes);
+  const int64_t room = shared_ ? kWaveBytes : std::max(kCachedBytes, bytes) * NumThreads();
+  const int64_t wave =
+      together ? Size(jobs) : std::max<int64_t>(1, std::min(room, kWaveBytes) / bytes);
   for (int64_t first = 0; first < Size(jobs); first += wave) {
     std::vector<int> scanned, nodes;
     std::vector<double*> scans, parents, siblings, histograms;

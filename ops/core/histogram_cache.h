@@ -22,6 +22,8 @@ class HistogramCache {
 
   // For when the statistics have changed.
   void Clear();
+  // Whether others hold rows too, so that each reduction is slow and there should be few.
+  void set_shared(bool shared) { shared_ = shared; }
 
  private:
   // A leaf to scan, and maybe its sibling, to be had by subtraction from their parent.
@@ -37,6 +39,7 @@ class HistogramCache {
   const Partition& partition_;
   Reducer& reducer_;
   const int64_t size_;
+  bool shared_ = false;
   std::map<int, Buffer<double>> held_;
   std::vector<Buffer<double>> spare_;
 };

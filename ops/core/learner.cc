@@ -268,7 +268,10 @@ void Learner::SetDerivatives(Span<float> gradients, Span<float> hessians, Span<f
 
 void Learner::PrepareTree(int index) {
   if (total_rows_ < 0) {
-    total_rows_ = reducer_->Total(static_cast<double>(NumRows(0)));
+    double totals[] = {static_cast<double>(NumRows(0)), 1};
+    reducer_->Sum({totals}, 2);
+    total_rows_ = totals[0];
+    histograms_.set_shared(totals[1] > 1);
     if (row_sampler_.Inspect(sets_[0].keys(), *reducer_)) WriteStatistics();
   }
   if (index == 0 && !row_sampler_.Settle(total_rows_, *reducer_)) WriteStatistics();

@@ -52,11 +52,26 @@ def _usable_cpus() -> int:
     return int(min(allowed or 1, _cgroup_cpus()))
 
 
+@functools.cache
+def _configured_threads() -> int:
+    """Asking is slow, and once TensorFlow has made a tensor the answer cannot change."""
+    constant(0, "int32")
+    return tf.config.threading.get_intra_op_parallelism_threads()
+
+
+@functools.lru_cache(maxsize=256)
+def constant(value: Any, dtype: str) -> tf.Tensor:
+    """An input that is passed again and again, so that it is converted only once."""
+    with tf.init_scope(), tf.device("/CPU:0"):
+        return tf.constant(value, dtype)
+
+
 def num_threads() -> int:
     """TensorFlow's intra-op setting if there is one, and otherwise the usable CPUs."""
     variable = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
-    chosen = tf.config.threading.get_intra_op_parallelism_threads()
-    chosen = chosen or (int(variable) if variable.isdecimal() else 0) or _usable_cpus()
+    chosen = (
+        _configured_threads() or (int(variable) if variable.isdecimal() else 0) or _usable_cpus()
+    )
     return max(1, min(chosen, _MAX_THREADS))
 
 
@@ -68,7 +83,7 @@ def run(op: str, batch: Batch | None = None, /, **inputs: Any) -> Any:
     try:
         with tf.device("/CPU:0"):
             if batch is not None:
-                inputs.update(batch._asdict())
+                inputs.update(batch._asdict() if len(batch.row_splits) else _dense_only(batch))
             outputs = getattr(load(), f"tfbt_{op}")(**inputs)
     except tf.errors.InvalidArgumentError as error:
         raise ValueError(_DECORATION.sub("", error.message)) from None
@@ -77,6 +92,15 @@ def run(op: str, batch: Batch | None = None, /, **inputs: Any) -> Any:
     if isinstance(outputs, tuple):
         return {name: _view(tensor) for name, tensor in outputs._asdict().items()}  # type: ignore[attr-defined]
     return None if outputs is None else _view(outputs)
+
+
+def _dense_only(batch: Batch) -> dict[str, Any]:
+    return {
+        "dense": batch.dense,
+        "row_splits": constant((), "int64"),
+        "sparse_features": constant((), "int32"),
+        "sparse_values": constant((), "float64"),
+    }
 
 
 def _view(tensor: tf.Tensor) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tf_boosted._checks import check_integer
 from tf_boosted.data.batch import Batch, Kind
-from tf_boosted.ops.library import Handle, num_threads, run
+from tf_boosted.ops.library import Handle, constant, num_threads, run
 
 
 class Predictor:
@@ -22,12 +22,12 @@ class Predictor:
 
     def logits(self, batch: Batch, tree_weights: np.ndarray) -> np.ndarray:
         """float64 [rows, outputs], from as many trees as there are weights."""
-        handle, threads = self._handle.id, num_threads()
+        handle, threads = constant(self._handle.id, "int64"), constant(num_threads(), "int32")
         return run("predict", batch, handle=handle, tree_weights=tree_weights, num_threads=threads)
 
     def leaves(self, batch: Batch, num_trees: int) -> np.ndarray:
         """int32 [rows, num_trees]: node ids within each tree."""
-        handle, threads = self._handle.id, num_threads()
+        handle, threads = constant(self._handle.id, "int64"), constant(num_threads(), "int32")
         return run("predict_leaves", batch, handle=handle, num_trees=num_trees, num_threads=threads)
 
 
