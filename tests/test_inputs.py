@@ -459,3 +459,16 @@ def test_an_empty_column_takes_its_kind_from_its_first_value():
 def test_names_given_to_a_model_without_any_get_a_warning():
     with pytest.warns(tfbt.BoostedTreesWarning, match="taken in order"):
         small(X, Y).predict(pd.DataFrame(X, columns=list("dcba")))
+
+
+def test_a_table_of_labels_is_matched_by_name():
+    y = pd.DataFrame({"u": Y, "v": -Y})
+    model = Regressor()
+    model.set_weights(small(X, y).get_weights())
+    losses = [model.evaluate(X, form, verbose=0) for form in (y, y[["v", "u"]], y.to_numpy())]
+    assert losses[0] == losses[1] == losses[2]
+    with pytest.raises(ValueError, match="y has the columns 'u', 'w', but had 'u', 'v'"):
+        model.evaluate(X, y.rename(columns={"v": "w"}), verbose=0)
+    labels = np.where(X[:, 0] > 0, "yes", "no")
+    model = fitted(Classifier(num_trees=5, label_keys=["yes", "no"]), X, pd.get_dummies(labels))
+    assert (model.predict_classes(X) == labels).mean() > 0.95

@@ -21,6 +21,7 @@ from tf_boosted.training.team import Team
 
 def describe_labels(plan: Plan, examples: Examples) -> LabelSpec:
     spec = agreement.label_spec(plan.team, plan.task.head, examples.labels)
+    spec = plan.team.gather(spec.with_names_of(examples.labels))[0]  # In the chief's order.
     return dataclasses.replace(spec, link=implied_link(plan.task, plan.loss))
 
 
@@ -28,7 +29,7 @@ def with_class_weights(examples: Examples, class_weight: Any, spec: LabelSpec) -
     if class_weight is None:
         return examples
     factors = check_weights("class_weight", labels.class_factors(class_weight, spec.classes))
-    indices = labels.class_indices(examples.labels, spec.classes)
+    indices = labels.class_indices(spec.in_order(examples.labels), spec.classes)
     return examples.reweighted(factors[indices])
 
 

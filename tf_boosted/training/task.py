@@ -111,7 +111,7 @@ class Task:
             weights = np.ones(len(examples))
         return Items(
             examples.table,
-            self.head.encode(examples.labels, spec),
+            self.head.encode(spec.in_order(examples.labels), spec),
             None if weights is None else (weights / weight_unit).astype(np.float32),
             weight_unit,
             self.offsets(examples.table, spec.num_outputs),
