@@ -311,3 +311,13 @@ def test_a_rate_of_one_on_separable_data(kind):
         low, high = kind.fit(x, target, model).predict_logits({"other": [0, 1]})
     assert np.isfinite([low, high]).all()
     assert (low < high).all()
+
+
+def test_a_row_of_zero_weight_needs_no_label(kind):
+    x, y, weights = kind.features(FRAME), kind.labels(TARGET), np.arange(ROWS) < 88
+    gaps = [*y[:88], *[None] * 8]
+    model = kind.fit(FRAME, y=gaps, sample_weight=weights, validation_data=(x, gaps, weights))
+    options = {"sample_weight": weights, "verbose": 0, "return_dict": True}
+    expected = model.evaluate(x, y, **options)["loss"]
+    assert model.evaluate(x, gaps, **options)["loss"] == pytest.approx(expected)
+    assert model.history.history["val_loss"][-1] == pytest.approx(expected)

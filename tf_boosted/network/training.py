@@ -173,7 +173,7 @@ class NetworkTrainer(StreamTrainer):
         if self._validation is not None and self._validation.arrays is not None:
             spec = self._store.state.known.labels
             self._plan.task.head.encode(
-                self._validation.arrays.labels, spec
+                self._validation.arrays.labelled().labels, spec
             )  # To fail now, if at all.
 
     def epoch(self) -> Iterator[Examples]:

@@ -38,11 +38,13 @@ def evaluate(state: State, plan: Plan, batches: Iterable[Examples]) -> Logs:
     scorecard.reset()
     total_loss, count = 0.0, 0
     for examples in filter(len, batches):
+        count += len(examples)
+        if not len(examples := examples.labelled()):
+            continue
         items = plan.task.items(examples, spec)
         logits = ensemble_logits(state, plan, items.table)
         total_loss += objective.total_loss(logits, items) * items.weight_unit
         scorecard.update(logits, items)
-        count += len(examples)
     total_loss, count = plan.team.sum([total_loss, count]).tolist()
     if not count:
         raise ValueError("There is nothing to evaluate: the data has no rows, or has been used up.")

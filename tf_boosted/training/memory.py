@@ -39,8 +39,8 @@ class MemoryTrainer:
         self._store, self._plan, self._learning_rate = store, plan, learning_rate
         self._examples, self._class_weight = feed.source.whole(), feed.class_weight
         self._validation = None if feed.validation is None else feed.validation.whole()
-        if self._validation is not None and not plan.team.count(len(self._validation)):
-            raise ValueError("validation_data has no rows.")
+        if self._validation is not None and not plan.team.count(len(self._validation.labelled())):
+            raise ValueError("validation_data has no rows with a label.")
         self._state: State | None = None  # What the learner's rows and logits reflect.
         self._learner: NativeLearner | None = None
         self._items: dict[int, Items] = {}
@@ -65,7 +65,7 @@ class MemoryTrainer:
         schema, spec = state.known.schema, state.known.labels
         sets = {TRAINING_SET: items}
         if self._validation is not None:
-            sets[VALIDATION_SET] = plan.task.items(self._validation, spec)
+            sets[VALIDATION_SET] = plan.task.items(self._validation.labelled(), spec)
         num_rows = plan.team.count(len(examples))
         if plan.scorecard(spec) and num_rows > METRIC_SAMPLE_ROWS and len(examples):
             share = -(-METRIC_SAMPLE_ROWS * len(examples) // num_rows)
