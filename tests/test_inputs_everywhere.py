@@ -269,7 +269,7 @@ def test_zero_weights_and_the_scale_of_weights(kind):
         sample_weight=np.r_[weights, 0 * weights],
     )
     assert_alike(padded, expected)
-    for scale in () if kind.is_combined else (2.0**-70, 2.0**70):
+    for scale in (2.0**-70, 2.0**70):
         assert_alike(kind.fit(FRAME, sample_weight=weights * scale), expected, tolerance=1e-5)
 
 

@@ -64,7 +64,10 @@ class NetworkLearner:
         nothing = Schema(
             (ColumnSpec(OFFSETS, None, "empty"),), {OFFSETS: spec.num_outputs}, True, False
         )
-        model._store.commit(State(Metadata(nothing, spec, {}, 1.0), np.zeros(spec.num_outputs)))
+        # Adam is indifferent to the scale of gradients only while they are far from its epsilon.
+        weight = len(examples) if examples.weights is None else examples.weights.sum()
+        unit = float(plan.team.sum(weight)) / plan.team.count(len(examples))
+        model._store.commit(State(Metadata(nothing, spec, {}, unit), np.zeros(spec.num_outputs)))
         chief.follow(plan.team, model)
 
     def _check_tree_columns(self, table: Table) -> None:
@@ -131,7 +134,7 @@ class NetworkLearner:
         num_rows = plan.team.count(len(examples))
         if not num_rows:
             return 0.0
-        items = self._task.items(examples, spec, weight_unit=1.0)
+        items = self._task.items(examples, spec, model._store.state.known.weight_unit)
         weights = np.ones(len(examples)) if items.weights is None else items.weights
         arguments = (
             model._ready_network().inputs_of(items.table),
@@ -149,7 +152,7 @@ class NetworkLearner:
             )
         if len(examples):
             plan.scorecard(spec).update(logits.numpy(), items)
-        return float(total)
+        return float(total) * items.weight_unit
 
 
 class NetworkTrainer(StreamTrainer):
