@@ -299,7 +299,7 @@ def test_constant_columns():
 
 def test_no_rows_and_one_row():
     model = small(FRAME, TARGET)
-    assert model.predict(FRAME[:0]).shape == (0, 1)
+    assert model.predict(FRAME[:0]).shape == model.predict(iter([])).shape == (0, 1)
     np.testing.assert_array_equal(model.predict(FRAME[7:8]), model.predict(FRAME)[7:8])
 
 

@@ -89,7 +89,9 @@ class TreeInferenceModel(TreeWeightsModel):
             listeners.on_predict_batch_end(index, {"outputs": results[-1]})
         listeners.on_predict_end()
         if not results:
-            raise ValueError("The dataset has no batches, so there is nothing to predict.")
+            if self._plan.task.feature_engineering_fn or self._plan.task.offset_column_name:
+                raise ValueError("The dataset has no batches, so there is nothing to predict.")
+            return compute(state, self._plan.task.read_features([], schema))
         return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *results)
 
     def predict(
