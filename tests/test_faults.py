@@ -328,3 +328,11 @@ def test_a_truncated_file_is_refused(saved, share, tmp_path):
     for path in (inner, outer):
         with pytest.raises((ValueError, OSError)):
             keras.saving.load_model(path)
+
+
+def test_a_first_save_that_fails_leaves_no_file_for_a_restart_to_find(tmp_path):
+    model = fitted(trees(), FRAME, TARGET)
+    failing = mock.patch.object(Regressor, "save_own_variables", side_effect=KeyboardInterrupt)
+    with failing, pytest.raises(KeyboardInterrupt):
+        model.save_weights(tmp_path / "latest.weights.h5")
+    assert not list(tmp_path.iterdir())

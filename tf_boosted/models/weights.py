@@ -30,18 +30,18 @@ def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
 
 @contextlib.contextmanager
 def _replacing(filepath: Any, suffix: str, in_one_piece: bool) -> Iterator[Any]:
-    """A path to write to, which takes the place of an existing file only once it is whole."""
+    """A path to write to, which takes the place of a local file only once it is whole."""
     path = os.fspath(filepath) if isinstance(filepath, os.PathLike) else filepath
-    if not (
-        in_one_piece and isinstance(path, str) and path.endswith(suffix) and os.path.isfile(path)
-    ):
+    is_file = in_one_piece and isinstance(path, str) and path.endswith(suffix)
+    if not (is_file and os.path.isdir(os.path.dirname(path) or ".")):
         yield filepath
         return
     path = os.path.realpath(path)
     with tempfile.TemporaryDirectory(dir=os.path.dirname(path), prefix=".saving-") as folder:
         draft = os.path.join(folder, f"draft{suffix}")
         yield draft
-        shutil.copymode(path, draft)
+        if os.path.exists(path):
+            shutil.copymode(path, draft)
         os.replace(draft, path)
 
 
