@@ -153,6 +153,12 @@ def test_a_sparse_matrix_of_the_wrong_width_is_never_made_dense():
         model.predict(tf.SparseTensor([[0, 0]], [1.0], [3, 2**50]))
 
 
+def test_labels_too_small_to_learn_get_a_warning():
+    with pytest.warns(tfbt.BoostedTreesWarning) as caught:
+        fitted(Regressor(num_trees=1), X, Y * 1e-60)
+    assert "Rescale y" in str(caught[0].message)
+
+
 def test_a_failed_second_fit_loses_nothing():
     model = fitted(Regressor(num_trees=2), X, Y)
     before, model.num_trees = model.predict(X), 4

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tf_boosted._checks import warn
 from tf_boosted.data import labels
 from tf_boosted.data.examples import Examples, check_weights
 from tf_boosted.data.labels import LabelSpec
@@ -70,6 +71,8 @@ def prepare(
         items = task.items(examples, spec, metadata.weight_unit)
     else:
         items = task.items(examples, spec, float(team.max(_largest_weight(examples))))
+        if 0 < (largest := np.abs(items.labels).max(initial=0)) < 1e-36:
+            warn(f"The labels reach only {largest:.3g}, which float32 cannot hold. Rescale y.")
         schema = infer_schema(
             items.table.without(task.reserved_columns),
             task.select(items.table),
