@@ -152,7 +152,7 @@ def _no_rows(schema: Schema, name: str) -> Column:
     return Numbers(np.empty((0, schema.widths[name]), np.float32))
 
 
-def _sources(schema: Schema, table: Table) -> Mapping[str, Column]:
+def sources_of(schema: Schema, table: Table) -> Mapping[str, Column]:
     holds_text = isinstance(table.columns.get(BARE), (columns.Group, Categories))
     inputs = dict(table.columns)
     for name in inputs.keys() & schema.widths.keys():
@@ -170,7 +170,7 @@ def _sources(schema: Schema, table: Table) -> Mapping[str, Column]:
     )
 
 
-def _conformed(schema: Schema, sources: Mapping[str, Column]) -> list[Column]:
+def conformed(schema: Schema, sources: Mapping[str, Column]) -> list[Column]:
     sources = dict(sources)
     for spec in schema.dense:
         if isinstance(source := sources[spec.source], SparseNumbers):
@@ -182,9 +182,9 @@ def extend_schema(schema: Schema, table: Table, whole_data: bool) -> Schema:
     """The schema after seeing a training table: all of the data, or one batch of it."""
     if schema.is_plain_matrix:
         return schema
-    sources = _sources(schema, table)
+    sources = sources_of(schema, table)
     schema = settle_kinds(schema, sources)
-    return learn_keys(schema, _conformed(schema, sources), whole_data)
+    return learn_keys(schema, conformed(schema, sources), whole_data)
 
 
 def _positions(spec: ColumnSpec, column: Categories) -> np.ndarray:
@@ -235,7 +235,7 @@ class EncodedTable:
     def __init__(self, schema: Schema, table: Table, derived: Sequence[np.ndarray] = ()) -> None:
         self.num_rows = table.num_rows
         self._schema = schema
-        sources = _sources(schema, table)
+        sources = sources_of(schema, table)
         self._matrix = None
         self._dense: list[np.ndarray] = []
         self._sparse: list[SparseNumbers] = []  # Indexed by feature; -1 for those never seen.
@@ -243,7 +243,7 @@ class EncodedTable:
         if schema.is_plain_matrix and isinstance(matrix, (Numbers, SparseNumbers)):
             self._matrix = matrix
             return
-        for spec, column in zip(schema.columns, _conformed(schema, sources), strict=True):
+        for spec, column in zip(schema.columns, conformed(schema, sources), strict=True):
             if isinstance(column, Numbers):
                 self._dense.append(_narrowed(column.relative_to(spec.origin)))
             elif isinstance(column, Categories):

@@ -333,7 +333,10 @@ def tally_keys(schema: Schema, found: Sequence[Column]) -> list[Mapping[Any, int
         if isinstance(column, (Categories, Sets)):
             tallies.append((column.items if isinstance(column, Sets) else column).counts())
         elif isinstance(column, SparseNumbers):
-            new = np.setdiff1d(column.indices, spec.sorted_features[0])
+            seen = column.indices
+            if column.width <= len(seen):  # Counting is then quicker than sorting.
+                seen = np.flatnonzero(np.bincount(seen))
+            new = np.setdiff1d(seen, spec.sorted_features[0])
             tallies.append(dict.fromkeys(new.tolist(), 1))
         else:
             tallies.append({})

@@ -264,9 +264,6 @@ class BoostedTreesModel(TreeExportModel):
     def _loop(self, *arguments: Any) -> FitLoop:
         return FitLoop(self, *arguments)
 
-    def _reading_task(self) -> Task:
-        return self._plan.task
-
     def _trainer_for_fit(self, loop: Any, feed: Feed) -> Trainer:
         strategy = self.distribute_strategy
         if not has_parameter_servers(strategy):

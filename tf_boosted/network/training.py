@@ -18,8 +18,8 @@ from tf_boosted.data.table import Table
 from tf_boosted.ensemble.state import Metadata, State
 from tf_boosted.network.task import OFFSETS
 from tf_boosted.training import chief, evaluation, preparation
+from tf_boosted.training.autodiff import AutodiffObjective
 from tf_boosted.training.epochs import StreamTrainer
-from tf_boosted.training.objectives import AutodiffObjective
 from tf_boosted.training.sources import Feed
 
 

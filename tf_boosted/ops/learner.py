@@ -8,7 +8,7 @@ import numpy as np
 
 from tf_boosted.data.batch import Batch, blocks
 from tf_boosted.data.encoding import EncodedTable
-from tf_boosted.ops.library import Handle, num_threads, run, weights_input
+from tf_boosted.ops.library import Handle, as_tensor, num_threads, run, weights_input
 from tf_boosted.ops.losses import Derivatives
 
 TRAINING_SET, VALIDATION_SET, SAMPLE_SET = range(3)
@@ -89,7 +89,12 @@ class NativeLearner:
     def set_derivatives(self, derivatives: Derivatives) -> None:
         _, gradients, hessians, cross = derivatives
         cross = np.empty((len(gradients), 0), np.float32) if cross is None else cross
-        self._run("set_derivatives", gradients=gradients, hessians=hessians, cross=cross)
+        self._run(
+            "set_derivatives",
+            gradients=as_tensor(gradients),
+            hessians=as_tensor(hessians),
+            cross=cross,
+        )
 
     def boost(self, learning_rate: float, reducer: Reducer) -> RoundUpdate:
         """Grows from all holders' loaded rows, for as long as the present derivatives hold."""

@@ -90,8 +90,8 @@ def run(op: str, batch: Batch | None = None, /, **inputs: Any) -> Any:
     except tf.errors.ResourceExhaustedError as error:
         raise MemoryError(_DECORATION.sub("", error.message)) from None
     if isinstance(outputs, tuple):
-        return {name: _view(tensor) for name, tensor in outputs._asdict().items()}  # type: ignore[attr-defined]
-    return None if outputs is None else _view(outputs)
+        return {name: as_array(tensor) for name, tensor in outputs._asdict().items()}  # type: ignore[attr-defined]
+    return None if outputs is None else as_array(outputs)
 
 
 def _dense_only(batch: Batch) -> dict[str, Any]:
@@ -103,8 +103,22 @@ def _dense_only(batch: Batch) -> dict[str, Any]:
     }
 
 
-def _view(tensor: tf.Tensor) -> np.ndarray:
+def as_array(tensor: tf.Tensor) -> np.ndarray:
+    """A read-only view."""
     return np.asarray(memoryview(tensor))
+
+
+def as_tensor(array: np.ndarray) -> tf.Tensor:
+    """Without a copy, if the array is all of a view that `as_array` made."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    tensor: Any = owner.obj if isinstance(owner, memoryview) else None
+    is_whole = isinstance(tensor, tf.Tensor) and array.flags.c_contiguous
+    if is_whole and tensor.shape == array.shape and tensor.dtype == array.dtype:
+        return tensor
+    with tf.device("/CPU:0"):
+        return tf.constant(array)
 
 
 class Handle:

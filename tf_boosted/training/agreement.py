@@ -12,7 +12,7 @@ import numpy as np
 from tf_boosted._head import ClassHead, Head
 from tf_boosted.data import columns
 from tf_boosted.data.columns import Categories, Column, Numbers
-from tf_boosted.data.encoding import _conformed, _sources, extend_schema
+from tf_boosted.data.encoding import conformed, extend_schema, sources_of
 from tf_boosted.data.labels import MAX_OUTPUTS, LabelSpec
 from tf_boosted.data.schema import ColumnSpec, Schema, settle_kinds, tally_keys, with_keys
 from tf_boosted.data.table import Table
@@ -67,12 +67,12 @@ def extended_schema(team: Team, schema: Schema, table: Table, whole_data: bool) 
     """`extend_schema`, as if on the rows of all workers together."""
     if team.size == 1 or schema.is_plain_matrix:
         return extend_schema(schema, table, whole_data)
-    sources = _sources(schema, table)
+    sources = sources_of(schema, table)
     if any(spec.kind == "empty" for spec in schema.columns):
         settled = common_schema(team, settle_kinds(schema, sources))
         schema = schema if settled.columns == schema.columns else settled
     tallies: list[collections.Counter[Any]] = [collections.Counter() for _ in schema.columns]
-    for found in team.gather(tally_keys(schema, _conformed(schema, sources))):
+    for found in team.gather(tally_keys(schema, conformed(schema, sources))):
         for tally, counts in zip(tallies, found, strict=True):
             tally.update(counts)
     return with_keys(schema, tallies, whole_data)

@@ -43,9 +43,10 @@ _PLAIN_FIELDS = (
 _MOST_NARROW_WEIGHT_RATIO = 64
 
 
-def even_weights(items: Items) -> bool:
-    weights = items.weights
-    return weights is None or weights.max() <= _MOST_NARROW_WEIGHT_RATIO * weights.min()
+def even_weights(items: Items, plan: Plan) -> bool:
+    weights = np.ones(min(len(items.labels), 1)) if items.weights is None else items.weights
+    top, minus_bottom = plan.team.max([weights.max(initial=0), -weights.min(initial=np.inf)])
+    return bool(top <= _MOST_NARROW_WEIGHT_RATIO * -minus_bottom)
 
 
 def start_learner(

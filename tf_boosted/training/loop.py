@@ -16,7 +16,8 @@ from tf_boosted.training.evaluation import Logs
 from tf_boosted.training.progress import TreeProgress
 
 # Rounds that one `fit` adds when neither `num_trees` nor `epochs` is given.
-DEFAULT_ROUNDS = 100
+DEFAULT_ROUNDS = 300
+DEFAULT_ROUNDS_OF_A_STREAM = 150  # Or after a network. A stream slows as its trees add up.
 DEFAULT_ROUNDS_WITH_EARLY_STOPPING = 2000
 _FEW_ROUNDS = 50
 
@@ -80,8 +81,10 @@ class FitLoop:
             warn("override_global_step_value has no effect without num_trees.")
         if not self._limits and epochs is None:
             stops_early = any(isinstance(c, keras.callbacks.EarlyStopping) for c in self._callbacks)
-            budget = DEFAULT_ROUNDS_WITH_EARLY_STOPPING if stops_early else DEFAULT_ROUNDS
-            if self._streaming or not self._epochs_count_rounds:
+            by_limit = self._streaming or not self._epochs_count_rounds
+            budget = DEFAULT_ROUNDS_OF_A_STREAM if by_limit else DEFAULT_ROUNDS
+            budget = DEFAULT_ROUNDS_WITH_EARLY_STOPPING if stops_early else budget
+            if by_limit:
                 self._add_limit(StopAfterNTrees(model.num_rounds + budget))
             else:
                 self._epochs = self._first_epoch + budget

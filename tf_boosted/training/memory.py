@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -24,12 +23,6 @@ from tf_boosted.training.task import Items
 METRIC_SAMPLE_ROWS = 1 << 14
 
 
-def _even_weights(items: Items, plan: Plan) -> bool:
-    weights = np.ones(min(len(items.labels), 1)) if items.weights is None else items.weights
-    top, bottom = plan.team.max([weights.max(initial=0), -weights.min(initial=np.inf)])
-    return learning.even_weights(dataclasses.replace(items, weights=np.array([top, -bottom])))
-
-
 class MemoryTrainer:
     steps_per_epoch: int | None = 1
 
@@ -44,11 +37,12 @@ class MemoryTrainer:
         self._state: State | None = None  # What the learner's rows and logits reflect.
         self._learner: NativeLearner | None = None
         self._items: dict[int, Items] = {}
+        self._derived_loss: float | None = None  # Set while the learner has the next derivatives.
 
     def close(self) -> None:
         if self._learner is not None:
             self._learner.close()
-        self._state = self._learner = None
+        self._state = self._learner = self._derived_loss = None
 
     def start(self) -> NativeLearner:
         """Bins the data, unless that is done and no one has assigned the weights since.
@@ -79,7 +73,7 @@ class MemoryTrainer:
             state = centring.centre_in_memory(state, plan, items)
         state, table, bins = derivation.prepare_features(state, plan, items, table, cuts, is_new)
         learner = learning.start_learner(
-            state, plan, bins, streaming=False, allow_narrow=_even_weights(items, plan)
+            state, plan, bins, streaming=False, allow_narrow=learning.even_weights(items, plan)
         )
         for row_set, loaded in sets.items():
             if row_set != TRAINING_SET:
@@ -98,14 +92,22 @@ class MemoryTrainer:
 
     def step(self, batch: None = None) -> Logs:
         learner, rate = self.start(), self._learning_rate()
-        state, finished = self._store.state, False
+        state, plan, items, finished = (
+            self._store.state,
+            self._plan,
+            self._items[TRAINING_SET],
+            False,
+        )
         while not finished:
-            learning.supply_derivatives(
-                learner, state, self._plan, self._items[TRAINING_SET], whole_data=True
-            )
+            if self._derived_loss is None:
+                learning.supply_derivatives(learner, state, plan, items, whole_data=True)
+            self._derived_loss = None
             update = learner.boost(rate, self._plan.team)
             state, finished = learning.with_update(state, update), update.finished
         self._commit(state)
+        objective = plan.objective(state.known.labels)
+        if objective.logs_what_it_derives and not plan.config.dropout_probability:
+            self._derived_loss = learning.supply_derivatives(learner, state, plan, items, True)
         metric_set = SAMPLE_SET if SAMPLE_SET in self._items else TRAINING_SET
         return self._logs(TRAINING_SET, metric_set, len(self._examples), None)
 
@@ -128,6 +130,8 @@ class MemoryTrainer:
         objective, scorecard = self._plan.objective(spec), self._plan.scorecard(spec)
         if objective.native is not None:
             total = learner.total_loss(loss_set, weights)
+        elif loss_set == TRAINING_SET and self._derived_loss is not None:
+            total = self._derived_loss
         else:
             total = objective.total_loss(learner.logits(loss_set, weights), self._items[loss_set])
         scorecard.reset()

@@ -10,7 +10,8 @@ from tf_boosted._checks import check_integer
 from tf_boosted._keras_internals import outside_strategy
 from tf_boosted.config import LearnerConfig
 from tf_boosted.data.labels import LabelSpec
-from tf_boosted.training.objectives import Objective, choose_objective
+from tf_boosted.training.objective_choice import choose_objective
+from tf_boosted.training.objectives import Objective
 from tf_boosted.training.scorecard import Scorecard
 from tf_boosted.training.task import Task
 from tf_boosted.training.team import Team

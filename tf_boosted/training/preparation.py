@@ -14,7 +14,7 @@ from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.schema import infer_schema
 from tf_boosted.ensemble.state import Metadata, State
 from tf_boosted.training import agreement, defaults
-from tf_boosted.training.objectives import implied_link
+from tf_boosted.training.objective_choice import implied_link
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.task import Items
 from tf_boosted.training.team import Team

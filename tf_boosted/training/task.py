@@ -22,7 +22,7 @@ from tf_boosted.data.schema import Schema
 from tf_boosted.data.table import BARE, Table, read_table
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Items:
     """One row for each thing that the trees score. An example is one item, or a pair of them."""
 

@@ -1,0 +1,180 @@
+"""Derivatives of any loss that TensorFlow can differentiate."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted._links import IDENTITY
+from tf_boosted.data.labels import LabelSpec
+from tf_boosted.ops.library import as_array, as_tensor
+from tf_boosted.ops.losses import Derivatives
+from tf_boosted.training import conventions
+from tf_boosted.training.objectives import SMOOTHING_ROWS, Objective, smoothing, weighted_sum
+from tf_boosted.training.task import Items, Task
+from tf_boosted.training.team import Team
+
+# A row's curvature counts as absent below this share of its stand-in: a share that squared error
+# never falls to for a regressor's loss, and one that cross-entropy hardly does for any other.
+_FLAT_RESIDUAL_LOSS, _FLAT = 0.2, 1e-3
+# From so many rows, fusing the derivatives into one loop repays the time that XLA takes to do it.
+_FEWEST_COMPILED_ROWS = 1 << 17
+
+
+class AutodiffObjective(Objective):
+    """Differentiates a Keras loss, or the head's own, through whatever the task puts before it."""
+
+    def __init__(
+        self, task: Task, spec: LabelSpec, loss: Any, dtype: str, eager: bool, team: Team
+    ) -> None:
+        self._team = team
+        self._task, self._spec, self._loss, self._dtype = task, spec, loss, dtype
+        self.is_heads_loss = (
+            loss is None
+            and task.logits_modifier_function is None
+            and task.head.native_loss(spec) is not None
+        )
+        self._fits_values = (
+            not spec.classes
+            and task.head.link(spec) is IDENTITY
+            and task.items_per_example == 1
+            and task.logits_modifier_function is None
+        )
+        self.logs_what_it_derives = not (task.logits_modifier_function or task.has_extra_loss)
+        self._flat = _FLAT_RESIDUAL_LOSS if self._fits_values and loss is not None else _FLAT
+        wrap = (lambda function: function) if eager else tf.function(reduce_retracing=True)
+        self._run_losses, self._run_derivatives = wrap(self.losses), wrap(self._derivatives)
+        self._compiled = None if eager else tf.function(self._derivatives, jit_compile=True)
+        self._compiled_rows: int | None = None  # Any other number would be compiled anew.
+        self._labels: weakref.WeakKeyDictionary[Items, tf.Tensor] = weakref.WeakKeyDictionary()
+
+    def _arguments(self, logits: np.ndarray, items: Items) -> tuple[Any, ...]:
+        """A row for each example, which for a pair holds both of its items' logits."""
+        size = self._task.items_per_example
+        if items not in self._labels:
+            self._labels[items] = tf.constant(items.labels[::size].astype(self._dtype))
+        folded = tf.reshape(as_tensor(logits), [-1, size * logits.shape[1]])
+        return tf.cast(folded, self._dtype), self._labels[items], self._task.loss_inputs(items)
+
+    def losses(self, folded: tf.Tensor, labels: tf.Tensor, features: Any, mode: str) -> tf.Tensor:
+        task, loss = self._task, self._loss
+        logits = tf.reshape(folded, [-1, self._spec.num_outputs])
+        logits = task.example_logits(task.modify(logits, features, mode))
+        if loss is None:
+            losses = task.head.example_losses(labels, logits)
+        else:
+            arguments = conventions.keras_arguments(loss, task.head, self._spec, labels, logits)
+            losses = (loss.call if isinstance(loss, keras.losses.Loss) else loss)(*arguments)
+        losses = tf.cast(losses, folded.dtype)
+        if losses.shape.rank == 0:  # Already the mean over the rows.
+            return tf.fill(tf.shape(folded)[:1], losses)
+        if not losses.shape[:1].is_compatible_with(folded.shape[:1]):
+            raise ValueError(
+                f"The loss must have a value for each row; its shape is {losses.shape}."
+            )
+        return tf.reduce_mean(losses, axis=list(range(1, losses.shape.rank)))
+
+    def _derivatives(
+        self, folded: tf.Tensor, labels: tf.Tensor, features: Any, full_hessian: bool
+    ) -> tuple[tf.Tensor, ...]:
+        with tf.GradientTape(persistent=True) as outer:
+            outer.watch(folded)
+            with tf.GradientTape() as inner:
+                inner.watch(folded)
+                losses = self.losses(folded, labels, features, "train")
+                if self._task.has_extra_loss:
+                    losses += self._task.extra_losses(folded, features, self._spec)
+            gradients = inner.gradient(losses, folded)
+            if gradients is None:
+                raise ValueError("The loss has no gradient with respect to the predictions.")
+            slopes = tf.unstack(tf.convert_to_tensor(gradients), folded.shape[1], axis=1)
+        # Examples are independent, so one pass for each output gives that row of every Hessian.
+        rows = [outer.gradient(slope, folded, unconnected_gradients="zero") for slope in slopes]
+        hessians = tf.stack([row[:, k] for k, row in enumerate(rows)], axis=1)
+        cross = tf.concat([row[:, k + 1 :] for k, row in enumerate(rows)], axis=1)
+        # How far each row's loss is above its least value: that of predicting the label itself
+        # where this can be had, and otherwise zero.
+        heights = tf.abs(losses)
+        if self._fits_values and labels.shape[1] == gradients.shape[1]:
+            least = self.losses(labels, labels, None, "train")
+            heights = tf.where(least <= losses, losses - least, heights)
+        # These need no stand-in, however small its smoothing may be.
+        sizes = tf.abs(gradients)
+        needed = 1.01 * self._flat * sizes * tf.reduce_sum(sizes, axis=1, keepdims=True)
+        is_curved = (hessians > 0) & (hessians * heights[:, None] >= needed)
+        is_curved = tf.reduce_all(is_curved & tf.math.is_finite(hessians), axis=1)
+        cross = cross if full_hessian else cross[:, :0]
+        return losses, heights, ~is_curved, gradients, hessians, cross
+
+    def _differentiate(self, arguments: tuple[Any, ...], full_hessian: bool) -> list[np.ndarray]:
+        folded = arguments[0]
+        if self._team.count(len(folded)) >= _FEWEST_COMPILED_ROWS and self._compiled_rows is None:
+            self._compiled_rows = len(folded)
+        if not len(folded):  # A user's loss need not take an empty batch.
+            empty = folded.numpy()
+            return [empty[:, 0], empty[:, 0], empty[:, 0] > 0, empty, empty, empty[:, :0]]
+        if self._compiled is not None and len(folded) == self._compiled_rows:
+            try:
+                return [as_array(part) for part in self._compiled(*arguments, full_hessian)]
+            except tf.errors.OpError:  # The loss has an op that XLA lacks.
+                self._compiled = None
+        return [as_array(part) for part in self._run_derivatives(*arguments, full_hessian)]
+
+    def _with_stand_ins(
+        self,
+        rows: Any,
+        heights: np.ndarray,
+        gradients: np.ndarray,
+        hessians: np.ndarray,
+        cross: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Gives `rows` a curvature where the loss is flat or concave, and Newton's step is useless.
+
+        It makes a row's step the one along which its loss would fall by its height.
+        """
+        added = smoothing(self._team.sample(heights, SMOOTHING_ROWS))
+
+        def stand_in_of(some: Any) -> np.ndarray:
+            sizes = np.abs(gradients[some])
+            return sizes * sizes.sum(axis=1, keepdims=True) / (heights[some] + added)[:, None]
+
+        stand_in, own = stand_in_of(rows), hessians[rows]
+        curved = own > self._flat * stand_in
+        finite = np.where(np.isfinite(own), np.abs(own), 0)
+        # A row with no slope either, as past a hinge, must still resist being moved.
+        if self._team.any(not (curved | (stand_in > 0)).all()):
+            stand_in = np.where(stand_in > 0, stand_in, self._team.mean(stand_in_of(slice(None))))
+        hessians, cross = hessians.copy(), cross.copy()
+        hessians[rows] = np.where(curved, finite, np.maximum(finite, stand_in))
+        cross[rows] *= curved.all(axis=1, keepdims=True)
+        return hessians, cross
+
+    def _total(self, losses: np.ndarray, items: Items) -> float:
+        size, weights = self._task.items_per_example, items.weights
+        return weighted_sum(losses, None if weights is None else weights[::size])
+
+    def derive(self, logits: np.ndarray, items: Items, full_hessian: bool = False) -> Derivatives:
+        full_hessian = full_hessian and logits.shape[1] > 1
+        with tf.device("/CPU:0"):
+            found = self._differentiate(self._arguments(logits, items), full_hessian)
+        losses, heights, doubtful, gradients, hessians, cross = found
+        count = np.count_nonzero(doubtful)
+        with np.errstate(all="ignore"):  # The learner reports what is not finite.
+            if self._team.any(count > 0):
+                rows = np.flatnonzero(doubtful) if 4 * count < len(doubtful) else slice(None)
+                hessians, cross = self._with_stand_ins(rows, heights, gradients, hessians, cross)
+            return Derivatives(
+                self._total(losses, items),
+                gradients.astype(np.float32, copy=False).reshape(logits.shape),
+                hessians.astype(np.float32, copy=False).reshape(logits.shape),
+                cross.astype(np.float32, copy=False) if full_hessian else None,
+            )
+
+    def total_loss(self, logits: np.ndarray, items: Items) -> float:
+        if not len(logits):
+            return 0.0
+        return self._total(self._run_losses(*self._arguments(logits, items), "eval").numpy(), items)
