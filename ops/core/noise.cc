@@ -7,6 +7,30 @@
 #include "core/simd.h"
 
 namespace tfbt {
+namespace {
+
+// The median jump in gradient between a feature's neighbouring bins, scaled as a chance level. It
+// ignores a few true steps, so it is near zero where this feature alone decides the labels.
+double Roughness(const double* cells, const FeatureBins& bins, const Layout& layout) {
+  std::vector<double> jumps;
+  const double* last = nullptr;
+  for (int bin = 1; bin < bins.num_bins(); ++bin) {
+    const double* cell = cells + bin * layout.lanes();
+    if (bin == bins.absent_bin() || !(layout.Trace(cell) > 0)) continue;
+    if (last != nullptr) {
+      const double a = layout.Trace(last), b = layout.Trace(cell);
+      double squares = 0;
+      for (int k = 0; k < layout.outputs; ++k) squares += std::pow(last[k] / a - cell[k] / b, 2);
+      if (const double jump = squares * a * b / (a + b); jump >= 0) jumps.push_back(jump);
+    }
+    last = cell;
+  }
+  if (jumps.size() < 16) return kInfinity;
+  std::nth_element(jumps.begin(), jumps.begin() + jumps.size() / 2, jumps.end());
+  return std::sqrt(jumps[jumps.size() / 2]);
+}
+
+}  // namespace
 
 const float* NoiseDraws() {
   static const std::vector<float> draws = [] {
@@ -25,9 +49,13 @@ double ChanceLevel(const double* histogram, const BinMap& bins, const Layout& la
   const int lanes = layout.lanes(), outputs = layout.outputs;
   std::vector<double> means(outputs);
   for (int k = 0; k < outputs; ++k) means[k] = histogram[k] / (histogram[outputs + k] + 1e-100);
-  double scatter = 0, freedom = 0;
+  double scatter = 0, freedom = 0, roughness = kInfinity;
   for (int feature = 0; feature < bins.num_features(); ++feature) {
-    // The bin that sparse storage leaves out is skipped in any feature, so storage changes nothing.
+    if (bins[feature].kind() != Kind::kCategory) {
+      const double* cells = histogram + bins.offset(feature) * lanes;
+      roughness = std::min(roughness, Roughness(cells, bins[feature], layout));
+    }
+    // The bin that sparse storage leaves out is always skipped, so storage changes nothing.
     for (int bin = 0; bin < bins[feature].num_bins(); ++bin) {
       if (bin == bins[feature].absent_bin()) continue;
       const double* cell = histogram + (bins.offset(feature) + bin) * lanes;
@@ -41,7 +69,8 @@ double ChanceLevel(const double* histogram, const BinMap& bins, const Layout& la
       freedom += weight * share;
     }
   }
-  const double level = std::sqrt(scatter / freedom);
+  // Signal adds to the scatter. That does no harm, unless there is nothing else.
+  const double level = std::min(std::sqrt(scatter / freedom), 10 * roughness);
   return std::isfinite(level) ? level : 0;
 }
 
