@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from reference import Reference
-from support import PLAIN, Classifier, Regressor, fitted
+from support import Classifier, Regressor, fitted
 
 ROWS = 240
 TASKS = ["regression", "two_outputs", "binary", "three_classes"]
@@ -48,7 +48,6 @@ def assert_agrees(task, options, layer_size, seed=0):
         categorical_features=[3],
         category_smoothing=0.0,
         **settings,
-        **PLAIN,
     )
     fitted(model, x, labels, sample_weight=weights, batch_size=ROWS // 3)
     # Leaves and derivatives are float32; the reference is float64 throughout.
@@ -76,9 +75,7 @@ def test_sixteen_bit_statistics_agree_with_exact_sums():
     x = rng.integers(0, 8, (40_000, 3)).astype(np.float32)
     y = rng.random(len(x)) < 1 / (1 + np.exp(1 - x[:, 0] / 3 + np.cos(x[:, 1])))
     reference = Reference("logistic", num_trees=3, max_tree_depth=2)
-    model = Classifier(
-        num_trees=3, max_tree_depth=2, learning_rate=0.25, l2=1.0, center_bias=False, **PLAIN
-    )
+    model = Classifier(num_trees=3, max_tree_depth=2, learning_rate=0.25, l2=1.0, center_bias=False)
     expected = reference.training_logits(x, y[:, None] * 1.0, np.ones(len(x)))
     found = fitted(model, x, y).predict_logits(x)
     # A gradient is rounded by up to 2^-16, and a Hessian is about a quarter.

@@ -15,7 +15,7 @@ def test_noise_smooths_a_small_model():
 
 def test_noise_leaves_a_clean_step_where_it_is():
     x = np.random.default_rng(0).integers(0, 200, (3000, 3)).astype(float)
-    model = fitted(Regressor(num_trees=10, max_tree_depth=1), x, x[:, 1] > 77)
+    model = fitted(Regressor(num_trees=30, max_tree_depth=1), x, x[:, 1] > 77)
     splits = model.ensemble_nodes.numpy()[:, 0] >= 0
     np.testing.assert_allclose(model.ensemble_thresholds.numpy()[splits], 77.5, atol=1e-3)
 

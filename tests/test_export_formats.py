@@ -137,6 +137,7 @@ def wide_table(rows, seed):
         "base": rng.standard_normal(rows).astype(np.float32),
     }
     target = target + (ticks > 25) + (fine > 20) - (big > 30) + ["b" in row for row in tags]
+    target += 3 * (x["a-b"] % 2 - 0.5) * np.sign(block[:, 0])  # For a table of derived features.
     return x, target + 2 * (sparse.toarray()[:, 3] > 0.2) + block[:, 1] - 1.5
 
 

@@ -53,6 +53,7 @@ def test_streaming_and_memory_are_one_learner(options, strategy):
         frame = frame.astype("category")
     weights = np.random.default_rng(0).uniform(1, 2, len(frame))
     options = {"num_trees": 4, "max_tree_depth": 3, "multi_class_strategy": strategy, **options}
+    options["learning_rate"] = 0.1
     models = [Classifier(None, size, center_bias=False, **options) for size in (None, len(frame))]
     for model in models:
         fitted(model, frame, three_classes(TARGET), sample_weight=weights, batch_size=170)

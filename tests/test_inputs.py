@@ -406,7 +406,7 @@ def test_light_rows_still_count(cause):
 def test_one_positive_in_ten_thousand():
     x = np.random.default_rng(0).standard_normal((60_000, 2))
     x[:, 1] = np.arange(len(x)) % 10_000 == 0
-    assert fitted(Classifier(num_trees=30), x, x[:, 1]).predict(x)[x[:, 1] == 1].min() > 0.5
+    assert fitted(Classifier(num_trees=60), x, x[:, 1]).predict(x)[x[:, 1] == 1].min() > 0.5
 
 
 @pytest.mark.parametrize("options", [{}, {"l2": 0.0, "min_node_weight": 0.0}])

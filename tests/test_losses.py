@@ -126,7 +126,7 @@ def test_label_smoothing_bounds_the_probabilities(from_logits):
     ],
 )
 def test_other_classification_losses_learn(y, loss):
-    model = Classifier(num_trees=30)
+    model = Classifier(num_trees=30, learning_rate=0.1)
     model.compile(loss=loss)
     assert (fitted(model, X, y).predict_classes(X) == y).mean() > 0.9
 
@@ -184,7 +184,7 @@ def test_an_offset_is_a_known_part_of_the_logits():
     exposure = np.random.default_rng(0).uniform(1, 50, 3000)
     x = {"group": np.arange(3000) % 2, "log_exposure": np.log(exposure)}
     y = np.random.default_rng(1).poisson(exposure * (1 + 2 * x["group"]))
-    model = Estimator(head=heads.PoissonHead(), offset_column_name="log_exposure", num_trees=60)
+    model = Estimator(head=heads.PoissonHead(), offset_column_name="log_exposure", num_trees=120)
     rates = fitted(model, x, y).predict(x)[:, 0] / exposure
     np.testing.assert_allclose(rates, 1 + 2 * x["group"], rtol=0.03)
     assert model.predict(x, num_trees=0).sum() == pytest.approx(y.sum(), rel=1e-5)

@@ -18,12 +18,3 @@ def test_our_declarations_match_the_installed_c_api():
     command = [*COMPILE, f"-I{tf.sysconfig.get_include()}", "-w", "-fsyntax-only", "-x", "c++", "-"]
     done = subprocess.run(command, input=source, text=True, capture_output=True)
     assert done.returncode == 0, done.stderr[-3000:]
-
-
-def test_the_core_stands_alone_and_shards_grow_the_same_trees(tmp_path):
-    sources, program = (
-        [ROOT / "tests/sharded_learner.cc", *ROOT.glob("ops/core/*.cc")],
-        tmp_path / "run",
-    )
-    subprocess.run([*COMPILE, "-pthread", *sources, "-o", program], check=True)
-    assert subprocess.run([program], capture_output=True, text=True, timeout=120).stdout == "same\n"

@@ -32,7 +32,7 @@ def test_ndcg_agrees_with_scikit_learn(k):
 @pytest.mark.parametrize("layer_size", [None, 600], ids=["memory", "streaming"])
 def test_lambdamart_ranks_unseen_queries(layer_size):
     (frame, grades), (test, test_grades) = lists(), lists(seed=1)
-    model = Ranker(None, layer_size, query_column="query", num_trees=40, max_tree_depth=3)
+    model = Ranker(None, layer_size, query_column="query", num_trees=80, max_tree_depth=3)
     stop = keras.callbacks.EarlyStopping("val_ndcg", patience=50, restore_best_weights=True)
     fitted(model, frame, grades, validation_data=(test, test_grades), callbacks=[stop])
     found = sklearn_ndcg(test_grades, model.predict(test.drop(columns="query")), 10)

@@ -41,6 +41,9 @@ def digest():
         ),
         (Regressor(num_trees=3, growing_mode="layer_by_layer"), sparse, y[:20_000]),
         (Regressor(None, 20_000, num_trees=2), frame, target),
+        (Regressor(num_trees=16, subsample=0.4, sampling_method="gradient"), x[:, :5], y),
+        (Classifier(num_trees=25, tree_complexity=0.1), sparse[:2000], y[:2000] > 0),
+        (Regressor(num_trees=3, weak_learner_type="oblivious"), x[:2000], y[:2000]),
     ]
     total = hashlib.sha256()
     for model, features, labels in runs:
@@ -113,11 +116,11 @@ def test_forty_rounds_plus_ten_equal_fifty(options, saved, tmp_path):
     assert_same_bytes(fitted(model, *data), fitted(Classifier(num_trees=50, **options), *data))
 
 
-def test_the_seed_matters_only_to_sampling():
+def test_the_seed_matters_only_to_sampling_and_noise():
     x, y = numeric()
     plain, sampled = (
-        [fitted(Regressor(num_trees=3, seed=seed, **options), x, y) for seed in (0, 1)]
-        for options in ({}, {"subsample": 0.5})
+        [fitted(Regressor(num_trees=12, seed=seed, **options), x, y) for seed in (0, 1)]
+        for options in ({"split_noise": 0}, {"subsample": 0.5})
     )
     assert_same_bytes(*plain)
     assert not np.array_equal(sampled[0].predict(x), sampled[1].predict(x))

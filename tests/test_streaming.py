@@ -62,6 +62,7 @@ def test_vocabularies_that_grow_within_a_layer_lose_nothing(wrap):
     ids = [f"c{row // 4:03}" for row in range(1200)]
     x, y = {"id": wrap(ids), "group": FRAME["city"]}, Y + np.arange(1200) // 4 % 5
     options = {"num_trees": 2, "max_tree_depth": 2, "center_bias": False, "category_smoothing": 0.0}
+    options["category_statistics"] = False
     streamed = Regressor(None, 1200, **options)
     while not streamed.stop_training:
         for at in range(0, 1200, 100):

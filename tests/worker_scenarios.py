@@ -89,6 +89,14 @@ def common_arrays(place):
 
 
 @scenario
+def leaf_wise_with_noise_and_sampling(place):
+    x, target = coarse(20_000)
+    options = {"max_leaves": 12, "max_tree_depth": 6, "subsample": 0.5, "num_trees": 12}
+    model = place.make(Regressor, sampling_method="gradient", **options)
+    return outcome(model, *place.own(x, target), on=x)
+
+
+@scenario
 def uneven_shards(place):
     x, y = table()
     model = place.make(Classifier, multi_class_strategy="full_hessian")

@@ -9,6 +9,9 @@
 
 namespace tfbt {
 
+// The first rounds take the main effects, where noise would only slow a small model down.
+constexpr int kQuietRounds = 10;
+
 Grower::Grower(Tree tree, const BinMap& bins, const std::vector<int32_t>& columns,
                const Scorer& scorer, const GrowthOptions& options, uint64_t key)
     : tree_(std::move(tree)),
@@ -85,7 +88,7 @@ void Grower::Consider(const std::vector<int>& leaves, const std::vector<double*>
                       const std::vector<int>& features, bool fit_leaves) {
   const bool shared = options_.oblivious;
   const Constraints constraints(tree_, options_.constraints, columns_);
-  if (noise_ < 0 && options_.split_noise > 0) {
+  if (noise_ < 0 && options_.split_noise > 0 && tree_.round >= kQuietRounds) {
     noise_ = options_.split_noise *
              ChanceLevel(histograms[0], bins_, scorer_.layout(), scorer_.regularisation().l2);
   }

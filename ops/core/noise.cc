@@ -49,12 +49,16 @@ double ChanceLevel(const double* histogram, const BinMap& bins, const Layout& la
   const int lanes = layout.lanes(), outputs = layout.outputs;
   std::vector<double> means(outputs);
   for (int k = 0; k < outputs; ++k) means[k] = histogram[k] / (histogram[outputs + k] + 1e-100);
-  double scatter = 0, freedom = 0, roughness = kInfinity;
+  struct Sums {
+    double scatter = 0, freedom = 0;
+  } all, strongest;
+  double roughness = kInfinity;
   for (int feature = 0; feature < bins.num_features(); ++feature) {
     if (bins[feature].kind() != Kind::kCategory) {
       const double* cells = histogram + bins.offset(feature) * lanes;
       roughness = std::min(roughness, Roughness(cells, bins[feature], layout));
     }
+    Sums own;
     // The bin that sparse storage leaves out is always skipped, so storage changes nothing.
     for (int bin = 0; bin < bins[feature].num_bins(); ++bin) {
       if (bin == bins[feature].absent_bin()) continue;
@@ -65,13 +69,15 @@ double ChanceLevel(const double* histogram, const BinMap& bins, const Layout& la
         squares += excess * excess;
       }
       const double weight = std::max(layout.Trace(cell), 0.0), share = 1 / (weight + l2 + 1e-100);
-      scatter += squares * share;
-      freedom += weight * share;
+      own.scatter += squares * share;
+      own.freedom += weight * share;
     }
+    if (own.scatter > strongest.scatter) std::swap(own, strongest);
+    all = {all.scatter + own.scatter, all.freedom + own.freedom};
   }
-  // Signal adds to the scatter. That does no harm, unless there is nothing else.
-  const double level = std::min(std::sqrt(scatter / freedom), 10 * roughness);
-  return std::isfinite(level) ? level : 0;
+  // Signal adds to the scatter, so the strongest feature has been left out.
+  const double level = std::sqrt(all.scatter / all.freedom);
+  return std::isfinite(level) ? std::min(level, 10 * roughness) : 0;
 }
 
 void AddNoise(const double* gains, Span<int> bins, double least_gain, double scale, uint64_t key,
