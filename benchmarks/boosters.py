@@ -25,7 +25,7 @@ class Settings:
     classes: int = 2  # 0 for regression.
     oblivious: bool = False  # Ours; CatBoost's always are, unless it grows leaf-wise.
     stops_early: bool = False  # Otherwise any validation data is only watched.
-    own_defaults: bool = False  # Whether ours may sample rows and add noise, if it chooses to.
+    own_defaults: bool = False  # Whether ours may sample rows, if it chooses to.
     threads: int = 2
 
     @property

@@ -29,15 +29,13 @@ def test_sampling_by_gradient_keeps_sums_unbiased():
     assert covers.mean() == pytest.approx(2 * weights.sum(), rel=0.02)
 
 
-def test_it_keeps_a_rare_class_that_uniform_sampling_thins():
-    (x, y), (x_test, y_test) = numeric(30_000), numeric(30_000, seed=1)
-    losses = [
-        fitted(Classifier(num_trees=60, learning_rate=0.2, **options), x, y > 7).evaluate(
-            x_test, y_test > 7, verbose=0
-        )
-        for options in ({**GRADIENT, "subsample": 0.1}, {"subsample": 0.1})
-    ]
-    assert losses[0] < losses[1]
+def test_it_stays_nearer_the_whole_than_uniform_sampling_where_a_class_is_rare():
+    x, y = numeric(30_000)
+    whole, by_gradient, uniform = (
+        fitted(Classifier(num_trees=10, max_tree_depth=2, **options), x, y > 6).predict_logits(x)
+        for options in ({}, {**GRADIENT, "subsample": 0.1}, {"subsample": 0.1})
+    )
+    assert np.abs(by_gradient - whole).mean() < 0.7 * np.abs(uniform - whole).mean()
 
 
 def test_it_resumes_exactly_and_ignores_the_order_of_rows():

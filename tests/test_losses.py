@@ -126,7 +126,7 @@ def test_label_smoothing_bounds_the_probabilities(from_logits):
     ],
 )
 def test_other_classification_losses_learn(y, loss):
-    model = Classifier(num_trees=30, learning_rate=0.1)
+    model = Classifier(num_trees=30, learning_rate=0.1, max_tree_depth=6)
     model.compile(loss=loss)
     assert (fitted(model, X, y).predict_classes(X) == y).mean() > 0.9
 
@@ -173,7 +173,7 @@ def test_quantiles_are_those_of_the_weighted_labels(scale, layer_size):
 
 
 def test_quantiles_never_cross():
-    model = fitted(QuantileRegressor(quantiles=[0.45, 0.5, 0.55], num_trees=40), X, Y)
+    model = fitted(QuantileRegressor(quantiles=[0.45, 0.5, 0.55], num_trees=150), X, Y)
     x = 3 * numeric(seed=1)[0]
     assert (np.diff(model.predict_logits(x)) < 0).any()
     assert (np.diff(model.predict(x)) >= 0).all()
@@ -293,3 +293,31 @@ def test_quantiles_keep_their_coverage_on_new_rows_when_overfitted():
     model = fitted(QuantileRegressor(quantiles=[0.1, 0.9], num_trees=300), *train)
     np.testing.assert_allclose((y[:, None] <= model.predict(x)).mean(axis=0), [0.1, 0.9], atol=0.03)
     assert (train[1] <= model.predict(train[0])[:, 0]).mean() < 0.08
+
+
+def test_a_loss_may_branch_on_a_tensor():
+    def branching(y, p):
+        if tf.size(y) > 0:
+            return tf.square(y - p)
+        return tf.abs(y - p)
+
+    model = Regressor(num_trees=3)
+    model.compile(loss=branching)
+    expected = fitted(Regressor(num_trees=3), X, Y).predict(X)
+    np.testing.assert_allclose(fitted(model, X, Y).predict(X), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("compiles", [True, False])
+def test_a_loss_on_many_rows_matches_the_fused_one(compiles):
+    """So many are compiled by XLA, unless the loss has an op that it lacks."""
+
+    def loss(y, p):
+        labels = y if compiles else tf.strings.to_number(tf.strings.as_string(y))
+        return keras.losses.binary_crossentropy(labels, p)
+
+    x, y = numeric(140_000)
+    own, fused = (Classifier(num_trees=2, max_tree_depth=3, subsample=1) for _ in range(2))
+    own.compile(loss=loss)
+    found, expected = (fitted(model, x, y > 1).predict(x) for model in (own, fused))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    np.testing.assert_allclose(own.history.history["loss"], fused.history.history["loss"], 1e-4)

@@ -126,6 +126,7 @@ BinMap::BinMap(std::vector<FeatureBins> features) : features_(std::move(features
   for (int f = 0; f < num_features(); ++f) {
     const FeatureBins& bins = features_[f];
     kinds_.push_back(bins.kind());
+    absent_bins_.push_back(bins.absent_bin());
     offsets_.push_back(offsets_.back() + bins.num_bins());
     std::vector<int>& stored = IsSparse(bins.kind()) ? sparse_ : dense_;
     slots_.push_back(static_cast<int>(stored.size()));

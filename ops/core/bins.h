@@ -49,6 +49,9 @@ class BinMap {
 
   // A histogram's first bin holds the node's totals; each feature's bins follow in order.
   int64_t offset(int64_t feature) const { return offsets_[feature]; }
+  // The same as the feature's own, from arrays that stay cached when there are many features.
+  int num_bins(int64_t feature) const { return offsets_[feature + 1] - offsets_[feature]; }
+  int absent_bin(int64_t feature) const { return absent_bins_[feature]; }
   int64_t total_bins() const { return offsets_.back(); }
   int64_t first_sparse_bin() const { return sparse_.empty() ? total_bins() : offset(sparse_[0]); }
   const std::vector<int64_t>& offsets() const { return offsets_; }
@@ -62,7 +65,7 @@ class BinMap {
   std::vector<FeatureBins> features_;
   std::vector<Kind> kinds_;
   std::vector<int64_t> offsets_;
-  std::vector<int> dense_, sparse_, slots_;
+  std::vector<int> dense_, sparse_, slots_, absent_bins_;
 };
 
 // Which bins of a feature go right.

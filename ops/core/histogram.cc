@@ -128,6 +128,8 @@ class TaskRunner {
     const Sum* __restrict in = sums_ + from_cell * lanes;
     double* __restrict out = task_.histogram + to_bin * lanes;
     const double* __restrict quanta = statistics_.quanta().data();
+    for (int64_t at = 0; at < std::min<int64_t>(num_bins * lanes, 4096); at += 8)
+      __builtin_prefetch(out + at, 1);
     for (int64_t at = 0; at < num_bins * lanes; at += lanes) {
       for (int lane = 0; lane < lanes; ++lane) {
         const int borrowed = kIsPacked<Sum, Lanes> && lane == 1 && in[at] < 0;
@@ -238,7 +240,14 @@ void SubtractHistograms(const std::vector<double*>& from, const std::vector<doub
   ParallelFor(Size(from) * blocks, [&](int64_t task) {
     const int64_t first = task % blocks * kBlock, count = std::min(kBlock, size - first);
     Vectorised([count, out = from[task / blocks] + first, in = parts[task / blocks] + first] {
-      for (int64_t i = 0; i < count; ++i) out[i] -= in[i];
+      for (int64_t at = 0; at < count; at += 8) {
+        __builtin_prefetch(out + at + 256), __builtin_prefetch(in + at + 256);
+        if (at + 8 <= count) {
+          for (int64_t i = at; i < at + 8; ++i) out[i] -= in[i];
+        } else {
+          for (int64_t i = at; i < count; ++i) out[i] -= in[i];
+        }
+      }
     });
   });
 }

@@ -18,7 +18,7 @@ inline void FillBin(const BinMap& bins, int num_lanes, int feature, int bin, dou
     double* cells = histogram + bins.offset(feature) * lanes;
     for (int lane = 0; lane < lanes; lane += 2) {
       double rest[2] = {histogram[lane], histogram[lane + 1]};
-      for (int64_t other = 0, count = bins[feature].num_bins(); other < count; ++other) {
+      for (int64_t other = 0, count = bins.num_bins(feature); other < count; ++other) {
         for (int j = 0; j < 2 && other != bin; ++j) rest[j] -= cells[other * lanes + lane + j];
       }
       std::copy_n(rest, 2, cells + bin * lanes + lane);

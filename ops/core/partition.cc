@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "core/divide_avx2.h"
 #include "core/threads.h"
 
 namespace tfbt {
@@ -10,10 +11,15 @@ namespace {
 // A stable, branch-free division of `rows`. Returns how many go left.
 template <class Bin>
 int64_t Divide(const Bin* bins, const uint8_t* goes_right, uint16_t* rows, int64_t count) {
-  uint16_t right_rows[kChunkRows];
-  int64_t num_right = 0;
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i) {
+  uint16_t right_rows[kChunkRows + 8];
+  int64_t num_right = 0, i = 0;
+  // A node's rows are too scattered over the column for the hardware to foresee.
+  for (int64_t at = 0; at < count; at += count < 512 ? 1 : count / 256)
+    __builtin_prefetch(bins + rows[at]);
+#ifdef TFBT_X86
+  if (UseAvx2()) num_right = DivideAvx2(bins, goes_right, rows, i = count / 8 * 8, right_rows);
+#endif
+  for (; i < count; ++i) {
     const uint16_t row = rows[i];
     const uint8_t right = goes_right[bins[row]];
     rows[i - num_right] = right_rows[num_right] = row;

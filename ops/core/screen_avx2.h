@@ -44,6 +44,7 @@ class ScreenAvx2 {
     const double unit = noise_ * noise_, per_unit = draws ? 1 / unit : 0;
     __m256d top = none;
     for (int bin = 1; bin < num_bins; bin += 4) {
+      __builtin_prefetch(cells + 2 * bin + 256);
       const auto* mask =
           reinterpret_cast<const __m256i*>(kMasks + 8 - 2 * std::min(num_bins - bin, 4));
       __m256d a = _mm256_maskload_pd(cells + 2 * bin, _mm256_loadu_si256(mask));

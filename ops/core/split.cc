@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 
 #include "core/histogram.h"
 #include "core/noise.h"
@@ -33,53 +34,64 @@ class Search {
         rules_(rules),
         leaves_(leaves) {
     best_.gain = -kInfinity;
+#ifdef TFBT_X86
+    const Regularisation& r = scorer.regularisation();
+    if (UseAvx2() && lanes_ == 2 && !shared && r.l1 == 0 && rules.directions.empty()) {
+      screen_.emplace(histograms[0], scorer.Ridge(histograms[0][1]), r.min_node_weight,
+                      rules.noise > 0 ? r.tree_complexity : 0, rules.noise);
+    }
+#endif
   }
 
   const Node& best() const { return best_; }
   double best_score() const { return best_score_; }
 
   void Run(Span<int> features) {
-    thread_local std::vector<std::pair<double, int>>
-        offers;  // A bound on the score, and a feature.
-    offers.clear();
+    std::vector<std::pair<double, int>> offers;  // A bound on the score, and a feature.
+    double top = -kInfinity;
     for (int feature : features) {
       if (leaves_ != nullptr && !leaves_->columns.empty() &&
           !std::binary_search(leaves_->columns.begin(), leaves_->columns.end(),
                               rules_.columns[feature])) {
         continue;
       }
-      if (IsSparse(bins_[feature].kind())) {
-        for (double* histogram : histograms_) {
-          FillBin(bins_, lanes_, feature, bins_[feature].absent_bin(), histogram);
-        }
-      }
-      offers.push_back({kInfinity, feature});
+      if (IsSparse(bins_.kinds()[feature]) && !FillAbsentBins(feature)) continue;
+      const double bound = Bound(feature);
+      if (bound == -kInfinity) continue;
+      offers.push_back({bound, feature});
+      // The likeliest goes first, so that most others need no search.
+      if (bound > top && bound < kInfinity) top = bound, std::swap(offers[0], offers.back());
     }
-    Screen(offers);
     for (const auto& [bound, feature] : offers) {
-      if (!(bound < best_score_) && bound != -kInfinity) Try(feature);
+      if (!(bound < best_score_)) Try(feature);
     }
   }
 
  private:
-  // Where it can, tightens the bounds and puts the likeliest feature first.
-  void Screen([[maybe_unused]] std::vector<std::pair<double, int>>& offers) const {
+  // Returns false, having done nothing, if no row here stores the feature.
+  bool FillAbsentBins(int feature) const {
+    const int absent = bins_.absent_bin(feature), num_bins = bins_.num_bins(feature);
+    bool is_stored = false;
+    for (const double* histogram : histograms_) {
+      const double* occupancy = histogram + bins_.offset(feature) * lanes_ + layout_.occupancy();
+      for (int64_t bin = 0; bin < num_bins; ++bin) {
+        is_stored |= (occupancy[bin * lanes_] > 0) & (bin != absent);
+      }
+    }
+    if (!is_stored) return false;
+    for (double* histogram : histograms_) FillBin(bins_, lanes_, feature, absent, histogram);
+    return true;
+  }
+
+  // No split of the feature scores higher.
+  double Bound([[maybe_unused]] int feature) const {
 #ifdef TFBT_X86
-    const Regularisation& r = scorer_.regularisation();
-    if (!UseAvx2() || lanes_ != 2 || shared_ || r.l1 != 0 || !rules_.directions.empty()) return;
-    const double* total = histograms_[0];
-    const bool noisy = rules_.noise > 0;
-    const ScreenAvx2 screen(total, scorer_.Ridge(total[1]), r.min_node_weight,
-                            noisy ? r.tree_complexity : 0, rules_.noise);
-    double top = -kInfinity;
-    for (auto& offer : offers) {
-      const int feature = offer.second;
-      if (bins_[feature].kind() == Kind::kCategory) continue;
-      offer.first = screen.Bound(total + 2 * bins_.offset(feature), bins_[feature].num_bins(),
-                                 noisy ? NoiseKey(feature) : 0);
-      if (offer.first > top) top = offer.first, std::swap(offer, offers[0]);
+    if (screen_ && bins_.kinds()[feature] != Kind::kCategory) {
+      return screen_->Bound(histograms_[0] + 2 * bins_.offset(feature), bins_.num_bins(feature),
+                            rules_.noise > 0 ? NoiseKey(feature) : 0);
     }
 #endif
+    return kInfinity;
   }
 
   uint64_t NoiseKey(int feature) const { return Hash(leaves_->key, rules_.columns[feature]); }
@@ -267,6 +279,9 @@ class Search {
   const CategoryOptions& options_;
   const SplitRules& rules_;
   const LeafRules* leaves_;  // By histogram; null without rules.
+#ifdef TFBT_X86
+  std::optional<ScreenAvx2> screen_;
+#endif
   int feature_ = 0;
   std::vector<uint8_t> occupied_;
   std::vector<int> sequence_;
@@ -280,7 +295,7 @@ std::vector<int64_t> FeatureRuns(const std::vector<int>& features, const BinMap&
   std::vector<int64_t> splits{0};
   int64_t held = 0;
   for (int64_t i = 0; i < Size(features); ++i) {
-    held += bins[features[i]].num_bins();
+    held += bins.num_bins(features[i]);
     if (held < run_bins && i + 1 < Size(features)) continue;
     splits.push_back(i + 1);
     held = 0;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from typing import Any
 
@@ -17,6 +18,7 @@ from tf_boosted.training import conventions
 from tf_boosted.training.objectives import SMOOTHING_ROWS, Objective, smoothing, weighted_sum
 from tf_boosted.training.task import Items, Task
 from tf_boosted.training.team import Team
+from tf_boosted.training.tracing import Traced
 
 # A row's curvature counts as absent below this share of its stand-in: a share that squared error
 # never falls to for a regressor's loss, and one that cross-entropy hardly does for any other.
@@ -46,9 +48,9 @@ class AutodiffObjective(Objective):
         )
         self.logs_what_it_derives = not (task.logits_modifier_function or task.has_extra_loss)
         self._flat = _FLAT_RESIDUAL_LOSS if self._fits_values and loss is not None else _FLAT
-        wrap = (lambda function: function) if eager else tf.function(reduce_retracing=True)
+        wrap: Any = (lambda f: f) if eager else functools.partial(Traced, reduce_retracing=True)
         self._run_losses, self._run_derivatives = wrap(self.losses), wrap(self._derivatives)
-        self._compiled = None if eager else tf.function(self._derivatives, jit_compile=True)
+        self._compiled = None if eager else Traced(self._derivatives, jit_compile=True)
         self._compiled_rows: int | None = None  # Any other number would be compiled anew.
         self._labels: weakref.WeakKeyDictionary[Items, tf.Tensor] = weakref.WeakKeyDictionary()
 
@@ -58,10 +60,10 @@ class AutodiffObjective(Objective):
         if items not in self._labels:
             self._labels[items] = tf.constant(items.labels[::size].astype(self._dtype))
         folded = tf.reshape(as_tensor(logits), [-1, size * logits.shape[1]])
-        return tf.cast(folded, self._dtype), self._labels[items], self._task.loss_inputs(items)
+        return folded, self._labels[items], self._task.loss_inputs(items)
 
     def losses(self, folded: tf.Tensor, labels: tf.Tensor, features: Any, mode: str) -> tf.Tensor:
-        task, loss = self._task, self._loss
+        task, loss, folded = self._task, self._loss, tf.cast(folded, self._dtype)
         logits = tf.reshape(folded, [-1, self._spec.num_outputs])
         logits = task.example_logits(task.modify(logits, features, mode))
         if loss is None:
@@ -81,6 +83,7 @@ class AutodiffObjective(Objective):
     def _derivatives(
         self, folded: tf.Tensor, labels: tf.Tensor, features: Any, full_hessian: bool
     ) -> tuple[tf.Tensor, ...]:
+        folded = tf.cast(folded, self._dtype)
         with tf.GradientTape(persistent=True) as outer:
             outer.watch(folded)
             with tf.GradientTape() as inner:
@@ -115,7 +118,7 @@ class AutodiffObjective(Objective):
         if self._team.count(len(folded)) >= _FEWEST_COMPILED_ROWS and self._compiled_rows is None:
             self._compiled_rows = len(folded)
         if not len(folded):  # A user's loss need not take an empty batch.
-            empty = folded.numpy()
+            empty = folded.numpy().astype(self._dtype)
             return [empty[:, 0], empty[:, 0], empty[:, 0] > 0, empty, empty, empty[:, :0]]
         if self._compiled is not None and len(folded) == self._compiled_rows:
             try:

@@ -44,10 +44,10 @@ def _example_weight(plan: Plan, spec: LabelSpec, items: Items) -> float:
 def _by_size(num_rows: int, num_columns: int, spec: LabelSpec) -> dict[str, float]:
     """Small tables need their variance cut, and large ones their time."""
     # A tree that serves several outputs needs more leaves to tell them apart, but each costs more.
-    leaves = min(num_rows**0.5 / 2, 64) if spec.num_outputs > 1 else min(num_rows**0.5 / 4, 128)
+    leaves = min(num_rows**0.5 / 2, 64) if spec.num_outputs > 1 else min(num_rows**0.5 / 3.5, 128)
     noisy = num_rows >= _FEWEST_NOISY_ROWS and num_rows * num_columns <= _MOST_NOISY_VALUES
     return {
-        "max_leaves": max(int(leaves), 12),
+        "max_leaves": max(int(leaves), 16),
         "split_noise": _NOISE if noisy else 0.0,
         "subsample": 0.5 if num_rows >= _FEWEST_SAMPLED_ROWS else 1.0,
     }

@@ -1,0 +1,26 @@
+"""Turns the functions that call a user's loss into graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+
+class Traced:
+    """A `tf.function` that uses AutoGraph only if it must: converting Keras's code takes longer
+    than training a small model does."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self._function, self._options = function, options
+        self._graph, self._converts = tf.function(function, autograph=False, **options), False
+
+    def __call__(self, *arguments: Any) -> Any:
+        try:
+            return self._graph(*arguments)
+        except tf.errors.OperatorNotAllowedInGraphError:  # Python control flow on a tensor.
+            if self._converts:
+                raise
+        self._graph, self._converts = tf.function(self._function, **self._options), True
+        return self._graph(*arguments)
