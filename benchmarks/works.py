@@ -72,7 +72,12 @@ WORKS = {
     "sampled": Work(
         "1M x 28, with our default row sampling", None, _million, Settings(own_defaults=True)
     ),
-    "large": Work("10M x 28", 3, functools.partial(dense, 10_000_000, 28)),
+    "large": Work(
+        "10M x 28",
+        3,
+        functools.partial(dense, 10_000_000, 28),
+        peers=("lightgbm-quantised", "lightgbm", "xgboost"),
+    ),
     "leaves": Work(
         "1M x 28, regression, 255 leaves", 2, functools.partial(_million, regression=True), _leaves
     ),
