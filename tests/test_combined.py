@@ -417,3 +417,19 @@ def test_a_class_of_zero_weight_is_absent_from_the_network():
     by_class = fitted(Classifier(**options), X, labels, class_weight={1: 0})
     by_row = fitted(Classifier(**options), X, labels, sample_weight=labels != 1)
     np.testing.assert_allclose(by_class.predict(X), by_row.predict(X), atol=1e-6)
+
+
+def test_trees_read_only_their_own_columns_of_a_bare_matrix():
+    x, y = numeric(300, 5)
+    model = tfbt.DNNBoostedTreeCombinedRegressor(
+        tree_feature_columns=[0, 1],
+        dnn_feature_columns=[2, 3, 4],
+        dnn_steps_to_train=2,
+        num_trees=3,
+    )
+    assert not fitted(model, x, y)._store.state.known.schema.is_plain_matrix
+
+
+def test_a_network_refuses_monotone_constraints():
+    with pytest.raises(ValueError, match="network is not monotone"):
+        tfbt.DNNBoostedTreeCombinedRegressor(monotone_constraints={"a": 1})

@@ -122,3 +122,37 @@ def test_a_ranker_refuses_them():
     x, y = visits(200)
     with pytest.raises(ValueError, match="category_statistics and ranking"):
         fitted(Ranker(query_column="shop", category_statistics=True), x, y > 0)
+
+
+def test_training_metrics_on_a_sample_see_no_labels_either():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"id": rng.integers(0, 5000, 17_000), "noise": rng.random(17_000)})
+    y = rng.random(17_000) < np.where(x.id % 2, 0.3, 0.7)
+    model = Classifier(num_trees=20, categorical_features=["id"])
+    model.compile(metrics=["crossentropy"])
+    logs = fitted(model, x, y).history.history
+    assert logs["crossentropy"][-1] == pytest.approx(logs["loss"][-1], rel=0.005)
+
+
+def test_a_template_may_test_a_large_column():
+    x, y = visits()
+    start = {"feature": "user", "categories": ["u1"]}
+    model = fitted(Regressor(num_trees=1, each_tree_start=start, max_tree_depth=4), x, y)
+    schema = model._store.state.known.schema
+    nodes, covers = model.ensemble_nodes.numpy(), model.ensemble_node_stats.numpy()[:, 1]
+    assert schema.derived
+    assert covers[0] == 2 * len(y)
+    assert covers[nodes[0, 1]] == 2 * (x.user == "u1").sum()
+
+
+def test_later_constraints_bar_the_tables_that_they_would_have(model):
+    other = Regressor(num_trees=70, monotone_constraints={"day": 1})
+    other.set_weights(model.get_weights())
+    names = other._store.state.known.schema.names
+    added = fitted(other, *visits()).ensemble_nodes.numpy()[len(model.ensemble_nodes.numpy()) :, 0]
+    assert not [names[f] for f in added if f >= 0 and "day" in names[f] and "&" in names[f]]
+
+
+def test_a_stream_refuses_them():
+    with pytest.raises(ValueError, match="category_statistics and examples_per_layer"):
+        fitted(Regressor(None, 100, category_statistics=True), *visits(200))

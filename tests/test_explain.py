@@ -23,9 +23,9 @@ from support import (
 )
 
 import tf_boosted as tfbt
-from tf_boosted.data.batch import Batch, Kind
 from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.data.table import read_table
+from tf_boosted.ops.batch import Batch, Kind
 from tf_boosted.ops.explainer import shapley_values
 from tf_boosted.ops.predictor import Predictor
 

@@ -434,3 +434,13 @@ def test_explanations_are_those_of_the_source():
         explanation = model.explain(NEW)
         assert_close(explanation.values.reshape(len(NEW), -1), expected[:, :-1])
         np.testing.assert_allclose(explanation.base_values.ravel(), expected[:, -1], atol=1e-5)
+
+
+def test_compiling_metrics_keeps_the_objective(tmp_path):
+    x = np.random.default_rng(0).standard_normal((200, 3))
+    source = xgboost.XGBRegressor(n_estimators=3, objective="reg:absoluteerror").fit(x, x[:, 0])
+    tfbt.from_xgboost(source).save(tmp_path / "model.keras")
+    model = keras.saving.load_model(tmp_path / "model.keras")
+    model.compile(metrics=["mae"])
+    loss, error = model.evaluate(x, x[:, 0], verbose=0)
+    assert loss == pytest.approx(error, rel=1e-5)

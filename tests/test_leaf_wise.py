@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 import pytest
 from reference import Reference
-from support import PLAIN, Regressor, fitted, numeric
+from support import PLAIN, Regressor, assert_same_bytes, fitted, numeric
 
 import tf_boosted as tfbt
 
@@ -77,3 +77,13 @@ def test_every_mode_fills_the_leaves_and_no_more(options):
 def test_oblivious_trees_take_no_max_leaves():
     with pytest.raises(ValueError, match="max_leaves"):
         tfbt.LearnerConfig(weak_learner_type="oblivious", max_leaves=8)
+
+
+def test_columns_of_premature_splits_do_not_count_towards_the_cap():
+    x, y = numeric(600, 12)
+    options = {"max_leaves": 4, "max_number_of_unique_feature_columns": 5, "learning_rate": 0.5}
+    parts = fitted(Regressor(num_trees=1, **options), x, y)
+    for count in range(2, 16):
+        parts.num_trees = count
+        fitted(parts, x, y)
+    assert_same_bytes(parts, fitted(Regressor(num_trees=15, **options), x, y))

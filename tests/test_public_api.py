@@ -1,6 +1,7 @@
 """The public names and their signatures are a promise. `public_api.txt` may only ever gain."""
 
 import inspect
+import re
 import runpy
 
 from support import ROOT
@@ -30,3 +31,13 @@ def test_public_names_and_signatures_are_pinned():
 
 def test_the_reference_is_current():
     assert (ROOT / "docs/api.md").read_text() == reference["page"](), "Run docs/build_api.py."
+
+
+def test_imports_point_one_way():
+    page = (ROOT / "docs/architecture.md").read_text()
+    folders = re.findall(r"^\| `tf_boosted/(\w+)`", page, re.MULTILINE)
+    assert set(folders) == {p.parent.name for p in ROOT.glob("tf_boosted/*/__init__.py")}
+    for place, folder in enumerate(folders):
+        for path in ROOT.glob(f"tf_boosted/{folder}/*.py"):
+            imported = re.findall(r"from tf_boosted\.(\w+)", path.read_text())
+            assert not set(imported) & set(folders[place + 1 :]), path

@@ -48,7 +48,9 @@ std::vector<int> FeatureSampler::Allowed(uint64_t tree_key, int layer) const {
 void FeatureSampler::MarkUsed(const Tree& tree) {
   if (options_.max_unique_columns <= 0) return;
   for (const Node& node : tree.nodes) {
-    if (!node.is_leaf()) used_.insert(columns_[node.feature]);
+    if (node.is_leaf()) continue;
+    used_.insert(columns_[node.feature]);
+    if (tree.finalized) kept_.insert(columns_[node.feature]);
   }
 }
 

@@ -21,7 +21,9 @@ class FeatureSampler {
   // Ascending. A fraction keeps that share of the columns, and at least one.
   std::vector<int> Allowed(uint64_t tree_key, int layer) const;
   const std::vector<int32_t>& columns() const { return columns_; }
+  // A growing tree's columns count until its round ends; from then on, only those that it kept.
   void MarkUsed(const Tree& tree);
+  void EndRound() { used_ = kept_; }
 
   // Whether a leaf that one layer could not split may fare better in the next.
   bool varies_by_level() const { return options_.fraction_per_level < 1; }
@@ -32,7 +34,7 @@ class FeatureSampler {
   std::vector<int32_t> columns_;
   FeatureOptions options_;
   std::vector<int> usable_;
-  std::set<int32_t> used_;
+  std::set<int32_t> used_, kept_;
 };
 
 }  // namespace tfbt

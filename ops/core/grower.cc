@@ -197,6 +197,13 @@ void Grower::Prune() {
   Renumber();
 }
 
+void Grower::FillCovers() {
+  for (auto node = tree_.nodes.rbegin(); node != tree_.nodes.rend(); ++node) {
+    if (node->is_leaf() || node->cover > 0) continue;
+    node->cover = tree_.nodes[node->left].cover + tree_.nodes[node->left + 1].cover;
+  }
+}
+
 // Drops the nodes that have lost their parent, and numbers the rest layer by layer.
 void Grower::Renumber() {
   std::vector<int64_t> old_ids{0};

@@ -45,11 +45,14 @@ class Grower {
   bool ApplyLayer();
   // Best-first growth, several splits a step: applies those that the tree would take if their
   // children had nothing to offer, and keeps the others waiting. Once there are none it returns
-  // false, and removes what proved premature. The result is that of one split at a time.
+  // false, and removes what proved premature. Chance draws aside, the result is that of one split
+  // at a time.
   bool ApplyBestFirst();
 
   // Removes splits of negative gain, from the bottom up.
   void Prune();
+  // Gives a template's splits, which no histogram was made for, the cover of their children.
+  void FillCovers();
 
  private:
   struct Choice {

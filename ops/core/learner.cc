@@ -12,8 +12,7 @@ constexpr int kMaxDepth = 64;
 enum Purpose { kRowDraw, kFeatureDraw, kSkipDraw, kDropDraw, kNoiseDraw };
 
 Layout LayoutOf(const LearnerOptions& options, int64_t num_outputs) {
-  Require(num_outputs >= 1 && num_outputs <= kMaxOutputs, "A model has from 1 to ", kMaxOutputs,
-          " outputs; received ", num_outputs, ".");
+  CheckOutputs(num_outputs);
   Require(!(options.tree_per_output && options.full_hessian),
           "A tree per output cannot use a full Hessian.");
   return {options.tree_per_output ? 1 : static_cast<int>(num_outputs), options.full_hessian,
@@ -57,6 +56,42 @@ std::vector<Rows> SetsOf(const RunningEnsemble& ensemble, bool sampled) {
   return sets;
 }
 
+void CheckOptions(const LearnerOptions& options, const std::optional<Tree>& pattern,
+                  const BinMap& bins) {
+  const GrowthOptions& growth = options.growth;
+  Require(growth.max_depth >= 1 && growth.max_depth <= kMaxDepth,
+          "max_tree_depth must be from 1 to ", kMaxDepth, "; received ", growth.max_depth, ".");
+  Require(!growth.oblivious || (!growth.post_prune && growth.max_depth <= 16),
+          "Oblivious trees cannot be post-pruned, and have at most 16 layers.");
+  Require(!pattern || pattern->layers < growth.max_depth,
+          "each_tree_start must be shallower than max_tree_depth.");
+  Require(growth.max_leaves == 0 || (growth.max_leaves >= 2 && !growth.oblivious),
+          "max_leaves must be at least 2, and is not for oblivious trees.");
+  Require(growth.split_noise >= 0 && growth.split_noise <= 100,
+          "split_noise must be in [0, 100]; received ", growth.split_noise, ".");
+  const std::vector<int32_t>& directions = growth.constraints.directions;
+  Require(directions.empty() || (Size(directions) == bins.num_features() &&
+                                 std::all_of(directions.begin(), directions.end(),
+                                             [](int32_t d) { return d >= -1 && d <= 1; })),
+          "directions must be empty, or hold -1, 0 or 1 for each feature.");
+  Require(growth.weight_unit > 0 && std::isfinite(growth.weight_unit),
+          "weight_unit must be positive and finite; received ", growth.weight_unit, ".");
+  for (double chance : {options.dropout, options.skip_dropout}) {
+    Require(chance >= 0 && chance <= 1, "A dropout chance must be in [0, 1]; received ", chance,
+            ".");
+  }
+  for (int feature = 0; feature < bins.num_features(); ++feature) {
+    Require(bins.kinds()[feature] != Kind::kCategory || bins.num_bins(feature) < kMaxBins,
+            "Training takes at most ", kMaxBins - 2, " categories in a feature.");
+  }
+  if (!pattern) return;
+  Require(!growth.oblivious, "Oblivious trees cannot start from a template.");
+  for (const Node& node : pattern->nodes) {
+    Require(node.is_leaf() || directions.empty() || directions[node.feature] == 0,
+            "A template cannot test a monotone feature.");
+  }
+}
+
 void CheckRate(float rate) {
   Require(rate >= 0 && std::isfinite(rate),
           "learning_rate must be finite and not negative; received ", rate, ".");
@@ -80,21 +115,7 @@ Learner::Learner(LearnerStart start, const LearnerOptions& options,
       histograms_(sets_[0].table(), statistics_, partition_, *reducer_),
       attempt_(start.attempt) {
   const GrowthOptions& growth = options_.growth;
-  Require(growth.max_depth >= 1 && growth.max_depth <= kMaxDepth,
-          "max_tree_depth must be from 1 to ", kMaxDepth, "; received ", growth.max_depth, ".");
-  Require(!growth.oblivious || (!growth.post_prune && growth.max_depth <= 16),
-          "Oblivious trees cannot be post-pruned, and have at most 16 layers.");
-  Require(!pattern_ || pattern_->layers < growth.max_depth,
-          "each_tree_start must be shallower than max_tree_depth.");
-  Require(growth.max_leaves == 0 || (growth.max_leaves >= 2 && !growth.oblivious),
-          "max_leaves must be at least 2, and is not for oblivious trees.");
-  Require(growth.split_noise >= 0 && growth.split_noise <= 100,
-          "split_noise must be in [0, 100]; received ", growth.split_noise, ".");
-  const std::vector<int32_t>& directions = growth.constraints.directions;
-  Require(directions.empty() || (Size(directions) == bins().num_features() &&
-                                 std::all_of(directions.begin(), directions.end(),
-                                             [](int32_t d) { return d >= -1 && d <= 1; })),
-          "directions must be empty, or hold -1, 0 or 1 for each feature.");
+  CheckOptions(options_, pattern_, bins());
   CheckHistogramMemory(growth.oblivious ? std::ldexp(1, growth.max_depth - 1) : 2, bins(),
                        layout());
   for (Tree& tree : start.trees) {
@@ -217,7 +238,6 @@ void Learner::Derive() {
   StartRound();
   if (derived_) return;
   Require(options_.loss.has_value(), "Without a native loss, each step needs derivatives.");
-  supplied_.reset();
   WriteStatistics();
 }
 
@@ -254,6 +274,7 @@ void Learner::WriteStatistics() {
 }
 
 void Learner::SetDerivatives(Span<float> gradients, Span<float> hessians, Span<float> cross) {
+  Require(!options_.loss, "A learner with a native loss takes no derivatives.");
   const int64_t num_rows = NumRows(0), outputs = num_outputs(), num_cross = layout().num_cross();
   Require(gradients.size() == num_rows * outputs && hessians.size() == num_rows * outputs &&
               (cross.empty() || cross.size() == num_rows * num_cross),
@@ -404,8 +425,10 @@ RoundUpdate Learner::Finish(float learning_rate) {
   RoundUpdate update{{}, num_nodes_, true, {}};
   for (Grower& grower : round_) {
     if (options_.growth.post_prune) grower.Prune();
+    if (pattern_) grower.FillCovers();
     if (grower.tree().nodes.size() > 1) update.trees.push_back(std::move(grower.tree()));
   }
+  sampler_.EndRound();
   float weight = learning_rate;
   if (!update.trees.empty() && !dropped_.empty()) {
     weight = RescaleDropped();
@@ -414,6 +437,7 @@ RoundUpdate Learner::Finish(float learning_rate) {
   for (Tree& tree : update.trees) {
     tree.weight = weight;
     tree.finalized = true;
+    sampler_.MarkUsed(tree);
     ensemble_.grown.Append(tree);
     ensemble_.weights.push_back(weight);
     rounds_.push_back(tree.round);

@@ -114,7 +114,7 @@ class Learner {
   bool derived_ = false;        // Whether `statistics_` and `training_loss_` are current.
   double training_loss_ = 0;
   double total_rows_ = -1;  // Over all who hold some; negative until the loaded ones are counted.
-  // The caller's gradients, Hessians and cross terms, if it has supplied the present ones.
+  // The caller's gradients, Hessians and cross terms, if it has supplied any.
   std::optional<std::array<std::vector<float>, 3>> supplied_;
   int partitioned_ = -1;  // The tree of the round that `partition_` follows.
 };

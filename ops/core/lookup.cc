@@ -49,6 +49,7 @@ void Check(const LookupTable& table, int64_t num_dense) {
 
 void LookUp(const std::vector<LookupTable>& tables, int64_t width, const Batch& batch,
             float* found) {
+  Require(width >= 1, "values must have at least one column.");
   for (const LookupTable& table : tables) Check(table, batch.num_dense);
   ParallelBlocks(batch.num_rows, kBlockRows, [&](int64_t first, int64_t count) {
     for (int64_t t = 0; t < Size(tables); ++t) {

@@ -86,7 +86,8 @@ const float* RowSampler::Draw(int64_t first, int64_t count, const uint32_t* keys
 bool RowSampler::Settle(double total_rows, Reducer& reducer) {
   if (!is_active() || !options_.by_gradient) return true;
   const double own = std::accumulate(block_sums_.begin(), block_sums_.end(), 0.0);
-  // A gradient that is not finite is for the statistics to report.
+  // This sum is not exact, but only its first three bits are used. A gradient that is not finite
+  // is for the statistics to report.
   const double total = reducer.Total(std::isfinite(own) ? own : 0);
   int exponent;
   const double fraction = std::frexp(total / std::max(total_rows, 1.0), &exponent);

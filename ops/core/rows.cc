@@ -15,9 +15,9 @@ void Rows::Load(int64_t num_rows, int64_t first_row, const Batch& batch, const T
   batch.Check(table_.bins().kinds());
   Require(num_rows >= 0 && num_rows <= INT32_MAX, "num_rows must be from 0 to 2^31 - 1; received ",
           num_rows, ".");
-  Require(
-      first_row == 0 || (first_row == num_loaded_ && num_rows == size() && first_row < num_rows),
-      "Rows must be loaded in order; received first_row ", first_row, ".");
+  Require(first_row == 0 || (first_row > 0 && first_row == num_loaded_ && num_rows == size() &&
+                             first_row < num_rows),
+          "Rows must be loaded in order; received first_row ", first_row, ".");
   Require(count == std::min(kChunkRows, num_rows - first_row), "Rows must be loaded ", kChunkRows,
           " at a time, but for the last; received ", count, ".");
   if (first_row == 0) {

@@ -43,22 +43,19 @@ double Scorer::Ridge(double hessian) const {
   return regularisation_.l2 + 1e-14 * std::abs(hessian) + 1e-100;
 }
 
-double Scorer::Solve(const double* sums, double* values) const {
-  double score = 0;
+void Scorer::Solve(const double* sums, double* values) const {
   if (layout_.num_cross() > 0) {
-    score = SolveFull(sums, values);
+    SolveFull(sums, values);
   } else {
     for (int k = 0; k < layout_.outputs; ++k) {
       const double hessian = std::max(sums[layout_.hessian() + k], 0.0);
       const double gradient = std::copysign(Shrink(sums[k], regularisation_.l1), sums[k]);
       values[k] = -gradient / (hessian + Ridge(hessian));
-      score -= gradient * values[k];
     }
   }
   for (int k = 0; k < layout_.outputs; ++k) {
     values[k] = std::clamp(values[k], -regularisation_.max_step, regularisation_.max_step);
   }
-  return score;
 }
 
 // Gaussian elimination on the upper triangle. An output that the earlier ones already determine

@@ -37,9 +37,10 @@ class Scorer {
   const Layout& layout() const { return layout_; }
   const Regularisation& regularisation() const { return regularisation_; }
 
-  // Writes Newton's step for each output, and returns the score -G.v.
-  double Solve(const double* sums, double* values) const;
+  // Writes Newton's step for each output.
+  void Solve(const double* sums, double* values) const;
 
+  // With a node's score -G.v, this is
   // score(left) + score(right) - score(total) for each candidate; -inf where a child is infeasible.
   void Gains(const Candidates& left, const double* total, double* gains) const;
   // The same with each step kept in its range, from the Hessian's diagonal. With a `direction`, an

@@ -1,7 +1,6 @@
 #include "core/split.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <optional>
 
@@ -232,14 +231,18 @@ class Search {
       }
     }
     int64_t at = -1;
-    // An earlier feature wins a tie, in whatever order they are tried.
-    double top = feature_ < best_.feature ? std::nextafter(best_score_, -kInfinity) : best_score_;
+    double top = best_score_;
     double* scores = rules_.noise > 0 ? node_gains : gains;
     if (rules_.noise > 0) {
       AddNoise(gains, sequence_, complexity, rules_.noise, NoiseKey(feature_), scores);
     }
     for (int64_t i = 0; i < size; ++i) {
       if (__builtin_expect(scores[i] > top, false)) top = scores[at = i];
+    }
+    // An earlier feature wins a tie, in whatever order they are tried.
+    if (at < 0 && feature_ < best_.feature) {
+      const double* tied = std::find(scores, scores + size, top);
+      if (tied != scores + size) at = tied - scores;
     }
     if (at < 0) return at;
     best_score_ = top;

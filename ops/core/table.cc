@@ -115,17 +115,17 @@ void BinnedTable::HashRows(int64_t chunk, uint32_t* hashes) const {
   for (int feature : bins_.dense()) {
     const FeatureBins& bins = bins_[feature];
     VisitBins(DenseColumn(feature, chunk * kChunkRows), bins.bin_bytes(), [&](auto* column) {
-      Vectorised(
-          [=, absent = bins.absent_bin(), first = static_cast<uint32_t>(bins_.offset(feature))] {
-            for (int64_t i = 0; i < count; ++i) {
-              hashes[i] += Hash32(column[i] != absent ? first + column[i] : 0);
-            }
-          });
+      Vectorised([=, absent = bins.absent_bin(),
+                  first = static_cast<uint32_t>(bins_.slot(feature) + 1) * kMaxBins] {
+        for (int64_t i = 0; i < count; ++i) {
+          hashes[i] += Hash32(column[i] != absent ? first + column[i] : 0);
+        }
+      });
     });
   }
   const SparseChunk& stored = sparse_[chunk];
   for (int64_t slot = 0; slot < Size(bins_.sparse()); ++slot) {
-    const uint32_t first = static_cast<uint32_t>(bins_.offset(bins_.sparse()[slot]));
+    const uint32_t first = static_cast<uint32_t>(Size(bins_.dense()) + slot + 1) * kMaxBins;
     for (int64_t i = stored.column_splits[slot]; i < stored.column_splits[slot + 1]; ++i) {
       hashes[stored.rows[i]] += Hash32(first + stored.bins[i]);
     }

@@ -65,8 +65,7 @@ bool CanTest(const Tree& tree, const BinMap& bins) {
 std::vector<Tree> ReadTrees(const Arrays& arrays, const std::vector<Kind>& kinds,
                             int64_t num_outputs) {
   const int64_t num_trees = arrays.weights.size(), num_nodes = arrays.thresholds.size();
-  Require(num_outputs >= 1 && num_outputs <= kMaxOutputs, "A model has from 1 to ", kMaxOutputs,
-          " outputs; received ", num_outputs, ".");
+  CheckOutputs(num_outputs);
   Require(num_nodes == 0 || (arrays.width >= 1 && arrays.width <= num_outputs), "Leaves have ",
           arrays.width, " values, but the model has ", num_outputs, " outputs.");
   Require(arrays.trees.size() == num_trees * Arrays::kTreeFields &&

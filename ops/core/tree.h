@@ -7,6 +7,11 @@ namespace tfbt {
 
 constexpr int kMaxOutputs = 1 << 14;
 
+inline void CheckOutputs(int64_t num_outputs) {
+  Require(num_outputs >= 1 && num_outputs <= kMaxOutputs, "A model has from 1 to ", kMaxOutputs,
+          " outputs; received ", num_outputs, ".");
+}
+
 struct Node {
   int feature = -1;  // Negative in a leaf.
   int left = 0;      // Follows its parent; the right child is `left + 1`.

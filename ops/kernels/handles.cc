@@ -21,6 +21,7 @@ Registry& TheRegistry() {
 // Releasing twice is harmless.
 void Release(Call& call) {
   const int64_t handle = call.Scalar<int64_t>("handle");
+  const std::shared_ptr<Resource> last = FindResource(handle);  // So that it dies unlocked.
   std::lock_guard<std::mutex> lock(TheRegistry().mutex);
   TheRegistry().resources.erase(handle);
 }

@@ -14,8 +14,7 @@ namespace {
 void Derive(Call& call) {
   const Span<double> logits = call.Input<double>("logits", {Call::kAny, Call::kAny});
   const int64_t num_rows = call.Dim("logits", 0), outputs = call.Dim("logits", 1);
-  Require(outputs >= 1 && outputs <= kMaxOutputs, "logits must have from 1 to ", kMaxOutputs,
-          " columns; received ", outputs, ".");
+  CheckOutputs(outputs);
   const Loss loss(call.Choice("loss"), outputs, call.Vector<double>("loss_parameters"));
   const int64_t width = loss.label_width();
   const Span<double> labels = call.Input<double>("labels", {num_rows, width});

@@ -18,8 +18,7 @@ void FillTable(const Batch& batch, BinnedTable& table) {
 }
 
 Layout ReadLayout(Call& call, int64_t num_outputs) {
-  Require(num_outputs >= 1 && num_outputs <= kMaxOutputs, "There must be from 1 to ", kMaxOutputs,
-          " outputs; received ", num_outputs, ".");
+  CheckOutputs(num_outputs);
   const Layout layout{static_cast<int>(num_outputs), call.Scalar<bool>("full_hessian"), true};
   layout.Check();
   return layout;

@@ -11,11 +11,11 @@ import numpy as np
 
 from tf_boosted._checks import preview, warn
 from tf_boosted.data import columns, times
-from tf_boosted.data.batch import Batch
 from tf_boosted.data.columns import Categories, Column, Numbers, Rows, Sets, SparseNumbers
 from tf_boosted.data.derived import Derived
 from tf_boosted.data.schema import ColumnSpec, Schema, learn_keys, settle_kinds
 from tf_boosted.data.table import BARE, Table, check_present, describe
+from tf_boosted.ops.batch import Batch
 from tf_boosted.ops.lookup import Lookup
 
 T = TypeVar("T")

@@ -17,17 +17,17 @@ import numpy as np
 
 from tf_boosted._checks import preview, suggest, warn
 from tf_boosted.data import columns
-from tf_boosted.data.batch import Kind
 from tf_boosted.data.columns import Categories, Column, Numbers, Sets, SparseNumbers
 from tf_boosted.data.derived import Derived
 from tf_boosted.data.table import BARE, Table, describe
+from tf_boosted.ops.batch import Kind
 
 # An "empty" column has held nothing but missing values, and takes its kind from its first value.
 DENSE_KINDS = ("number", "date", "category", "empty")
 SPARSE_KINDS = ("sparse", "set")
 MAX_CATEGORIES = 65533
 # In a column of more categories than this, those seen only once say nothing about any other row.
-_MANY_CATEGORIES = 1024
+_MANY_LISTED_CATEGORIES = 1024
 # The same for a stream, where once means once in its batch.
 _MANY_STREAMED_CATEGORIES = 8192
 _ALIASES = {"0": "False", "1": "True", "False": "0", "True": "1"}
@@ -92,7 +92,7 @@ class Schema:
     def is_plain_matrix(self) -> bool:
         """Whether the input is a matrix whose columns are the features as they stand."""
         plain = all(spec.kind == "number" and not spec.origin for spec in self.columns)
-        return plain and self.widths.get(BARE) == len(self.columns) and not self.derived
+        return plain and self.widths == {BARE: len(self.columns)} and not self.derived
 
     @functools.cached_property
     def num_dense(self) -> int:
@@ -295,7 +295,9 @@ def infer_schema(
 
 def _new_categories(spec: ColumnSpec, counts: Mapping[str, int], whole_data: bool) -> list[str]:
     many = (
-        len(counts) > _MANY_CATEGORIES if whole_data else len(spec.keys) > _MANY_STREAMED_CATEGORIES
+        len(counts) > _MANY_LISTED_CATEGORIES
+        if whole_data
+        else len(spec.keys) > _MANY_STREAMED_CATEGORIES
     )
     fewest = 2 if many else 1
     new = sorted(k for k, count in counts.items() if count >= fewest and k not in spec.positions)

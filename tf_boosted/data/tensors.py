@@ -27,6 +27,14 @@ class TensorRows(NamedTuple):
     sparse_values: tf.Tensor | None
     schema: Schema
 
+    def entries(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """The sparse keys and values, each known feature once a row. There must be some."""
+        assert self.sparse_keys is not None and self.sparse_values is not None
+        keys = self.sparse_keys[:-1]
+        # Unknown features have negative keys, and a set may name a category twice.
+        kept = (keys >= 0) & tf.not_equal(keys, tf.pad(keys, [[1, 0]], constant_values=-1)[:-1])
+        return tf.boolean_mask(keys, kept), tf.boolean_mask(self.sparse_values[:-1], kept)
+
 
 class Members(list):
     """The columns of a matrix that mixes types, and so cannot be one tensor."""

@@ -6,7 +6,6 @@ the training metrics, and it centres the bias itself.
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import operator
@@ -23,7 +22,6 @@ from tf_boosted.distribute.exchange import Contribution, Exchange
 from tf_boosted.distribute.worker_step import WorkerStep
 from tf_boosted.ensemble.state import Metadata, State
 from tf_boosted.ensemble.store import Store
-from tf_boosted.ops import library
 from tf_boosted.training.epochs import MAX_DEFAULT_BATCH, StreamTrainer
 from tf_boosted.training.evaluation import Logs
 from tf_boosted.training.sources import Feed
@@ -31,9 +29,12 @@ from tf_boosted.training.streaming import StreamLearner
 
 _TASKS_PER_WORKER = 2  # So that a fast worker can take over from a slow one.
 
-# A worker's program only imports this package and starts a server, which must know the ops.
-with contextlib.suppress(ImportError):  # Reported at the first use instead.
-    library.load()
+
+def _in_order(examples: Examples, state: State) -> Examples:
+    """Tensors have no names, so label columns are put in the model's order first."""
+    if state.metadata is None:
+        return examples
+    return dataclasses.replace(examples, labels=state.metadata.labels.in_order(examples.labels))
 
 
 def _as_dataset(examples: Examples, batch_size: int, shuffle: bool) -> tf.data.Dataset:
@@ -62,7 +63,9 @@ class CoordinatedTrainer(StreamTrainer):
         )
         self._task, self._dataset = self._plan.task, feed.source.stream
         if feed.source.arrays is not None:  # They have been through the task's `read`.
-            self._dataset = _as_dataset(feed.source.arrays, self._batch_size, feed.shuffle)
+            self._dataset = _as_dataset(
+                _in_order(feed.source.arrays, store.state), self._batch_size, feed.shuffle
+            )
             self._task = dataclasses.replace(
                 self._task, feature_engineering_fn=None, weight_column_name=None
             )

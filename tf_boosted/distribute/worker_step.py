@@ -10,12 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted.data import columns, labels
-from tf_boosted.data.batch import BLOCK_ROWS
 from tf_boosted.data.examples import unpack
 from tf_boosted.data.schema import ColumnSpec, Schema
 from tf_boosted.data.tensors import TensorRows, encode_tensors, named_tensors
 from tf_boosted.ensemble.state import Metadata
 from tf_boosted.ops import library
+from tf_boosted.ops.batch import BLOCK_ROWS
 from tf_boosted.ops.learner import TRAINING_SET
 from tf_boosted.training.task import Task
 
@@ -29,17 +29,15 @@ def _kept_batch(rows: TensorRows, kept: tf.Tensor) -> dict[str, Any]:
     dense = tf.boolean_mask(rows.dense, kept)
     if rows.sparse_keys is None or rows.sparse_values is None:
         return {"dense": dense, "row_splits": [], "sparse_features": [], "sparse_values": []}
-    keys, size = rows.sparse_keys[:-1], rows.schema.num_features
-    # Unknown features have negative keys, and a set may name a category twice.
-    stored = (keys >= 0) & tf.not_equal(keys, tf.pad(keys, [[1, 0]], constant_values=-1)[:-1])
-    stored &= tf.gather(kept, tf.maximum(keys, 0) // size)
+    (keys, values), size = rows.entries(), rows.schema.num_features
+    stored = tf.gather(kept, keys // size)
     keys = tf.boolean_mask(keys, stored)
     starts = tf.searchsorted(keys, tf.where(kept)[:, 0] * size, out_type=tf.int64)
     return {
         "dense": dense,
         "row_splits": tf.concat([starts, tf.shape(keys, tf.int64)], 0),
         "sparse_features": tf.cast(keys % size, tf.int32),
-        "sparse_values": tf.boolean_mask(rows.sparse_values[:-1], stored),
+        "sparse_values": tf.boolean_mask(values, stored),
     }
 
 
@@ -65,9 +63,11 @@ class WorkerStep:
     class_weight: Any
 
     def _labels(self, y: Any) -> tf.Tensor:
-        if isinstance(y, Mapping):
-            y = tf.concat([tf.cast(_matrix(part), tf.float64) for part in y.values()], axis=1)
         spec = self.metadata.labels
+        if isinstance(y, Mapping):
+            named = {str(name): part for name, part in y.items()}
+            parts = [named[name] for name in spec.names or named]
+            y = tf.concat([tf.cast(_matrix(part), tf.float64) for part in parts], axis=1)
         if not spec.classes:
             values = tf.cast(_matrix(y), tf.float64)
             low, high = getattr(self.task.head, "label_range", (-np.inf, np.inf))

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.data.batch import Kind
 from tf_boosted.data.tensors import TensorRows
 from tf_boosted.ensemble.tables import Tables
+from tf_boosted.ops.batch import Kind
 
 # Rows are taken so many at a time that a tensor has about this many values, and stays in cache.
 _BLOCK_VALUES = 1 << 16

@@ -13,10 +13,10 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted.config import LearnerConfig
-from tf_boosted.data.batch import Kind
 from tf_boosted.ensemble.averaging import averaged_weights, averages
 from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.trees import FEATURE, LEFT, MISSING_LEFT, OUTPUT, ROOT, ROUND
+from tf_boosted.ops.batch import Kind
 
 
 class Tables(NamedTuple):

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tf_boosted._extras import import_extra
-from tf_boosted.data.batch import BLOCK_ROWS, Batch, blocks
 from tf_boosted.data.columns import rows_of
 from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.data.schema import ColumnSpec, Schema
@@ -18,6 +17,7 @@ from tf_boosted.ensemble.attribution import Attribution
 from tf_boosted.ensemble.inspection import value_text
 from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.trees import FEATURE
+from tf_boosted.ops.batch import BLOCK_ROWS, Batch, blocks
 from tf_boosted.ops.explainer import shapley_values
 
 _VALUES_PER_BLOCK = 1 << 22

@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tf_boosted.data.batch import Kind
 from tf_boosted.data.schema import ColumnSpec, Schema
 from tf_boosted.data.table import BARE
 from tf_boosted.ensemble.averaging import prediction_weights
@@ -17,6 +16,7 @@ from tf_boosted.ensemble.trees import OUTPUT, ROOT, ROUND
 from tf_boosted.export.inputs import MATRIX, Input, describe_inputs
 from tf_boosted.export.outputs import link_name, sort_order, tensorflow_parts
 from tf_boosted.export.rules import rule_of
+from tf_boosted.ops.batch import Kind
 from tf_boosted.training.plan import Plan
 
 DUMP_VERSION = 1

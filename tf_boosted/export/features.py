@@ -12,13 +12,13 @@ import tensorflow as tf
 
 from tf_boosted._checks import preview
 from tf_boosted.data.derived import Derived
+from tf_boosted.data.input_rules import OTHER_CODE
 from tf_boosted.data.schema import ColumnSpec
 from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.trees import FEATURE
 from tf_boosted.export.inputs import Input, infer_inputs
 from tf_boosted.export.outputs import tensorflow_parts
 from tf_boosted.export.rules import rule_of
-from tf_boosted.importing.rules import OTHER_CODE
 from tf_boosted.training.plan import Plan
 
 

@@ -10,11 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted.config import LearnerConfig
-from tf_boosted.data.batch import Batch
 from tf_boosted.data.tensors import TensorRows
 from tf_boosted.ensemble.averaging import prediction_weights
 from tf_boosted.ensemble.state import State
 from tf_boosted.ops import library
+from tf_boosted.ops.batch import Batch
 
 
 def native_arrays(state: State, config: LearnerConfig) -> dict[str, np.ndarray]:
@@ -38,14 +38,12 @@ def native_arrays(state: State, config: LearnerConfig) -> dict[str, np.ndarray]:
 def native_logits(arrays: Mapping[str, Any], rows: TensorRows) -> tf.Tensor:
     batch = Batch(rows.dense)
     if rows.sparse_keys is not None and rows.sparse_values is not None:
-        keys, size = rows.sparse_keys[:-1], rows.schema.num_features
-        # Unknown features have negative keys, and a set may name a category twice.
-        kept = (keys >= 0) & tf.not_equal(keys, tf.pad(keys, [[1, 0]], constant_values=-1)[:-1])
-        keys, num_rows = tf.boolean_mask(keys, kept), tf.shape(rows.dense, tf.int64)[0]
+        (keys, values), size = rows.entries(), rows.schema.num_features
+        num_rows = tf.shape(rows.dense, tf.int64)[0]
         batch = Batch(
             rows.dense,
             tf.ragged.segment_ids_to_row_splits(keys // size, num_rows, tf.int64),
             tf.cast(keys % size, tf.int32),
-            tf.boolean_mask(rows.sparse_values[:-1], kept),
+            values,
         )
     return library.load().tfbt_serve(**arrays, **batch._asdict())

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_boosted._extras import import_extra
 from tf_boosted.data.columns import NOT_A_TIME
 from tf_boosted.data.derived import Derived
 from tf_boosted.data.keys import typed_keys
@@ -39,10 +40,7 @@ class _Graph:
     """Collects nodes. Tensors go by their names, and anything else becomes a constant."""
 
     def __init__(self) -> None:
-        try:
-            import onnx
-        except ImportError:
-            raise ImportError("format='onnx' needs onnx: pip install 'tf_boosted[onnx]'.") from None
+        onnx = import_extra("onnx", "onnx", "format='onnx'")
         self.onnx, self.nodes, self.constants = onnx, list[Any](), list[Any]()
 
     def type_of(self, dtype: Any) -> int:

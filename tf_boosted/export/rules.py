@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tf_boosted.data.input_rules import InputRules
 from tf_boosted.data.schema import ColumnSpec
 from tf_boosted.data.table import BARE
-from tf_boosted.importing.rules import InputRules
 from tf_boosted.training.task import Task
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from tf_boosted._checks import preview
 from tf_boosted.data.columns import category_text
+from tf_boosted.data.input_rules import OTHER_CODE
 from tf_boosted.data.schema import MAX_CATEGORIES, ColumnSpec, Schema
 from tf_boosted.data.table import BARE
 from tf_boosted.ensemble.trees import EMPTY_ARRAYS
 from tf_boosted.importing.foreign import Ensemble, Tree
-from tf_boosted.importing.rules import OTHER_CODE
 
 # A wider matrix is read as sparse: a dense block of its rows would take too much memory.
 _MOST_DENSE_COLUMNS = 1024

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from tf_boosted.data.input_rules import InputRules
 from tf_boosted.ensemble.state import Metadata, State
 from tf_boosted.ensemble.trees import Trees
 from tf_boosted.importing import layout, lightgbm_reader, objectives, xgboost_reader
 from tf_boosted.importing.fields import MAX_INDEX
 from tf_boosted.importing.foreign import Ensemble
-from tf_boosted.importing.rules import InputRules
 from tf_boosted.models.base import BoostedTreesModel
 from tf_boosted.training.defaults import IN_EXAMPLES
 
@@ -85,8 +85,8 @@ def _model_of(library: str, ensemble: Ensemble, settings: dict[str, Any]) -> Boo
     arguments["sparse_absent"] = "zero" if ensemble.absent_is_zero else "missing"
     arguments["feature_engineering_fn"] = _input_rules(ensemble, codes)
     model = choice.model_class(**{**arguments, **settings})
-    if choice.loss is not None:
-        model.compile(loss=choice.loss)
+    model._session.own_loss = choice.loss
+    model.compile()
 
     labels = dataclasses.replace(model._label_spec(), link=choice.link)
     metadata, centred = Metadata(schema, labels, IN_EXAMPLES, weight_unit=1.0), model.center_bias

@@ -36,9 +36,12 @@ _SHARED_PLAN_FIELDS = ("examples_per_layer", "center_bias", "seed", "dtype")
 
 @dataclasses.dataclass
 class _Session:
-    """Passing state, kept where Keras will not track it."""
+    """State that is kept where Keras will not track it."""
 
     stream: StreamLearner | None = None
+    own_loss: Any = (
+        None  # An imported model's objective, which `compile` keeps unless given a loss.
+    )
     step_override: int | None = None  # Set when a tree limit has stopped the present `fit`.
 
 
@@ -165,6 +168,7 @@ class BoostedTreesModel(TreeExportModel):
             raise ValueError("A tree model has one loss, so it takes no loss_weights.")
         if loss is not None and isinstance(self._plan.task, QueryTask):
             raise ValueError("loss and query_column cannot be combined: queries use LambdaMART.")
+        loss = self._session.own_loss if loss is None else loss
         metrics, weighted = (
             _flat_list("metrics", metrics),
             _flat_list("weighted_metrics", weighted_metrics),
@@ -198,10 +202,13 @@ class BoostedTreesModel(TreeExportModel):
             "weighted_metrics": plan.weighted_metrics,
         }
         saved = {name: _callables.serialize(name, value) for name, value in given.items()}
-        return {**saved, "run_eagerly": plan.run_eagerly}
+        own = _callables.serialize("loss", self._session.own_loss)
+        return {**saved, "run_eagerly": plan.run_eagerly, "own_loss": own}
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(**_callables.deserialize(config))
+        config = _callables.deserialize(config)
+        self._session.own_loss = config.pop("own_loss", None)
+        self.compile(**config)
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:

@@ -134,6 +134,14 @@ class CombinedModel(BoostedTreesModel):
                 "tree_feature_columns", tree_feature_columns
             ),
         }
+        monotone = kwargs.get("monotone_constraints") or getattr(
+            tree_learner_config, "monotone_constraints", None
+        )
+        if monotone and (dnn_input_layer_to_tree is not False or not predict_with_tree_only):
+            raise ValueError(
+                "A network is not monotone, so monotone_constraints needs "
+                "predict_with_tree_only=True and dnn_input_layer_to_tree=False."
+            )
         network = _make_network(dnn, given, kwargs.get("seed", 0))
         alone = predict_with_tree_only or dnn_to_tree_distillation_param is not None
         make_task = functools.partial(

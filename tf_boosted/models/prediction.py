@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.data.batch import blocks
 from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.data.table import BARE, Table, check_present, read_table
 from tf_boosted.data.tensors import TensorRows, encode_tensors, named_tensors
@@ -17,6 +16,7 @@ from tf_boosted.ensemble.graph import graph_leaves, graph_logits
 from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.store import Store
 from tf_boosted.ensemble.tables import live_tables
+from tf_boosted.ops.batch import blocks
 from tf_boosted.training.evaluation import ensemble_logits
 from tf_boosted.training.plan import Plan
 

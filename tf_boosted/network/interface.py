@@ -9,9 +9,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.data.batch import blocks
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import Table
+from tf_boosted.ops.batch import blocks
 from tf_boosted.training.task import Items, Task
 
 _RUN_ROWS = 1024

@@ -11,13 +11,13 @@ import tensorflow as tf
 
 from tf_boosted._links import IDENTITY
 from tf_boosted.data import columns
-from tf_boosted.data.batch import Kind
 from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.schema import Schema, infer_schema
 from tf_boosted.data.table import Table
 from tf_boosted.data.tensors import encode_tensors
 from tf_boosted.network.interface import Network
+from tf_boosted.ops.batch import Kind
 from tf_boosted.training import agreement
 from tf_boosted.training.task import Items, Task
 from tf_boosted.training.team import Team
@@ -146,14 +146,11 @@ class TabularNetwork(Network):
         return tuple(map(tf.constant, (dense, rows, batch.sparse_features, batch.sparse_values)))
 
     def traced_inputs_of(self, tensors: Mapping[str, Any]) -> Any:
-        dense, keys, values, schema = encode_tensors(self._schema, tensors)
-        if keys is None or values is None:
-            return dense, None, None, None
-        keys, values = keys[:-1], values[:-1]
-        # Unknown features have negative keys, and a set may name a category twice.
-        kept = (keys >= 0) & tf.not_equal(keys, tf.pad(keys, [[1, 0]], constant_values=-1)[:-1])
-        keys, size = tf.boolean_mask(keys, kept), schema.num_features
-        return dense, keys // size, keys % size, tf.boolean_mask(values, kept)
+        rows = encode_tensors(self._schema, tensors)
+        if rows.sparse_keys is None:
+            return rows.dense, None, None, None
+        (keys, values), size = rows.entries(), self._schema.num_features
+        return rows.dense, keys // size, keys % size, values
 
     def _input_layer(self, dense: tf.Tensor, rows: Any, features: Any, values: Any) -> tf.Tensor:
         is_number = self._is_number(self._schema)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tf_boosted.data.batch import Batch
+from tf_boosted.ops.batch import Batch
 from tf_boosted.ops.library import num_threads, run
 
 

@@ -6,12 +6,17 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tf_boosted.data.batch import Batch, blocks
-from tf_boosted.data.encoding import EncodedTable
+from tf_boosted.ops.batch import Batch, blocks
 from tf_boosted.ops.library import Handle, as_tensor, num_threads, run, weights_input
 from tf_boosted.ops.losses import Derivatives
 
 TRAINING_SET, VALIDATION_SET, SAMPLE_SET = range(3)
+
+
+class RowSource(Protocol):
+    num_rows: int
+
+    def batch(self, rows: slice) -> Batch: ...
 
 
 class RoundUpdate(NamedTuple):
@@ -58,7 +63,7 @@ class NativeLearner:
     def load(
         self,
         row_set: int,
-        table: EncodedTable,
+        table: RowSource,
         labels: np.ndarray,
         weights: np.ndarray | None,
         offsets: np.ndarray | None,

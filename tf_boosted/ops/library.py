@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.data.batch import Batch
+from tf_boosted.ops.batch import Batch
 
 LIBRARY_PATH = Path(__file__).with_name("_tfbt_ops.so")
 _MAX_THREADS = 1024

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence, Sized
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.data.derived import Derived
 from tf_boosted.ops.library import num_threads, run
 
 
@@ -16,9 +16,9 @@ def _splits(parts: Iterable[Sized]) -> np.ndarray:
 
 
 class Lookup:
-    """Tables of one width, as tensors, so that a call copies none of them."""
+    """`Derived` tables of one width, as tensors, so that a call copies none of them."""
 
-    def __init__(self, tables: Sequence[Derived]) -> None:
+    def __init__(self, tables: Sequence[Any]) -> None:
         members = [member for table in tables for member in table.members]
         arrays = {
             "members": np.array([member[:2] for member in members], np.int64),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tf_boosted._checks import check_integer
-from tf_boosted.data.batch import Batch, Kind
+from tf_boosted.ops.batch import Batch, Kind
 from tf_boosted.ops.library import Handle, constant, num_threads, run
 
 

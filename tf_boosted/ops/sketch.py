@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_boosted.data.batch import Batch, Kind
+from tf_boosted.ops.batch import Batch, Kind
 from tf_boosted.ops.library import num_threads, run, weights_input
 
 

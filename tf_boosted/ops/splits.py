@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tf_boosted._checks import check_choice
-from tf_boosted.data.batch import Kind
 from tf_boosted.ops.accumulators import StatsAccumulator
+from tf_boosted.ops.batch import Kind
 from tf_boosted.ops.library import num_threads, run
 
 _OPTIONS: dict[str, Any] = {

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tf_boosted.config import LearnerConfig
-from tf_boosted.data.batch import BLOCK_ROWS, Batch, Kind, blocks
 from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.data.schema import Schema
+from tf_boosted.ops.batch import BLOCK_ROWS, Batch, Kind, blocks
 from tf_boosted.ops.sketch import Cuts, Sketches
 from tf_boosted.training.team import Team
 
@@ -177,3 +178,14 @@ def category_capacity(schema: Schema) -> np.ndarray:
     """Room for a stream's vocabularies to grow, so that the bins are seldom laid out anew."""
     capacity = 2 ** np.ceil(np.log2(schema.num_categories + 2.0)) - 1
     return np.where(schema.kinds == Kind.CATEGORY, capacity, 0).astype(np.int32)
+
+
+def without_derived(bins: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+    """Bins on which new trees cannot test the derived features."""
+    splits = bins["cut_splits"]
+    begin, end = splits[len(schema.dense)], splits[schema.num_dense]
+    return {
+        **bins,
+        "cuts": np.delete(bins["cuts"], slice(begin, end)),
+        "cut_splits": splits - np.clip(splits - begin, 0, end - begin),
+    }

@@ -8,10 +8,10 @@ import numpy as np
 
 from tf_boosted._checks import suggest
 from tf_boosted.config import LearnerConfig
-from tf_boosted.data.batch import Kind
 from tf_boosted.data.schema import Schema
 from tf_boosted.ensemble.state import Metadata
 from tf_boosted.ensemble.trees import FEATURE
+from tf_boosted.ops.batch import Kind
 from tf_boosted.training.template import template_arrays
 
 

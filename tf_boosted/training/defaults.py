@@ -30,6 +30,7 @@ def _example_weight(plan: Plan, spec: LabelSpec, items: Items) -> float:
     head, objective, team = plan.task.head, plan.objective(spec), plan.team
     has_fixed_scale = objective.is_heads_loss or head.link(spec) in (SIGMOID, SOFTMAX)
     curvature = head.curvature(spec) if has_fixed_scale else None
+    curvature = 1 / spec.num_outputs if spec.link == "sigmoid" else curvature
     if curvature is None:
         logits = centring.constant_logits(centring.best_bias(plan, spec, items), items)
         medians = [team.quantile(h[h > 0], 0.5) for h in objective.derive(logits, items).hessians.T]

@@ -1,41 +1,30 @@
-"""Makes derived features: for a column or a combination, each value's mean residual and count.
-
-A training row gets the mean over the other folds only, so no row sees its own label. Folds come
-from a hash of the features, and all sums are exact, so neither order nor sharding changes them.
-"""
+"""Decides which derived features a model gets, and gives them bins."""
 
 from __future__ import annotations
 
 import dataclasses
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_boosted.data.batch import Batch, Kind
 from tf_boosted.data.derived import Derived, Member
 from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.data.schema import Schema
 from tf_boosted.ensemble.state import State
+from tf_boosted.ensemble.trees import FEATURE
+from tf_boosted.ops.batch import Batch, Kind
 from tf_boosted.ops.sketch import Cuts, Sketches
-from tf_boosted.training import centring
-from tf_boosted.training.binning import bin_inputs
-from tf_boosted.training.combinations import CombinationSearch, on_grid
+from tf_boosted.training.binning import bin_inputs, without_derived
 from tf_boosted.training.constraints import directions
 from tf_boosted.training.plan import Plan
+from tf_boosted.training.target_statistics import TargetStatistics
 from tf_boosted.training.task import Items
+from tf_boosted.training.template import template_arrays
 
-_MANY_CATEGORIES = 48  # A column with more gets statistics, and turns them on by default.
+_MANY_CATEGORIES = 48  # A column with so many gets statistics, and turns them on by default.
 _MOST_SET_CATEGORIES = 255  # A column with more is then not split into sets.
-_FOLDS = 8
-_SMOOTHING = 8.0  # In rows of typical weight.
-# Fewer with several outputs, or with over a million values in all of their features.
-_FEWEST_COMBINATIONS, _MOST_COMBINATIONS = 6, 32
-_MOST_OUTPUTS = 8  # That get a mean each.
 _MOST_SINGLES = 64
-_MOST_KEYS = 1 << 18  # In one table.
-_SEARCH_ROWS = 1 << 15
 _FEW_VALUES = 64  # A number with no more keeps them all apart as a member.
 _COARSE_BINS = 8  # For any other number.
 _NUM_BINS = 64  # Of a derived feature.
@@ -43,13 +32,8 @@ _NUM_BINS = 64  # Of a derived feature.
 
 class Prepared(NamedTuple):
     state: State
-    table: EncodedTable  # The training rows, with any derived features out of fold.
     bins: dict[str, Any]
-
-
-def _mixed(keys: np.ndarray, salt: int) -> np.ndarray:
-    keys = (keys + np.uint64(salt)) * np.uint64(0x9E3779B97F4A7C15)
-    return keys ^ keys >> np.uint64(32)
+    out_of_fold: Sequence[np.ndarray] = ()  # The training rows' derived features, if not looked up.
 
 
 def _members(schema: Schema, plan: Plan, cuts: Cuts) -> dict[int, Member]:
@@ -64,116 +48,6 @@ def _members(schema: Schema, plan: Plan, cuts: Cuts) -> dict[int, Member]:
             size = len(own) + 2 if len(own) else len(spec.keys) + 1
             members[feature] = Member(feature, size, tuple(own.tolist()))
     return members
-
-
-class _Rows:
-    """The training rows, as the statistics see them."""
-
-    def __init__(self, state: State, plan: Plan, items: Items, table: EncodedTable) -> None:
-        self._team = team = plan.team
-        self._columns = table.dense_columns
-        self._codes: dict[Member, np.ndarray] = {}
-        self._hashes = np.full(table.num_rows, plan.seed, np.uint64)
-        for values in self._columns:
-            with np.errstate(over="ignore"):  # Adding 0 joins the two zeros.
-                bits = np.where(values == values, values.astype(np.float32) + 0, np.float32("nan"))
-            self._hashes = _mixed(self._hashes + bits.view(np.uint32), 1)
-        self._weights = np.ones(table.num_rows)
-        if items.weights is not None:
-            self._weights = np.maximum(on_grid(items.weights.astype(np.float64)), 2.0**-22)
-        logits = centring.constant_logits(state.bias, items)
-        slopes = plan.objective(state.known.labels).derive(logits, items).gradients.T
-        scales = team.max(np.abs(slopes).max(axis=1, initial=1e-30)).astype(np.float64)
-        residuals = slopes / -scales[:, None]
-        totals = [[table.num_rows, self._weights.sum()], on_grid(residuals * self._weights).sum(1)]
-        self.count, weight, *sums = team.sum(np.concatenate(totals)).tolist()
-        residuals -= np.array(sums)[:, None] / weight
-        spreads = team.sum(on_grid(residuals**2 * self._weights).sum(axis=1))
-        self._residuals = residuals[np.sort(np.argsort(-spreads, kind="stable")[:_MOST_OUTPUTS])]
-        self._weighted = on_grid(self._residuals * self._weights)
-        self._typical_weight = weight / self.count
-        self.width = len(self._residuals) + 1
-
-    def codes(self, member: Member) -> np.ndarray:
-        if member not in self._codes:
-            values = self._columns[member.feature]
-            if member.cuts:
-                codes = np.where(values == values, np.searchsorted(member.cuts, values) + 1, 0)
-            else:
-                codes = np.where(values < member.size - 1, values + 1, 0)
-            self._codes[member] = codes.astype(np.int32)
-        return self._codes[member]
-
-    def combinations(
-        self, members: dict[int, Member], large: list[Member]
-    ) -> list[tuple[Member, ...]]:
-        draws = (_mixed(self._hashes, 2) >> np.uint64(11)).view(np.int64)
-        rows = np.flatnonzero(draws < 2**53 * min(_SEARCH_ROWS / self.count, 1))
-        search = CombinationSearch(
-            self._team,
-            {feature: self.codes(member)[rows] for feature, member in members.items()},
-            {feature: member.size for feature, member in members.items()},
-            self._residuals[:, rows],
-            self._weights[rows],
-            draws[rows] & 1,
-            self._typical_weight,
-        )
-        count = int(np.clip(1e6 / self.count, _FEWEST_COMBINATIONS, _MOST_COMBINATIONS))
-        categories = {feature for feature, member in members.items() if not member.cuts}
-        chosen = search.run(categories, {m.feature for m in large}, 2 * count // self.width)
-        return [tuple(members[feature] for feature in features) for features in chosen]
-
-    def _groups(self, members: Sequence[Member]) -> tuple[np.ndarray, np.ndarray]:
-        """The keys that any worker has, and each row's place among them."""
-        keys = np.zeros(len(self._weights), np.int64)
-        for member in members:
-            keys *= member.size
-            keys += self.codes(member)
-        size = math.prod(member.size for member in members)
-        if size <= 8 * len(keys):  # Counting is then quicker than sorting.
-            present = np.bincount(keys, minlength=size) > 0
-            own, groups = np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
-        else:
-            own, groups = np.unique(keys, return_inverse=True)
-        if self._team.size == 1:
-            return own, groups
-        known = np.unique(np.concatenate(self._team.gather(own[: _MOST_KEYS + 1])))
-        return known, np.searchsorted(known, own)[groups]
-
-    def _fold_sums(
-        self, hashes: np.ndarray, members: Sequence[Member], groups: np.ndarray, num_keys: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's fold and key as one index, and the sums by [statistic, fold, key]."""
-        # Each table has folds of its own, so that their noise averages out.
-        salt = sum(member.feature * 1009**place for place, member in enumerate(members)) % 2**32
-        folds = (_mixed(hashes, salt) >> np.uint64(40)).view(np.int64) % _FOLDS
-        cells, size = folds * num_keys + groups, _FOLDS * num_keys
-        sums = [np.bincount(cells, values, size) for values in (*self._weighted, self._weights)]
-        return cells, self._team.sum(np.stack(sums)).reshape(self.width, -1, num_keys)
-
-    def tabulate(self, members: tuple[Member, ...]) -> tuple[Derived, np.ndarray] | None:
-        """A table and its features for these rows, [width, rows]; None if it is too large."""
-        keys, groups = self._groups(members)
-        if len(keys) > _MOST_KEYS:
-            return None
-        cells, sums = self._fold_sums(self._hashes, members, groups, len(keys))
-        totals = sums.sum(axis=1)
-        # Rows with the same features share a fold. If a key has no others, go by position instead.
-        alone = (totals[-1] > 2.5 * self._typical_weight) & (sums[-1].max(axis=0) == totals[-1])
-        if totals[-1, alone].sum() > totals[-1].sum() / 4:
-            positions = self._team.span(len(groups))[0] + np.arange(len(groups))
-            hashes = _mixed(positions.astype(np.uint64), 3)
-            cells, sums = self._fold_sums(hashes, members, groups, len(keys))
-        smoothing = _SMOOTHING * self._typical_weight
-        others = totals[:, None] - sums
-        means = (others[:-1] / (others[-1] + smoothing)).astype(np.float32)
-        # A count includes the row itself: in training it is there, and later one more is added.
-        counts = (totals[-1] / self._typical_weight).astype(np.float32)
-        values = np.zeros((len(keys) + 1, self.width), np.float32)
-        values[:-1] = np.vstack([totals[:-1] / (totals[-1] + smoothing), counts]).T
-        values[:, -1] += 1
-        features = np.vstack([means.reshape(self.width - 1, -1)[:, cells], counts[groups]])
-        return Derived(members, keys, values), features
 
 
 def _is_wanted(schema: Schema, plan: Plan, items: Items) -> bool:
@@ -197,6 +71,45 @@ def _cuts_of(table: Derived) -> list[np.ndarray]:
     return [*means, counts[:0] if any(member.cuts for member in table.members) else counts]
 
 
+def _allows_combinations(plan: Plan) -> bool:
+    config = plan.config
+    return (
+        config.interaction_constraints is None and not config.max_number_of_unique_feature_columns
+    )
+
+
+def _wanted_tables(
+    schema: Schema, plan: Plan, cuts: Cuts, rows: TargetStatistics
+) -> list[tuple[Member, ...]]:
+    members = _members(schema, plan, cuts)
+    # If statistics were asked for and no column is large, the largest stand in.
+    least = min(_MANY_CATEGORIES, schema.num_categories.max())
+    large = [m for m in members.values() if not m.cuts and m.size > least]
+    singles: list[tuple[Member, ...]] = [(m,) for m in sorted(large, key=lambda m: -m.size)]
+    combined = rows.combinations(members, large) if _allows_combinations(plan) else []
+    return singles[:_MOST_SINGLES] + combined
+
+
+def _bins_with(schema: Schema, plan: Plan, cuts: Cuts, place: slice, hides: bool) -> dict[str, Any]:
+    """With the derived features' cuts put at `place`. `hides` retires the largest categories."""
+    lists, own = np.split(cuts.cuts, cuts.cut_splits[1:-1]), []
+    num_categories, monotone = schema.num_categories.copy(), directions(plan.config, schema)
+    in_template = template_arrays(plan.config.each_tree_start, schema)["nodes"][:, FEATURE]
+    for table in schema.derived:
+        (feature, size, _), *others = table.members
+        # The constraints may be newer than the table.
+        barred = any(monotone[member.feature] for member in table.members)
+        barred |= bool(others) and not _allows_combinations(plan)
+        own += [cuts[:0] if barred else cuts for cuts in _cuts_of(table)]
+        # Sets chosen among so many categories overfit, and their statistics do better alone.
+        if hides and not others and size - 1 > _MOST_SET_CATEGORIES and feature not in in_template:
+            num_categories[feature] = 0
+    lists[place] = own
+    splits = np.cumsum([0, *map(len, lists)], dtype=np.int64)
+    bins = bin_inputs(schema, Cuts(np.concatenate(lists), splits))
+    return {**bins, "num_categories": num_categories}
+
+
 def prepare_features(
     state: State, plan: Plan, items: Items, table: EncodedTable, cuts: Cuts, is_new: bool
 ) -> Prepared:
@@ -206,23 +119,11 @@ def prepare_features(
     """
     schema = state.known.schema
     if not (schema.derived or (is_new and _is_wanted(schema, plan, items))):
-        return Prepared(state, table, bin_inputs(schema, cuts))
-    rows, wanted = _Rows(state, plan, items, table), [old.members for old in schema.derived]
-    if is_new:
-        members = _members(schema, plan, cuts)
-        # If statistics were asked for and no column is large, the largest stand in.
-        least = min(_MANY_CATEGORIES, schema.num_categories.max())
-        large = [m for m in members.values() if not m.cuts and m.size > least]
-        wanted = [(m,) for m in sorted(large, key=lambda m: -m.size)[:_MOST_SINGLES]]
-        config = plan.config
-        if (
-            config.interaction_constraints is None
-            and not config.max_number_of_unique_feature_columns
-        ):
-            wanted += rows.combinations(members, large)
+        return Prepared(state, bin_inputs(schema, cuts))
+    rows, wanted = TargetStatistics(state, plan, items, table), [t.members for t in schema.derived]
+    wanted = _wanted_tables(schema, plan, cuts, rows) if is_new else wanted
     made = [found for members in wanted if (found := rows.tabulate(members))]
-    first, end = len(schema.dense), schema.num_dense
-    lists = np.split(cuts.cuts, cuts.cut_splits[1:-1])
+    place = slice(len(schema.dense), schema.num_dense)
     if is_new:
         schema = schema.with_derived(tuple(derived for derived, _ in made))
         state = dataclasses.replace(state, metadata=dataclasses.replace(state.known, schema=schema))
@@ -230,27 +131,7 @@ def prepare_features(
         np.array_equal(new.keys, old.keys) and np.array_equal(new.values, old.values)
         for (new, _), old in zip(made, schema.derived, strict=False)
     )
-    if not same or not made:
-        return Prepared(state, table, without_derived(bin_inputs(schema, cuts), schema))
-    lists[first:end] = [own for derived in schema.derived for own in _cuts_of(derived)]
-    splits = np.cumsum([0, *map(len, lists)], dtype=np.int64)
-    bins = bin_inputs(schema, Cuts(np.concatenate(lists), splits))
-    bins["num_categories"] = bins["num_categories"].copy()
-    for derived in schema.derived:
-        (feature, size, _), *others = derived.members
-        # Sets chosen among so many categories overfit, and their statistics do better alone.
-        if not others and size > _MOST_SET_CATEGORIES and rows.width > len(state.bias):
-            bins["num_categories"][feature] = 0
-    features = [feature for _, features in made for feature in features]
-    return Prepared(state, EncodedTable(schema, items.table, features), bins)
-
-
-def without_derived(bins: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
-    """Bins on which new trees cannot test the derived features."""
-    splits = bins["cut_splits"]
-    begin, end = splits[len(schema.dense)], splits[schema.num_dense]
-    return {
-        **bins,
-        "cuts": np.delete(bins["cuts"], slice(begin, end)),
-        "cut_splits": splits - np.clip(splits - begin, 0, end - begin),
-    }
+    if not same:
+        return Prepared(state, without_derived(bin_inputs(schema, cuts), schema))
+    bins = _bins_with(schema, plan, cuts, place, hides=rows.width > len(state.bias))
+    return Prepared(state, bins, [feature for _, features in made for feature in features])

@@ -10,11 +10,11 @@ import numpy as np
 from tf_boosted.data.examples import Examples
 from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.store import Store
+from tf_boosted.training.constraints import constraint_inputs
 from tf_boosted.training.evaluation import Logs, evaluate
 from tf_boosted.training.preparation import prepare
 from tf_boosted.training.sources import Feed
 from tf_boosted.training.streaming import StreamLearner
-from tf_boosted.training.template import template_arrays
 
 MAX_DEFAULT_BATCH = 1 << 16
 # A new model reads this far ahead to learn its columns and classes.
@@ -59,7 +59,9 @@ class StreamTrainer:
 
     def _check(self, state: State) -> None:
         """Fails now on what would fail later."""
-        template_arrays(self._plan.config.each_tree_start, state.known.schema)
+        if self._plan.config.category_statistics and not state.known.schema.derived:
+            raise ValueError("category_statistics and examples_per_layer cannot be combined.")
+        constraint_inputs(self._plan.config, state.known)  # It checks the template too.
         if self._validation is not None and self._validation.arrays is not None:
             evaluate(state, self._plan, self._validation.one_pass())
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted.data.batch import blocks
 from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.data.examples import Examples
 from tf_boosted.data.table import Table
 from tf_boosted.ensemble.averaging import prediction_weights
 from tf_boosted.ensemble.state import State
+from tf_boosted.ops.batch import blocks
 from tf_boosted.training.plan import Plan
 
 Logs = dict[str, Any]

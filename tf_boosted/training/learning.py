@@ -11,8 +11,8 @@ import numpy as np
 from tf_boosted.ensemble.state import State
 from tf_boosted.ops.learner import TRAINING_SET, NativeLearner, RoundUpdate
 from tf_boosted.training import defaults
+from tf_boosted.training.binning import without_derived
 from tf_boosted.training.constraints import constraint_inputs
-from tf_boosted.training.derivation import without_derived
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.task import Items
 from tf_boosted.training.template import template_arrays

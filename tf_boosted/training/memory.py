@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from tf_boosted.data.columns import Rows
 from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.ensemble.averaging import averages, prediction_weights
 from tf_boosted.ensemble.state import State
@@ -57,7 +58,8 @@ class MemoryTrainer:
             self._store.state, plan, self._examples, self._class_weight, whole_data=True
         )
         schema, spec = state.known.schema, state.known.labels
-        sets = {TRAINING_SET: items}
+        sets: dict[int, Items] = {TRAINING_SET: items}
+        trained_on: dict[int, Rows] = {TRAINING_SET: slice(None)}
         if self._validation is not None:
             sets[VALIDATION_SET] = plan.task.items(self._validation.labelled(), spec)
         num_rows = plan.team.count(len(examples))
@@ -65,19 +67,21 @@ class MemoryTrainer:
             share = -(-METRIC_SAMPLE_ROWS * len(examples) // num_rows)
             rows = next(plan.task.batches(examples, share, np.random.default_rng(0)))
             sets[SAMPLE_SET] = plan.task.items(examples.take(rows), spec)
+            trained_on[SAMPLE_SET] = rows
         table = EncodedTable(schema, items.table)
 
         sketches = binning.sketch_whole(table, schema, items.weights, plan.config, plan.team)
         cuts = sketches.cuts(binning.num_bins(plan.config))
         if centring.is_centring(state, plan):
             state = centring.centre_in_memory(state, plan, items)
-        state, table, bins = derivation.prepare_features(state, plan, items, table, cuts, is_new)
+        state, bins, derived = derivation.prepare_features(state, plan, items, table, cuts, is_new)
         learner = learning.start_learner(
             state, plan, bins, streaming=False, allow_narrow=learning.even_weights(items, plan)
         )
         for row_set, loaded in sets.items():
-            if row_set != TRAINING_SET:
-                table = EncodedTable(state.known.schema, loaded.table)
+            own = [values[trained_on[row_set]] for values in derived if row_set in trained_on]
+            if row_set != TRAINING_SET or own:
+                table = EncodedTable(state.known.schema, loaded.table, own)
             learner.load(row_set, table, loaded.labels, loaded.weights, loaded.offsets)
         self._learner, self._items = learner, sets
         self._commit(state)

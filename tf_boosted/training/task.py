@@ -14,12 +14,12 @@ from tf_boosted import _callables
 from tf_boosted._head import Head
 from tf_boosted._links import Link
 from tf_boosted.data import examples as reading
-from tf_boosted.data.batch import blocks
 from tf_boosted.data.columns import Rows
 from tf_boosted.data.examples import Examples
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.schema import Schema
 from tf_boosted.data.table import BARE, Table, read_table
+from tf_boosted.ops.batch import blocks
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,0 +1,144 @@
+"""For a column or a combination of them, each value's mean residual and count.
+
+A training row gets the mean over the other folds only, so no row sees its own label. Folds come
+from a hash of the features, and all sums are exact, so neither order nor sharding changes them,
+unless most rows have the same features as others: then folds go by position.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tf_boosted.data.derived import Derived, Member
+from tf_boosted.data.encoding import EncodedTable
+from tf_boosted.ensemble.state import State
+from tf_boosted.training import centring
+from tf_boosted.training.combinations import CombinationSearch, on_grid
+from tf_boosted.training.plan import Plan
+from tf_boosted.training.task import Items
+
+_FOLDS = 8
+_SMOOTHING = 8.0  # In rows of typical weight.
+# Fewer with several outputs, or with over a million values in all of their features.
+_FEWEST_COMBINATIONS, _MOST_COMBINATIONS = 6, 32
+_MOST_OUTPUTS = 8  # That get a mean each.
+_MOST_KEYS = 1 << 18  # In one table.
+_SEARCH_ROWS = 1 << 15
+
+
+def _mixed(keys: np.ndarray, salt: int) -> np.ndarray:
+    keys = (keys + np.uint64(salt)) * np.uint64(0x9E3779B97F4A7C15)
+    return keys ^ keys >> np.uint64(32)
+
+
+class TargetStatistics:
+    """The training rows, as the statistics see them."""
+
+    def __init__(self, state: State, plan: Plan, items: Items, table: EncodedTable) -> None:
+        self._team = team = plan.team
+        self._columns = table.dense_columns
+        self._codes: dict[Member, np.ndarray] = {}
+        self._hashes = np.full(table.num_rows, plan.seed, np.uint64)
+        for values in self._columns:
+            with np.errstate(over="ignore"):  # Adding 0 joins the two zeros.
+                bits = np.where(values == values, values.astype(np.float32) + 0, np.float32("nan"))
+            self._hashes = _mixed(self._hashes + bits.view(np.uint32), 1)
+        self._weights = np.ones(table.num_rows)
+        if items.weights is not None:
+            self._weights = np.maximum(on_grid(items.weights.astype(np.float64)), 2.0**-22)
+        logits = centring.constant_logits(state.bias, items)
+        slopes = plan.objective(state.known.labels).derive(logits, items).gradients.T
+        scales = team.max(np.abs(slopes).max(axis=1, initial=1e-30)).astype(np.float64)
+        residuals = slopes / -scales[:, None]
+        totals = [[table.num_rows, self._weights.sum()], on_grid(residuals * self._weights).sum(1)]
+        self.count, weight, *sums = team.sum(np.concatenate(totals)).tolist()
+        residuals -= np.array(sums)[:, None] / weight
+        spreads = team.sum(on_grid(residuals**2 * self._weights).sum(axis=1))
+        self._residuals = residuals[np.sort(np.argsort(-spreads, kind="stable")[:_MOST_OUTPUTS])]
+        self._weighted = on_grid(self._residuals * self._weights)
+        self._typical_weight = weight / self.count
+        self.width = len(self._residuals) + 1
+
+    def codes(self, member: Member) -> np.ndarray:
+        if member not in self._codes:
+            values = self._columns[member.feature]
+            if member.cuts:
+                codes = np.where(values == values, np.searchsorted(member.cuts, values) + 1, 0)
+            else:
+                codes = np.where(values < member.size - 1, values + 1, 0)
+            self._codes[member] = codes.astype(np.int32)
+        return self._codes[member]
+
+    def combinations(
+        self, members: dict[int, Member], large: list[Member]
+    ) -> list[tuple[Member, ...]]:
+        draws = (_mixed(self._hashes, 2) >> np.uint64(11)).view(np.int64)
+        rows = np.flatnonzero(draws < 2**53 * min(_SEARCH_ROWS / self.count, 1))
+        search = CombinationSearch(
+            self._team,
+            {feature: self.codes(member)[rows] for feature, member in members.items()},
+            {feature: member.size for feature, member in members.items()},
+            self._residuals[:, rows],
+            self._weights[rows],
+            draws[rows] & 1,
+            self._typical_weight,
+        )
+        count = int(np.clip(1e6 / self.count, _FEWEST_COMBINATIONS, _MOST_COMBINATIONS))
+        categories = {feature for feature, member in members.items() if not member.cuts}
+        chosen = search.run(categories, {m.feature for m in large}, 2 * count // self.width)
+        return [tuple(members[feature] for feature in features) for features in chosen]
+
+    def _groups(self, members: Sequence[Member]) -> tuple[np.ndarray, np.ndarray]:
+        """The keys that any worker has, and each row's place among them."""
+        keys = np.zeros(len(self._weights), np.int64)
+        for member in members:
+            keys *= member.size
+            keys += self.codes(member)
+        size = math.prod(member.size for member in members)
+        if size <= 8 * len(keys):  # Counting is then quicker than sorting.
+            present = np.bincount(keys, minlength=size) > 0
+            own, groups = np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
+        else:
+            own, groups = np.unique(keys, return_inverse=True)
+        if self._team.size == 1:
+            return own, groups
+        known = np.unique(np.concatenate(self._team.gather(own[: _MOST_KEYS + 1])))
+        return known, np.searchsorted(known, own)[groups]
+
+    def _fold_sums(
+        self, hashes: np.ndarray, members: Sequence[Member], groups: np.ndarray, num_keys: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's fold and key as one index, and the sums by [statistic, fold, key]."""
+        # Each table has folds of its own, so that their noise averages out.
+        salt = sum(member.feature * 1009**place for place, member in enumerate(members)) % 2**32
+        folds = (_mixed(hashes, salt) >> np.uint64(40)).view(np.int64) % _FOLDS
+        cells, size = folds * num_keys + groups, _FOLDS * num_keys
+        sums = [np.bincount(cells, values, size) for values in (*self._weighted, self._weights)]
+        return cells, self._team.sum(np.stack(sums)).reshape(self.width, -1, num_keys)
+
+    def tabulate(self, members: tuple[Member, ...]) -> tuple[Derived, np.ndarray] | None:
+        """A table and its features for these rows, [width, rows]; None if it is too large."""
+        keys, groups = self._groups(members)
+        if len(keys) > _MOST_KEYS:
+            return None
+        cells, sums = self._fold_sums(self._hashes, members, groups, len(keys))
+        totals = sums.sum(axis=1)
+        # Rows with the same features share a fold. If a key has no others, go by position instead.
+        alone = (totals[-1] > 2.5 * self._typical_weight) & (sums[-1].max(axis=0) == totals[-1])
+        if totals[-1, alone].sum() > totals[-1].sum() / 4:
+            positions = self._team.span(len(groups))[0] + np.arange(len(groups))
+            hashes = _mixed(positions.astype(np.uint64), 3)
+            cells, sums = self._fold_sums(hashes, members, groups, len(keys))
+        smoothing = _SMOOTHING * self._typical_weight
+        others = totals[:, None] - sums
+        means = (others[:-1] / (others[-1] + smoothing)).astype(np.float32)
+        # A count includes the row itself: in training it is there, and later one more is added.
+        counts = (totals[-1] / self._typical_weight).astype(np.float32)
+        values = np.zeros((len(keys) + 1, self.width), np.float32)
+        values[:-1] = np.vstack([totals[:-1] / (totals[-1] + smoothing), counts]).T
+        values[:, -1] += 1
+        features = np.vstack([means.reshape(self.width - 1, -1)[:, cells], counts[groups]])
+        return Derived(members, keys, values), features
