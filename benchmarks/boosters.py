@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 PATIENCE = 50
+_EQUAL_WORK = {"subsample": 1.0, "split_noise": 0.0, "category_statistics": False}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Settings:
     classes: int = 2  # 0 for regression.
     oblivious: bool = False  # Ours; CatBoost's always are, unless it grows leaf-wise.
     stops_early: bool = False  # Otherwise any validation data is only watched.
-    own_defaults: bool = False  # Whether ours may sample rows, if it chooses to.
+    own_defaults: bool = False  # Whether ours may sample rows, and add noise and statistics.
     threads: int = 2
 
     @property
@@ -70,7 +71,7 @@ def tf_boosted(s: Settings, streaming: bool = False, autodiff: bool = False, **o
                 num_quantiles=s.bins,
                 learning_rate=s.learning_rate,
             )
-            | ({} if s.own_defaults else {"subsample": 1.0})
+            | ({} if s.own_defaults else _EQUAL_WORK)
             | options,
         )
         if autodiff:  # Wrapped, or the model would know it for its own.

@@ -87,8 +87,19 @@ WORKS = {
         functools.partial(dense, 50_000, 1000),
         peers=("catboost", "lightgbm-quantised", "lightgbm", "xgboost"),
     ),
-    "sparse": Work("200k x 50,000, 0.1% stored", 1.5, sparse),
+    "sparse": Work(
+        "200k x 50,000, 0.1% stored",
+        1.5,
+        sparse,
+        peers=("xgboost", "catboost", "lightgbm-quantised"),
+    ),
     "flights": Work("flights, from strings", 2, functools.partial(table, "flights")),
+    "flights-defaults": Work(
+        "flights, with our default statistics",
+        None,
+        functools.partial(table, "flights"),
+        Settings(own_defaults=True),
+    ),
     "adult": Work(
         "adult, 500 trees, with validation",
         1.5,

@@ -438,7 +438,7 @@ def test_explanations_are_those_of_the_source():
 
 def test_compiling_metrics_keeps_the_objective(tmp_path):
     x = np.random.default_rng(0).standard_normal((200, 3))
-    source = xgboost.XGBRegressor(n_estimators=3, objective="reg:absoluteerror").fit(x, x[:, 0])
+    source = xgb.XGBRegressor(n_estimators=3, objective="reg:absoluteerror").fit(x, x[:, 0])
     tfbt.from_xgboost(source).save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")
     model.compile(metrics=["mae"])

@@ -285,3 +285,13 @@ def test_summary_says_how_columns_are_read(capsys):
     printed = capsys.readouterr().out
     for part in ("Not trained", "city    category (5 known)", "size    number", "Trees: 2"):
         assert part in printed
+
+
+def test_early_stopping_is_left_as_it_was_given():
+    x, y = numeric()
+    stop = keras.callbacks.EarlyStopping(patience=3, min_delta=0.05, restore_best_weights=True)
+    model = fitted(Regressor(num_trees=500), x, y, validation_split=0.2, callbacks=[stop])
+    losses = model.history.history["val_loss"]
+    assert stop.monitor_op is keras.ops.less
+    assert min(losses[-3:]) >= losses[-4] - 0.05
+    assert model.num_rounds == len(losses) - 3

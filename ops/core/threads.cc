@@ -15,8 +15,9 @@ namespace {
 
 thread_local int num_threads_here = 1;
 
-// Loops follow each other within microseconds, far sooner than a sleeping thread wakes.
-constexpr std::chrono::microseconds kSpinTime(400);
+// Loops follow each other within microseconds, and rounds within a millisecond. A sleeping thread
+// takes too long to wake.
+constexpr std::chrono::microseconds kSpinTime(1500);
 
 class Pool {
  public:

@@ -25,6 +25,7 @@ from tf_boosted.training.epochs import StreamTrainer
 from tf_boosted.training.loop import FitLoop, Trainer, own_limit
 from tf_boosted.training.memory import MemoryTrainer
 from tf_boosted.training.optimizer import BoostingRate
+from tf_boosted.training.overheads import increment, read_scalar
 from tf_boosted.training.ranking import QueryTask
 from tf_boosted.training.scorecard import resolve_metric
 from tf_boosted.training.sources import Feed, Source
@@ -217,7 +218,7 @@ class BoostedTreesModel(TreeExportModel):
         return [*super().metrics, *([scorecard.group] if scorecard else [])]
 
     def _learning_rate(self) -> float:
-        return float(self.boosting_rate.learning_rate.numpy())
+        return float(read_scalar(self.boosting_rate.learning_rate))
 
     def _optimizers(self) -> list[keras.optimizers.Optimizer]:
         return [self.boosting_rate]
@@ -246,7 +247,7 @@ class BoostedTreesModel(TreeExportModel):
             yield
 
     def _count_step(self) -> None:
-        self.global_step.value.assign_add(1, read_value=False)
+        increment(self.global_step)
 
     def _stop_growing(self, step_override: int | None) -> None:
         """What StopAfterNTrees does when its rule is met."""

@@ -17,6 +17,7 @@ import tensorflow as tf
 from tf_boosted._keras_internals import outside_strategy
 from tf_boosted.ensemble.state import UNTRAINED_ARRAYS, State, check_version
 from tf_boosted.ensemble.store import Store
+from tf_boosted.training.overheads import read_scalar
 
 _NAMES = ("global_step", *UNTRAINED_ARRAYS)
 
@@ -69,7 +70,7 @@ class TreeWeightsModel(keras.Model):
 
     def _arrays(self) -> dict[str, np.ndarray]:
         return {
-            "global_step": np.asarray(self.global_step.numpy()),
+            "global_step": read_scalar(self.global_step),
             **self._store.state.to_arrays(),
         }
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tf_boosted.ops.batch import Batch, blocks
-from tf_boosted.ops.library import Handle, as_tensor, num_threads, run, weights_input
+from tf_boosted.ops.library import Handle, as_tensor, constant, num_threads, run, weights_input
 from tf_boosted.ops.losses import Derivatives
 
 TRAINING_SET, VALIDATION_SET, SAMPLE_SET = range(3)
@@ -56,9 +56,8 @@ class NativeLearner:
         self._handle.close()
 
     def _run(self, op: str, batch: Batch | None = None, /, **inputs: Any) -> Any:
-        return run(
-            f"learner_{op}", batch, handle=self._handle.id, num_threads=self._threads, **inputs
-        )
+        handle, threads = constant(self._handle.id, "int64"), constant(self._threads, "int32")
+        return run(f"learner_{op}", batch, handle=handle, num_threads=threads, **inputs)
 
     def load(
         self,

@@ -13,6 +13,7 @@ from tf_boosted._keras_internals import take_resumed_epoch
 from tf_boosted.callbacks import StopAfterNTrees
 from tf_boosted.training import chief
 from tf_boosted.training.evaluation import Logs
+from tf_boosted.training.overheads import plain_comparisons
 from tf_boosted.training.progress import TreeProgress
 
 # Rounds that one `fit` adds when neither `num_trees` nor `epochs` is given.
@@ -209,7 +210,8 @@ class FitLoop:
             results = trainer.validate() or {}
             callbacks.on_test_end(results)
             logs = logs | {f"val_{name}": value for name, value in results.items()}
-        callbacks.on_epoch_end(epoch, logs)
+        with plain_comparisons(self._callbacks):
+            callbacks.on_epoch_end(epoch, logs)
         self._logs = logs
 
     def _warn_if_short(self, was_new: bool) -> None:
