@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import time
@@ -53,7 +54,8 @@ def tf_boosted(s: Settings, streaming: bool = False, autodiff: bool = False, **o
     import keras
     import tensorflow as tf
 
-    tf.config.threading.set_intra_op_parallelism_threads(s.threads)
+    with contextlib.suppress(RuntimeError):  # Too late in a process that has trained before.
+        tf.config.threading.set_intra_op_parallelism_threads(s.threads)
     import tf_boosted as tfbt
 
     def fit(train: Data, valid: Data | None) -> Fitted:

@@ -31,6 +31,7 @@ def ours(train: Any, test: Any, strategy: str, mode: str) -> Curve:
         learning_rate=RATE,
         multi_class_strategy=strategy,
         growing_mode=mode,
+        split_noise=0.0,
     )
     model.fit(*train, callbacks=[clock], verbose=0)
     accuracy = [(model.predict_classes(test[0], num_trees=n) == test[1]).mean() for n in rounds]

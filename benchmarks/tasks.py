@@ -1,4 +1,4 @@
-"""Quantiles, ranking and sparse input on real tables."""
+"""Quantiles, ranking, sparse input and the pace of a long fit, on real tables."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import argparse
 import time
 from pathlib import Path
 
+import boosters
 import lightgbm as lgb
 import numpy as np
 import scipy.sparse
-from measuring import fit_with_early_stopping, print_table, read_table
+from measuring import fit_with_early_stopping, print_table, read_encoded, read_table
 
 import tf_boosted as tfbt
 
@@ -51,7 +52,7 @@ def sparse(folder: Path) -> None:
     _, splits = read_table(folder, "newsgroups")
     (x, y), (x_test, y_test), rows, first = splits["train"], splits["test"], [], None
     for name, form in (("dense", np.asarray), ("CSR", scipy.sparse.csr_matrix)):
-        model, start = tfbt.GradientBoostedDecisionTreeClassifier(), time.perf_counter()
+        model, start = tfbt.GradientBoostedDecisionTreeClassifier(num_trees=30), time.perf_counter()
         model.fit(form(x.to_numpy(np.float32)), y, verbose=0)
         seconds, test = time.perf_counter() - start, form(x_test.to_numpy(np.float32))
         first = model.predict_logits(test) if first is None else first
@@ -61,11 +62,21 @@ def sparse(folder: Path) -> None:
     print_table(["newsgroups as", "Fit, s", "Test accuracy", "Largest difference in logits"], rows)
 
 
+def pace(folder: Path) -> None:
+    splits = read_encoded(folder, "adult")[1]
+    fit = boosters.tf_boosted(boosters.Settings(trees=3000, learning_rate=0.01))
+    times = np.diff(fit(splits["train"], splits["valid"]).round_ends) * 1000
+    rows = [
+        [f"{at + 1} to {at + 500}", f"{np.median(times[at : at + 500]):.2f}"] for at in (0, 2499)
+    ]
+    print_table(["Rounds on adult, with validation", "Median ms a round"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of tables")
     folder = parser.parse_args().data
-    for task in (quantiles, ranking, sparse):
+    for task in (quantiles, ranking, sparse, pace):
         task(folder)
         print()
 

@@ -88,7 +88,7 @@ def test_defaults_suit_a_small_table_at_any_label_scale(capsys):
         errors = (model.predict(test, num_trees=trees)[:, 0] - 1e6) / 1e4 - expected
         assert errors.std() < limit
     first, second = capsys.readouterr().out.splitlines()
-    assert ("20/20" in first, "100/100" in second) == (True, True)
+    assert ("20/20" in first, "150/150" in second) == (True, True)
 
 
 def test_epochs_cap_only_the_network_and_the_override_applies():

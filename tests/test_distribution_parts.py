@@ -70,7 +70,10 @@ def test_pooled_statistics_are_those_of_all_rows(seed, edges, level):
 def test_a_paused_step_refuses_what_is_not_its_answer(answer, message, monkeypatch):
     def boost(learner, rate, team):
         arguments = {"learning_rate": rate, "shared": True}
-        pending = learner._run("boost", combined=[], **arguments)["pending"]
+        paused = learner._run("boost", combined=[], **arguments)
+        while not paused["pending_is_max"]:
+            paused = learner._run("boost", combined=paused["pending"], **arguments)
+        pending = paused["pending"]
         if answer is None:
             learner.accumulate()
         learner._run("boost", combined=answer(pending), **arguments)
@@ -105,7 +108,7 @@ def test_a_query_in_several_parts_is_reported_unless_it_is_put_together():
     rows = tf.data.Dataset.from_tensor_slices((dict(x), y))
     scattered, settings = (
         rows.shuffle(600, seed=0).batch(64),
-        {"query_column": "query", "num_trees": 1},
+        {"query_column": "query", "num_trees": 1, "max_tree_depth": 6},
     )
     model = fitted(Ranker(**settings), scattered)
     assert model.evaluate(x, y, verbose=0)[1] > 0.9

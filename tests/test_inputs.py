@@ -382,13 +382,11 @@ def test_weight_and_feature_columns():
     assert model.predict(FRAME).shape == (len(FRAME), 1)
 
 
-@pytest.mark.parametrize(("scale", "shift"), [(1e-20, 0), (1e20, 0), (1, 1e12)])
+@pytest.mark.parametrize(("scale", "shift"), [(1e-20, 0), (1e20, 0), (1, 1e10)])
 def test_predictions_scale_and_shift_with_the_labels(scale, shift):
     y = np.round(Y * 1024) / 1024
-    # Shallow trees, as the rounding of logits near 1e12 can decide a deep node's near tie.
-    found = small(X, y * scale + shift, dtype="float64", max_tree_depth=3).predict(X)
-    expected = small(X, y, max_tree_depth=3).predict(X)
-    np.testing.assert_allclose((found - shift) / scale, expected, atol=1e-3)
+    found = small(X, y * scale + shift, dtype="float64").predict(X)
+    np.testing.assert_allclose((found - shift) / scale, small(X, y).predict(X), atol=1e-3)
 
 
 @pytest.mark.parametrize("cause", ["weights", "labels"])

@@ -210,7 +210,7 @@ def test_stop_after_too_many_attempts():
 
 
 def test_epochs_and_num_trees():
-    assert fitted(Regressor(max_tree_depth=1), X, Y).num_rounds == 100
+    assert fitted(Regressor(max_tree_depth=1), X, Y).num_rounds == 300
     assert fitted(Regressor(num_trees=4), X, Y, epochs=10).num_rounds == 4
     with pytest.warns(tfbt.BoostedTreesWarning, match="one boosting round"):
         model = fitted(Regressor(), X, Y, epochs=10)
@@ -225,6 +225,7 @@ def test_epochs_and_num_trees():
 
 @BOTH_WAYS
 def test_ctrl_c_leaves_a_model_that_can_go_on(layer_size):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     model = Regressor(None, layer_size, num_trees=9, max_tree_depth=2)
     with pytest.raises(KeyboardInterrupt):
         fitted(model, X, Y, callbacks=[at_epoch(6, lambda: os.kill(os.getpid(), signal.SIGINT))])

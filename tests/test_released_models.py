@@ -84,7 +84,9 @@ def write(folder):
     models["streaming"].train_on_batch(table()[0][:100], labels_for("streaming")[:100])
     data = features_for("xgboost"), labels_for("xgboost")
     models["xgboost"] = tfbt.from_xgboost(xgboost.XGBRegressor(n_estimators=3).fit(*data))
-    models["lightgbm"] = tfbt.from_lightgbm(lightgbm.LGBMRegressor(n_estimators=3).fit(*data))
+    # These need the registered loss and input rules, whose names must stay.
+    source = lightgbm.LGBMRegressor(n_estimators=3, objective="quantile", zero_as_missing=True)
+    models["lightgbm"] = tfbt.from_lightgbm(source.fit(*data))
     folder.mkdir(parents=True)
     for name, model in models.items():
         model.save(folder / f"{name}.keras")

@@ -274,7 +274,7 @@ class EncodedTable:
             return Batch(np.ascontiguousarray(values, _narrowest_float([values.dtype])))
         count = len(range(self.num_rows)[rows]) if isinstance(rows, slice) else len(rows)
         dtype = _narrowest_float({values.dtype for values in self._dense})
-        by_column = np.array([values[rows] for values in self._dense], dtype)
+        by_column: np.ndarray = np.array([values[rows] for values in self._dense], dtype)
         dense = np.ascontiguousarray(by_column.reshape(len(self._dense), count).T)
         if len(self._dense) < self._schema.num_dense:
             dense = _with_derived(dense, self._schema.derived)

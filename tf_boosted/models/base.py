@@ -117,14 +117,17 @@ class BoostedTreesModel(TreeExportModel):
 
     @property
     def learner_config(self) -> LearnerConfig:
+        """The settings as given, keywords included. Those left to the data stay None here."""
         return self._plan.config
 
     @property
     def examples_per_layer(self) -> int | Callable[[int], int] | None:
+        """As given; None for a model that trains in memory."""
         return self._plan.examples_per_layer
 
     @property
     def center_bias(self) -> bool:
+        """Whether the trees start from the best constant."""
         return self._plan.center_bias
 
     def get_config(self) -> dict[str, Any]:

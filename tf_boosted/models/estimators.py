@@ -43,6 +43,7 @@ class ClassProperties:
 
     @property
     def n_classes(self) -> int | None:
+        """None until the classes are known."""
         return None if self.label_keys is None else max(len(self.label_keys), 2)
 
 
@@ -91,6 +92,7 @@ class GradientBoostedDecisionTreeRegressor(_OwnHeadModel):
 
     @property
     def label_dimension(self) -> int | None:
+        """The number of outputs; None until it is known."""
         spec = self._label_spec()
         return None if spec is None else spec.num_outputs
 
