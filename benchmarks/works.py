@@ -76,7 +76,7 @@ WORKS = {
         "10M x 28",
         3,
         functools.partial(dense, 10_000_000, 28),
-        peers=("lightgbm-quantised", "lightgbm", "xgboost"),
+        peers=("lightgbm-quantised", "lightgbm"),
     ),
     "leaves": Work(
         "1M x 28, regression, 255 leaves", 2, functools.partial(_million, regression=True), _leaves

@@ -59,10 +59,14 @@ def choose(
 ) -> dict[str, float]:
     example, num_rows = _example_weight(plan, spec, items), plan.team.count(len(items.labels))
     chosen = {name: count * example for name, count in IN_EXAMPLES.items()}
+    if whole_data:
+        chosen |= _by_size(num_rows, sum(schema.widths.values()), spec)
     if isinstance(plan.objective(spec), PinballObjective):
         # Its stand-in curvature is noisy, so splits are better for leaning on it less.
         chosen["l2"] = float(np.clip(num_rows / 100, 1, 300) * example)
-    return chosen | (_by_size(num_rows, sum(schema.widths.values()), spec) if whole_data else {})
+        if whole_data:  # Larger trees draw the quantiles inwards on new data.
+            chosen["max_leaves"] = int(np.clip(num_rows**0.5 / 7, 16, 64))
+    return chosen
 
 
 def resolved(config: LearnerConfig, chosen: Mapping[str, float], streaming: bool) -> LearnerConfig:

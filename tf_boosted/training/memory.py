@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -83,6 +84,9 @@ class MemoryTrainer:
             if row_set != TRAINING_SET or own:
                 table = EncodedTable(state.known.schema, loaded.table, own)
             learner.load(row_set, table, loaded.labels, loaded.weights, loaded.offsets)
+        if plan.objective(spec).native and (SAMPLE_SET in sets or not plan.scorecard(spec)):
+            # The learner has its own copy, and nothing else reads them.
+            sets[TRAINING_SET] = dataclasses.replace(items, labels=items.labels[:0].copy())
         self._learner, self._items = learner, sets
         self._commit(state)
         return learner
