@@ -153,10 +153,12 @@ def report(rows: list[dict[str, Any]], chart: Path | None) -> None:
     figure, axis = plt.subplots(figsize=(8.5, 0.3 * len(shown) + 1), layout="constrained")
     titles = [row["title"] for row, _ in shown]
     colours = ["C0" if ratio >= row["target"] else "C1" for row, ratio in shown]
-    axis.bar_label(axis.barh(titles, [r for _, r in shown], color=colours), fmt="%.1f", padding=6)
+    axis.barh(titles, [ratio for _, ratio in shown], color=colours)
+    for place, (row, ratio) in enumerate(shown):
+        axis.text(max(ratio, row["target"]), place, f"  {ratio:.1f}", va="center")
     axis.plot([row["target"] for row, _ in shown], titles, "k|", markersize=14, label="Aim")
     axis.set(xlabel="Times as fast as the fastest peer (orange: short of the aim)")
-    axis.margins(x=0.08, y=0.02)
+    axis.margins(x=0.1, y=0.02)
     axis.invert_yaxis()
     axis.legend()
     figure.savefig(chart, dpi=90)
