@@ -290,7 +290,8 @@ def test_a_regressor_keeps_its_predictions_where_the_loss_is_defined(loss, y, tm
 
 def test_quantiles_keep_their_coverage_on_new_rows_when_overfitted():
     train, (x, y) = numeric(8000), numeric(20_000, seed=1)
-    model = fitted(QuantileRegressor(quantiles=[0.1, 0.9], num_trees=300), *train)
+    large = {"num_trees": 300, "max_tree_depth": 6, "learning_rate": 0.1}
+    model = fitted(QuantileRegressor(quantiles=[0.1, 0.9], **large), *train)
     np.testing.assert_allclose((y[:, None] <= model.predict(x)).mean(axis=0), [0.1, 0.9], atol=0.03)
     assert (train[1] <= model.predict(train[0])[:, 0]).mean() < 0.08
 
