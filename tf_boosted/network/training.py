@@ -21,6 +21,7 @@ from tf_boosted.training import chief, evaluation, preparation
 from tf_boosted.training.autodiff import AutodiffObjective
 from tf_boosted.training.epochs import StreamTrainer
 from tf_boosted.training.sources import Feed
+from tf_boosted.training.tracing import graph_maker
 
 
 def default_batch_size(num_rows: int) -> int:
@@ -33,7 +34,7 @@ class NetworkLearner:
     def __init__(self, model: Any) -> None:
         self._model, self.plan = model, model._plan
         self._task = self.plan.task.raw()
-        wrap = (lambda f: f) if self.plan.run_eagerly else tf.function(reduce_retracing=True)
+        wrap = graph_maker(self.plan.run_eagerly)
         self._descend_alone = wrap(self._descend)
         self._own_gradients, self._apply_pooled = wrap(self._gradients), wrap(self._apply)
 

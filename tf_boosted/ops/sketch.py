@@ -16,6 +16,14 @@ class Cuts(NamedTuple):
     cuts: np.ndarray = np.empty(0, np.float64)
     cut_splits: np.ndarray = np.zeros(1, np.int64)
 
+    def by_feature(self) -> list[np.ndarray]:
+        return np.split(self.cuts, self.cut_splits[1:-1])
+
+    @classmethod
+    def joined(cls, by_feature: list[np.ndarray]) -> Cuts:
+        splits = np.cumsum([0, *map(len, by_feature)], dtype=np.int64)
+        return cls(np.concatenate(by_feature), splits)
+
 
 class Sketches(NamedTuple):
     """Plain arrays, so they can be saved and sent. `entries` is (value, weight, ranks) by row."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from typing import Any
 
@@ -18,7 +17,7 @@ from tf_boosted.training import conventions
 from tf_boosted.training.objectives import SMOOTHING_ROWS, Objective, smoothing, weighted_sum
 from tf_boosted.training.task import Items, Task
 from tf_boosted.training.team import Team
-from tf_boosted.training.tracing import Traced
+from tf_boosted.training.tracing import Traced, graph_maker
 
 # A row's curvature counts as absent below this share of its stand-in: a share that squared error
 # never falls to for a regressor's loss, and one that cross-entropy hardly does for any other.
@@ -48,7 +47,7 @@ class AutodiffObjective(Objective):
         )
         self.logs_what_it_derives = not (task.logits_modifier_function or task.has_extra_loss)
         self._flat = _FLAT_RESIDUAL_LOSS if self._fits_values and loss is not None else _FLAT
-        wrap: Any = (lambda f: f) if eager else functools.partial(Traced, reduce_retracing=True)
+        wrap = graph_maker(eager, Traced)
         self._run_losses, self._run_derivatives = wrap(self.losses), wrap(self._derivatives)
         self._compiled = None if eager else Traced(self._derivatives, jit_compile=True)
         self._compiled_rows: int | None = None  # Any other number would be compiled anew.

@@ -148,13 +148,13 @@ def refreshed_cuts(old: Cuts, sketches: Sketches, config: LearnerConfig) -> Cuts
     full = np.flatnonzero(np.diff(old.cut_splits) >= num_bins(config) - 1 - slack)
     if not slack or not len(full):
         return new
-    lists = np.split(new.cuts, new.cut_splits[1:-1])
+    lists = new.by_feature()
     for feature in full:
         before, now = old.cuts[slice(*old.cut_splits[feature : feature + 2])], lists[feature]
         drift = np.abs(np.searchsorted(before, now) - np.arange(len(now)))
         if abs(len(now) - len(before)) <= slack and drift.max() <= slack:
             lists[feature] = before
-    return Cuts(np.concatenate(lists), np.cumsum([0, *map(len, lists)], dtype=np.int64))
+    return Cuts.joined(lists)
 
 
 def bin_inputs(schema: Schema, cuts: Cuts) -> dict[str, Any]:

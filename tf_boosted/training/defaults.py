@@ -36,7 +36,7 @@ def _example_weight(plan: Plan, spec: LabelSpec, items: Items) -> float:
         medians = [team.quantile(h[h > 0], 0.5) for h in objective.derive(logits, items).hessians.T]
         curvature = min((median for median in medians if median > 0), default=1.0)
     weight = 1.0
-    if team.max(items.weights is not None):
+    if team.any(items.weights is not None):
         weights = np.ones(len(items.labels)) if items.weights is None else items.weights
         weight = team.quantile(weights, 0.25)
     return weight * items.weight_unit * curvature

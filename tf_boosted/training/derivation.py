@@ -65,8 +65,7 @@ def _cuts_of(table: Derived) -> list[np.ndarray]:
     kinds = np.full(table.width, Kind.NUMBER, np.int32)
     values = table.values[rows] - np.eye(table.width, dtype=np.float32)[-1]
     sketches = Sketches().add(Batch(values), kinds, np.maximum(values[:, -1], 1), 1 / 512)
-    cuts = sketches.cuts(_NUM_BINS)
-    *means, counts = np.split(cuts.cuts, cuts.cut_splits[1:-1])
+    *means, counts = sketches.cuts(_NUM_BINS).by_feature()
     # With a number among the members, a count says little and costs as much as any feature.
     return [*means, counts[:0] if any(member.cuts for member in table.members) else counts]
 
@@ -92,7 +91,7 @@ def _wanted_tables(
 
 def _bins_with(schema: Schema, plan: Plan, cuts: Cuts, place: slice, hides: bool) -> dict[str, Any]:
     """With the derived features' cuts put at `place`. `hides` retires the largest categories."""
-    lists, own = np.split(cuts.cuts, cuts.cut_splits[1:-1]), []
+    lists, own = cuts.by_feature(), []
     num_categories, monotone = schema.num_categories.copy(), directions(plan.config, schema)
     in_template = template_arrays(plan.config.each_tree_start, schema)["nodes"][:, FEATURE]
     for table in schema.derived:
@@ -100,14 +99,12 @@ def _bins_with(schema: Schema, plan: Plan, cuts: Cuts, place: slice, hides: bool
         # The constraints may be newer than the table.
         barred = any(monotone[member.feature] for member in table.members)
         barred |= bool(others) and not _allows_combinations(plan)
-        own += [cuts[:0] if barred else cuts for cuts in _cuts_of(table)]
+        own += [some[:0] if barred else some for some in _cuts_of(table)]
         # Sets chosen among so many categories overfit, and their statistics do better alone.
         if hides and not others and size - 1 > _MOST_SET_CATEGORIES and feature not in in_template:
             num_categories[feature] = 0
     lists[place] = own
-    splits = np.cumsum([0, *map(len, lists)], dtype=np.int64)
-    bins = bin_inputs(schema, Cuts(np.concatenate(lists), splits))
-    return {**bins, "num_categories": num_categories}
+    return {**bin_inputs(schema, Cuts.joined(lists)), "num_categories": num_categories}
 
 
 def prepare_features(

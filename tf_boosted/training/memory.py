@@ -100,17 +100,13 @@ class MemoryTrainer:
 
     def step(self, batch: None = None) -> Logs:
         learner, rate = self.start(), self._learning_rate()
-        state, plan, items, finished = (
-            self._store.state,
-            self._plan,
-            self._items[TRAINING_SET],
-            False,
-        )
+        plan, items = self._plan, self._items[TRAINING_SET]
+        state, finished = self._store.state, False
         while not finished:
             if self._derived_loss is None:
                 learning.supply_derivatives(learner, state, plan, items, whole_data=True)
             self._derived_loss = None
-            update = learner.boost(rate, self._plan.team)
+            update = learner.boost(rate, plan.team)
             state, finished = learning.with_update(state, update), update.finished
         self._commit(state)
         objective = plan.objective(state.known.labels)

@@ -18,6 +18,7 @@ from tf_boosted.training import conventions
 from tf_boosted.training.ranking import QueryTask
 from tf_boosted.training.task import Items, Task
 from tf_boosted.training.team import Team
+from tf_boosted.training.tracing import graph_maker
 
 _BY_TASK = {
     "accuracy": (keras.metrics.BinaryAccuracy, keras.metrics.SparseCategoricalAccuracy),
@@ -72,7 +73,7 @@ class Scorecard:
         self._num_rows = 0
         self._fresh = True
         self._latest: dict[str, Any] = {}
-        wrap = (lambda function: function) if eager else tf.function(reduce_retracing=True)
+        wrap = graph_maker(eager)
         self._step, self._results_with = wrap(self._update), wrap(self._results_of)
         self.group = metric_group([metric for metric, _, _ in self._entries.values()])
 

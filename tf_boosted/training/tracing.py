@@ -1,7 +1,8 @@
-"""Turns the functions that call a user's loss into graphs."""
+"""Turns the functions that call a user's loss, metrics or network into graphs."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,3 +25,8 @@ class Traced:
                 raise
         self._graph, self._converts = tf.function(self._function, **self._options), True
         return self._graph(*arguments)
+
+
+def graph_maker(eager: bool, make: Any = tf.function) -> Callable[[Any], Any]:
+    """What to wrap a function in: `make`, or nothing under `run_eagerly`."""
+    return (lambda function: function) if eager else functools.partial(make, reduce_retracing=True)
