@@ -1,98 +1,124 @@
-"""Models saved by a release open in every later one. Never rewrite a folder of `saved`.
-
-For a new format, run this file with that folder's path.
-"""
+"""What a release saved opens in every later one. `released.py` says how each file was made."""
 
 import json
-import sys
+import pickle
+import re
+import zipfile
 from pathlib import Path
 
 import keras
 import numpy as np
-import pandas as pd
 import pytest
-from support import Classifier, Estimator, QuantileRegressor, Ranker, Regressor, fitted
+import tensorflow as tf
+from released import CONFIG, digest, features_for, labels_for, served_inputs, table, untrained
+from sklearn.base import clone
+from support import Estimator, fitted
 
 import tf_boosted as tfbt
+from tf_boosted.ensemble.state import FORMAT_VERSION
 
-SAVED = sorted(Path(__file__).parent.glob("saved/*/*.keras"))
-
-
-def table():
-    """By arithmetic alone, so that no generator's stream can change it."""
-    i = np.arange(240)
-    x = pd.DataFrame(
-        {
-            "size": np.where(i % 11 == 0, np.nan, (i * 37 % 101) / 50 - 1),
-            "city": [["Oslo", "Köln", None, "Pune"][k] for k in i * 7 % 4],
-            "shop": [f"s{k}" for k in i * 13 % 60],
-            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(i * 5 % 90, "D"),
-            "tags": [["a", "b", "c"][: k % 4] for k in i // 3],
-            "query": i // 8,
-        }
-    )
-    return x, x["size"].fillna(0) + (x.city == "Köln") + (i * 13 % 60 < 20) + (i // 3 % 4 > 1)
+SAVED = Path(__file__).parent / "saved"
+# Of each folder as it was released. If one differs, restore the files; never change the digest.
+DIGESTS = {"v1": "901d8cd4394eaaed1c8beed2460898e3e9cdea4fec732cc5616ee72f9dbc149f"}
+MODELS = sorted(SAVED.rglob("*.keras"))
+each_release = pytest.mark.parametrize(
+    "routes", [SAVED / version / "routes" for version in DIGESTS], ids=list(DIGESTS)
+)
+other_sklearn = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
 
-def labels_for(name):
-    y = table()[1].to_numpy()
-    if name in ("binary", "combined", "streaming"):
-        return np.where(y > 1, "yes", "no")
-    return np.digitize(y, [0.5, 1.5]) if name in ("classes", "ranker", "counts") else y
+def assert_recorded(found, folder, name):
+    expected = json.loads((folder / "predictions.json").read_text())[name]
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
 
 
-def features_for(name):
-    return table()[0][["size", "query"]] if name in ("xgboost", "lightgbm") else table()[0]
-
-
-@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_it_opens_predicts_the_same_and_trains_on(path):
-    model, x, y = keras.saving.load_model(path), features_for(path.stem), labels_for(path.stem)
-    expected = json.loads(path.with_name("predictions.json").read_text())[path.stem]
-    np.testing.assert_allclose(model.predict(x)[::8], expected, rtol=1e-5, atol=1e-6)
+def assert_predicts_and_trains_on(model, folder, name):
+    x, y = features_for(name), labels_for(name)
+    assert_recorded(model.predict(x)[::8], folder, name)
     model.num_trees = model.num_rounds + 1
     assert fitted(model, x, y).num_rounds == model.num_trees
 
 
-def test_every_format_has_its_models():
-    from tf_boosted.ensemble.state import FORMAT_VERSION
-
-    assert {path.parent.name for path in SAVED} == {f"v{n + 1}" for n in range(FORMAT_VERSION)}
+def unpickled(routes, name):
+    return pickle.loads((routes / f"{name}.pkl").read_bytes())
 
 
-def write(folder):
-    import lightgbm
-    import xgboost
-
-    small = {"num_trees": 3, "max_tree_depth": 3}
-    models = {
-        "binary": Classifier(num_trees=3, max_leaves=6, monotone_constraints={"size": 1}),
-        "classes": Classifier(multi_class_strategy="tree_per_class", **small),
-        "regressor": Regressor(weak_learner_type="oblivious", average_last_n_trees=2, **small),
-        "quantiles": QuantileRegressor(quantiles=[0.1, 0.9], **small),
-        "ranker": Ranker(query_column="query", **small),
-        "counts": Estimator(head=tfbt.heads.PoissonHead(), dropout_probability=0.5, **small),
-        "streaming": Classifier(tfbt.LearnerConfig.tfbt(), 240, **small),
-        "combined": tfbt.DNNBoostedTreeCombinedClassifier(
-            dnn_hidden_units=[4], dnn_steps_to_train=5, **small
-        ),
-    }
-    for name, model in models.items():
-        fitted(model, features_for(name), labels_for(name))
-    models["streaming"].num_trees = 4
-    models["streaming"].train_on_batch(features_for("streaming"), labels_for("streaming"))
-    models["streaming"].train_on_batch(table()[0][:100], labels_for("streaming")[:100])
-    data = features_for("xgboost"), labels_for("xgboost")
-    models["xgboost"] = tfbt.from_xgboost(xgboost.XGBRegressor(n_estimators=3).fit(*data))
-    # These need the registered loss and input rules, whose names must stay.
-    source = lightgbm.LGBMRegressor(n_estimators=3, objective="quantile", zero_as_missing=True)
-    models["lightgbm"] = tfbt.from_lightgbm(source.fit(*data))
-    folder.mkdir(parents=True)
-    for name, model in models.items():
-        model.save(folder / f"{name}.keras")
-    predictions = {name: m.predict(features_for(name))[::8].tolist() for name, m in models.items()}
-    (folder / "predictions.json").write_text(json.dumps(predictions))
+def test_no_released_file_has_changed():
+    assert {folder.name: digest(folder) for folder in SAVED.iterdir()} == DIGESTS
 
 
-if __name__ == "__main__":
-    write(Path(sys.argv[1]))
+def test_every_format_has_its_files():
+    assert list(DIGESTS) == [f"v{n + 1}" for n in range(FORMAT_VERSION)]
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_keras_file_opens_predicts_the_same_and_trains_on(path):
+    assert_predicts_and_trains_on(keras.saving.load_model(path), path.parent, path.stem)
+
+
+def test_the_first_release_has_a_model_for_each_of_its_registered_names():
+    configs = (zipfile.ZipFile(path).read("config.json") for path in SAVED.glob("v1/**/*.keras"))
+    names = set(re.findall(r"tf_boosted>\w+", b"".join(configs).decode()))
+    assert len(names) == 22
+    assert names <= keras.saving.get_custom_objects().keys()
+
+
+@each_release
+@pytest.mark.parametrize("name", ["binary", "streaming", "combined"])
+def test_a_weights_file_loads(routes, name):
+    model = untrained(name)
+    model.load_weights(routes / f"{name}.weights.h5")
+    assert_predicts_and_trains_on(model, routes, name)
+
+
+@each_release
+@pytest.mark.parametrize("name", ["binary", "streaming", "combined"])
+def test_a_checkpoint_restores(routes, name):
+    model = untrained(name)
+    status = tf.train.Checkpoint(model=model).read(str(routes / f"{name}.checkpoint"))
+    assert_recorded(model.predict(table()[0])[::8], routes, name)
+    status.assert_consumed()
+    assert_predicts_and_trains_on(model, routes, name)
+
+
+@each_release
+def test_a_saved_model_with_the_native_op_serves(routes):
+    loaded = tf.saved_model.load(routes / "native_op")
+    assert b"TfbtServe" in (routes / "native_op/saved_model.pb").read_bytes()
+    outputs = loaded.signatures["serving_default"](**served_inputs())
+    assert_recorded(outputs["predictions"], routes, "native_op")
+
+
+@each_release
+def test_a_pickled_model_opens(routes):
+    assert_predicts_and_trains_on(unpickled(routes, "model"), routes, "binary")
+
+
+@other_sklearn
+@each_release
+@pytest.mark.parametrize(
+    ("name", "method", "labels"),
+    [("classifier", "predict_proba", "binary"), ("regressor", "predict", "regressor")],
+)
+def test_a_pickled_wrapper_predicts_the_same_and_fits_again(routes, name, method, labels):
+    estimator, x = unpickled(routes, name), table()[0]
+    assert_recorded(getattr(estimator, method)(x)[::8], routes, name)
+    assert clone(estimator).fit(x, labels_for(labels)).n_iter_ == estimator.n_iter_ == 3
+
+
+@each_release
+def test_pickled_settings_open(routes):
+    assert unpickled(routes, "config") == tfbt.LearnerConfig(**CONFIG)
+    quantiles, classes = unpickled(routes, "heads")
+    for head, name, width in ((quantiles, "quantiles", 2), (classes, "classes", 3)):
+        model = fitted(Estimator(head=head, num_trees=1), table()[0], labels_for(name))
+        assert model.predict(table()[0]).shape == (240, width)
+
+
+@each_release
+def test_a_pickled_explanation_opens(routes):
+    explanation = unpickled(routes, "explanation")
+    logits = explanation.values.sum(axis=1) + explanation.base_values
+    assert_recorded(1 / (1 + np.exp(-logits)), routes, "binary")
+    shown = explanation.to_shap()
+    assert shown.display_data[0, shown.feature_names.index("city")] == "Oslo"
