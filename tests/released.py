@@ -10,7 +10,6 @@ import pickle
 import sys
 from pathlib import Path
 
-import keras
 import numpy as np
 import pandas as pd
 import tensorflow as tf
