@@ -103,6 +103,7 @@ class LearnerConfig:
     max_step: float | None = None
     bias_tolerance: float | None = None
     dead_node_threshold: float = 0.0
+    balance_outputs: bool = True
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -171,6 +172,7 @@ class LearnerConfig:
             "max_step": math.inf,
             "bias_tolerance": 0.01,
             "dead_node_threshold": 1e-6,
+            "balance_outputs": False,
         }
         return cls().replace(**{**original, **fields})
 

@@ -32,10 +32,16 @@ std::vector<int> Grower::Leaves() const {
   return leaves;
 }
 
+OutputScale Grower::ScaleOf(int64_t k) const {
+  return options_.scales.empty() ? OutputScale{1, 1, kInfinity} : options_.scales[tree_.output + k];
+}
+
 void Grower::SetValue(const double* sums, const float* parent, float* value) const {
   std::vector<double> step(tree_.width);
   scorer_.Solve(sums, step.data());
   for (int k = 0; k < tree_.width; ++k) {
+    const OutputScale scale = ScaleOf(k);
+    step[k] = std::clamp(step[k] * scale.unit(), -scale.max_step, scale.max_step);
     value[k] = static_cast<float>(step[k] + (options_.layer_by_layer && parent ? parent[k] : 0));
     Require(std::isfinite(value[k]),
             "A leaf value is beyond float32's range. Rescale the labels, or raise l2.");
@@ -46,7 +52,9 @@ LeafRules Grower::RulesOf(int leaf, const Constraints& constraints) const {
   LeafRules rules{Hash(key_, leaf), constraints.AllowedColumns(leaf), {}};
   for (int64_t k = 0; constraints.is_monotone() && k < tree_.width; ++k) {
     const double from = options_.layer_by_layer ? tree_.values[leaf * int64_t{tree_.width} + k] : 0;
-    rules.steps.push_back({constraints.lower(leaf)[k] - from, constraints.upper(leaf)[k] - from});
+    const double unit = ScaleOf(k).unit();
+    rules.steps.push_back(
+        {(constraints.lower(leaf)[k] - from) / unit, (constraints.upper(leaf)[k] - from) / unit});
   }
   return rules;
 }
@@ -84,6 +92,21 @@ Grower::Choice Grower::Choose(int leaf, const Node& split, const double* histogr
   return choice;
 }
 
+// Where no row is missing, any that is missing later follows the heavier child. A test of one
+// category for equality is left as it is: what is missing is not that category.
+void Grower::RouteUnseenMissing(Node& split, Span<double*> histograms) const {
+  if (split.is_leaf() || (!split.categories.empty() && !options_.categories.sets)) return;
+  const Layout& layout = scorer_.layout();
+  const int64_t missing = (bins_.offset(split.feature) + kMissingBin) * layout.lanes();
+  double lead = 0;
+  for (const double* histogram : histograms) {
+    if (histogram[missing + layout.occupancy()] > 0) return;
+    const auto sums = ChildSums(split, histogram, bins_, layout);
+    lead += layout.Trace(sums[0].data()) - layout.Trace(sums[1].data());
+  }
+  split.missing_left = lead > 0;
+}
+
 void Grower::Consider(const std::vector<int>& leaves, const std::vector<double*>& histograms,
                       const std::vector<int>& features, bool fit_leaves) {
   const bool shared = options_.oblivious;
@@ -96,6 +119,10 @@ void Grower::Consider(const std::vector<int>& leaves, const std::vector<double*>
   for (int leaf : leaves) rules.leaves.push_back(RulesOf(leaf, constraints));
   std::vector<Node> splits =
       FindSplits(histograms, shared, features, bins_, scorer_, options_.categories, rules);
+  for (int64_t i = 0; i < Size(splits); ++i) {
+    const Span<double*> all(histograms);
+    RouteUnseenMissing(splits[i], shared ? all : all.Slice(i, i + 1));
+  }
   // The layer's gain is spread over its nodes, so that gains add up as in any other tree.
   if (shared) splits[0].gain /= Size(leaves);
   for (int64_t i = 0; i < Size(leaves); ++i) {

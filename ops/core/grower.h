@@ -8,6 +8,15 @@
 
 namespace tfbt {
 
+// How one output's statistics are scaled, so that outputs of any size count alike.
+struct OutputScale {
+  double gradient, hessian;
+  double max_step;  // In the output's own units.
+
+  // What a step of 1 from the scaled statistics is in those units.
+  double unit() const { return hessian / gradient; }
+};
+
 struct GrowthOptions {
   int max_depth = 6;
   bool oblivious = false;
@@ -18,6 +27,7 @@ struct GrowthOptions {
   int64_t max_leaves = 0;  // 0 for no limit.
   double split_noise = 0;
   ConstraintOptions constraints;
+  std::vector<OutputScale> scales;  // By output, or empty.
 };
 
 class Grower {
@@ -62,6 +72,8 @@ class Grower {
   };
 
   int64_t NumLeaves() const { return (Size(tree_.nodes) + 1) / 2; }
+  OutputScale ScaleOf(int64_t k) const;
+  void RouteUnseenMissing(Node& split, Span<double*> histograms) const;
   LeafRules RulesOf(int leaf, const Constraints& constraints) const;
   Choice Choose(int leaf, const Node& split, const double* histogram,
                 const Constraints& constraints) const;

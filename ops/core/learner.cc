@@ -1,5 +1,6 @@
 #include "core/learner.h"
 
+#include <cfloat>
 #include <cmath>
 
 #include "core/random.h"
@@ -57,8 +58,15 @@ std::vector<Rows> SetsOf(const RunningEnsemble& ensemble, bool sampled) {
 }
 
 void CheckOptions(const LearnerOptions& options, const std::optional<Tree>& pattern,
-                  const BinMap& bins) {
+                  const BinMap& bins, int64_t num_outputs) {
   const GrowthOptions& growth = options.growth;
+  Require(growth.scales.empty() || Size(growth.scales) == num_outputs,
+          "output_scales must be empty, or have a row for each output.");
+  for (const OutputScale& scale : growth.scales) {
+    Require(std::min(scale.gradient, scale.hessian) >= FLT_MIN &&
+                scale.gradient + scale.hessian <= FLT_MAX && scale.max_step > 0,
+            "output_scales must be positive, and within float32's range.");
+  }
   Require(growth.max_depth >= 1 && growth.max_depth <= kMaxDepth,
           "max_tree_depth must be from 1 to ", kMaxDepth, "; received ", growth.max_depth, ".");
   Require(!growth.oblivious || (!growth.post_prune && growth.max_depth <= 16),
@@ -92,6 +100,28 @@ void CheckOptions(const LearnerOptions& options, const std::optional<Tree>& patt
   }
 }
 
+// The result is in storage of the calling thread.
+Derivatives Scaled(const Derivatives& given, int64_t count, const std::vector<OutputScale>& scales,
+                   int64_t num_cross) {
+  if (scales.empty()) return given;
+  const int64_t outputs = Size(scales);
+  thread_local Buffer<float> storage;
+  float* gradients = storage.Reserve(count * (2 * outputs + num_cross));
+  float *hessians = gradients + count * outputs, *cross = hessians + count * outputs;
+  const auto scale = [count](const float* from, float* to, int64_t width, int64_t k, float factor) {
+    for (int64_t i = 0; i < count; ++i) to[i * width + k] = from[i * width + k] * factor;
+  };
+  for (int64_t k = 0, pair = 0; k < outputs; ++k) {
+    scale(given.gradients, gradients, outputs, k, scales[k].gradient);
+    scale(given.hessians, hessians, outputs, k, scales[k].hessian);
+    for (int64_t j = k + 1; given.cross && num_cross > 0 && j < outputs; ++j) {
+      scale(given.cross, cross, num_cross, pair++,
+            std::sqrt(scales[k].hessian * scales[j].hessian));
+    }
+  }
+  return {gradients, hessians, given.cross ? cross : nullptr};
+}
+
 void CheckRate(float rate) {
   Require(rate >= 0 && std::isfinite(rate),
           "learning_rate must be finite and not negative; received ", rate, ".");
@@ -115,7 +145,7 @@ Learner::Learner(LearnerStart start, const LearnerOptions& options,
       histograms_(sets_[0].table(), statistics_, partition_, *reducer_),
       attempt_(start.attempt) {
   const GrowthOptions& growth = options_.growth;
-  CheckOptions(options_, pattern_, bins());
+  CheckOptions(options_, pattern_, bins(), num_outputs());
   CheckHistogramMemory(growth.oblivious ? std::ldexp(1, growth.max_depth - 1) : 2, bins(),
                        layout());
   for (Tree& tree : start.trees) {
@@ -156,6 +186,11 @@ void Learner::Load(int set, int64_t num_rows, int64_t first_row, const Batch& ba
 int64_t Learner::NumRows(int set) {
   Set(set).CheckLoaded();
   return Set(set).size();
+}
+
+void Learner::SetRowKeys(Span<int64_t> keys) {
+  sets_[0].SetKeys(keys);
+  derived_ = false;
 }
 
 uint64_t Learner::Key(int purpose, int output) const {
@@ -247,7 +282,9 @@ void Learner::WriteStatistics() {
   statistics_.StartPass(NumRows(0));
   row_sampler_.StartPass(rows.size(), kRouteRows, Key(kRowDraw));
   if (options_.sampling.share < 1) partitioned_ = -1;
-  const auto write = [&](int64_t first, int64_t count, const Derivatives& derivatives) {
+  const auto write = [&](int64_t first, int64_t count, const Derivatives& unscaled) {
+    const Derivatives derivatives =
+        Scaled(unscaled, count, options_.growth.scales, layout().num_cross());
     const uint32_t* keys = row_sampler_.is_active() ? &rows.keys()[first] : nullptr;
     statistics_.Write(
         first, count, derivatives,
@@ -293,7 +330,6 @@ void Learner::PrepareTree(int index) {
     reducer_->Sum({totals}, 2);
     total_rows_ = totals[0];
     histograms_.set_shared(totals[1] > 1);
-    if (row_sampler_.Inspect(sets_[0].keys(), *reducer_)) WriteStatistics();
   }
   if (index == 0 && !row_sampler_.Settle(total_rows_, *reducer_)) WriteStatistics();
   statistics_.Round(index, total_rows_, *reducer_, [this] { WriteStatistics(); });

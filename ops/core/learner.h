@@ -60,6 +60,9 @@ class Learner {
   void Load(int set, int64_t num_rows, int64_t first_row, const Batch& batch,
             const Targets& targets);
   int64_t NumRows(int set);
+  // For the training rows; see Rows. Keys must be set before any derivatives are.
+  void HashRows(uint64_t* hashes) const { sets_[0].HashContents(hashes); }
+  void SetRowKeys(Span<int64_t> keys);
   // `weights` is empty, or reweights the finished trees. With `for_training`, these are the logits
   // at which the next derivatives are due: dropped trees are left out.
   void Logits(int set, Span<float> weights, bool for_training, double* logits);

@@ -14,7 +14,6 @@ namespace {
 
 // This part of the sample is spread evenly, so that no row ever stands for very many.
 constexpr float kEvenPart = 0.2f;
-constexpr double kMostCopies = 2;
 
 float Uniform(uint32_t key, uint32_t seed) {
   return static_cast<float>(static_cast<int32_t>(Hash32(key ^ seed) >> 8)) * 0x1p-24f;
@@ -25,20 +24,6 @@ float Uniform(uint32_t key, uint32_t seed) {
 RowSampler::RowSampler(const SamplingOptions& options) : options_(options) {
   Require(options.share > 0 && options.share <= 1, "subsample must be in (0, 1]; received ",
           options.share, ".");
-}
-
-bool RowSampler::Inspect(Span<uint32_t> keys, Reducer& reducer) {
-  if (options_.share == 1 || !options_.by_gradient) return false;
-  // The variance of the counts over their mean estimates how many copies a row has.
-  std::vector<double> counts(1 << 12);
-  for (uint32_t key : keys) ++counts[Hash32(key) >> 20];
-  reducer.Sum({counts.data()}, Size(counts));
-  const double total = std::accumulate(counts.begin(), counts.end(), 0.0);
-  double scatter = 0;
-  for (double count : counts) scatter += std::pow(count - total / Size(counts), 2);
-  const bool was_suspended = suspended_;
-  suspended_ = scatter > kMostCopies * total;
-  return suspended_ != was_suspended;
 }
 
 void RowSampler::StartPass(int64_t num_rows, int64_t block_rows, uint64_t seed) {

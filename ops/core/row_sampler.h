@@ -1,4 +1,4 @@
-// Decides which rows a round learns from. A row's draw is a hash of its content, not of its place.
+// Decides which rows a round learns from. A row's draw is a hash of its key and a seed.
 #pragma once
 
 #include "core/loss.h"
@@ -17,10 +17,7 @@ class RowSampler {
  public:
   explicit RowSampler(const SamplingOptions& options);
 
-  bool is_active() const { return options_.share < 1 && !suspended_; }
-  // For when the rows have changed. Copies of a row are drawn together, so where most rows are
-  // copies, sampling by gradient is suspended. Returns whether that has changed.
-  bool Inspect(Span<uint32_t> keys, Reducer& reducer);
+  bool is_active() const { return options_.share < 1; }
 
   // A pass draws every row once, in blocks that start at multiples of `block_rows`, on any threads.
   void StartPass(int64_t num_rows, int64_t block_rows, uint64_t seed);
@@ -36,7 +33,6 @@ class RowSampler {
 
  private:
   const SamplingOptions options_;
-  bool suspended_ = false;
   uint32_t seed_ = 0;
   int64_t block_rows_ = 1;
   double mean_ = 0;

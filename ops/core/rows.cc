@@ -50,21 +50,37 @@ void Rows::Load(int64_t num_rows, int64_t first_row, const Batch& batch, const T
     if (weighted_) std::copy_n(targets.weights.data(), count, &weights_[first_row]);
     if (offset_)
       std::copy_n(targets.offsets.data(), count * outputs, &offsets_[first_row * outputs]);
-    if (keyed_) HashRows(chunk);
+    for (int64_t row = first_row; keyed_ && row < first_row + count; ++row) {
+      keys_[row] = static_cast<uint32_t>(Hash(0, row));
+    }
   }
   num_loaded_ = first_row + count;
 }
 
-void Rows::HashRows(int64_t chunk) {
-  const int64_t first = chunk * kChunkRows;
-  table_.HashRows(chunk, &keys_[first]);
-  for (int64_t row = first; row < first + table_.ChunkSize(chunk); ++row) {
-    for (int64_t k = 0; k < label_width_; ++k) {
-      uint64_t bits;
-      std::memcpy(&bits, labels(row) + k, sizeof bits);
-      keys_[row] = static_cast<uint32_t>(Hash(keys_[row], bits));
+void Rows::SetKeys(Span<int64_t> keys) {
+  CheckLoaded();
+  Require(keyed_, "This learner does not sample rows, so it takes no keys.");
+  Require(keys.size() == size(), "There are ", keys.size(), " keys for ", size(), " rows.");
+  for (int64_t row = 0; row < size(); ++row) keys_[row] = static_cast<uint32_t>(Hash(0, keys[row]));
+}
+
+void Rows::HashContents(uint64_t* hashes) const {
+  CheckLoaded();
+  const int64_t num_offsets = offset_ ? Size(ensemble_.bias) : 0;
+  ParallelFor(table_.num_chunks(), [&](int64_t chunk) {
+    const int64_t first = chunk * kChunkRows;
+    table_.HashRows(chunk, hashes + first);
+    for (int64_t row = first; row < first + table_.ChunkSize(chunk); ++row) {
+      const auto mix = [&hash = hashes[row]](double value) {
+        uint64_t bits;
+        std::memcpy(&bits, &value, sizeof bits);
+        hash = Hash(Hash(hash, 0), bits);
+      };
+      for (int64_t k = 0; k < label_width_; ++k) mix(labels(row)[k]);
+      for (int64_t k = 0; k < num_offsets; ++k) mix(offsets_[row * num_offsets + k]);
+      mix(weighted_ ? weights_[row] : 1);
     }
-  }
+  });
 }
 
 void Rows::CheckLoaded() const {

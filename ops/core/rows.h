@@ -49,8 +49,11 @@ class Rows {
   const float* weights(int64_t first) const {
     return weighted_ ? weights_.data() + first : nullptr;
   }
-  // A hash of each row's content, so that sampling does not depend on where a row is.
+  // What sampling draws each row by. Until they are set, they come from the rows' positions.
   Span<uint32_t> keys() const { return {keys_.data(), keyed_ ? size() : 0}; }
+  void SetKeys(Span<int64_t> keys);
+  // Of each row's bins, labels, weight and offsets: equal for rows that a tree cannot tell apart.
+  void HashContents(uint64_t* hashes) const;
 
   // Calls `visit(first, count, logits)` on blocks of rows, in parallel, and adds up its results in
   // a fixed order. The cache takes in only trees that are new, in the order that a rebuild would.
@@ -63,7 +66,6 @@ class Rows {
   void StartLogits(int64_t first, int64_t count, double* logits) const;
   void AddTrees(int64_t first, int64_t count, Span<float> weights, int64_t from,
                 double* logits) const;
-  void HashRows(int64_t chunk);
 
   const RunningEnsemble& ensemble_;
   BinnedTable table_, prior_table_;

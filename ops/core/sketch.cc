@@ -1,10 +1,12 @@
 #include "core/sketch.h"
 
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <utility>
 
 #include "core/radix_sort.h"
+#include "core/random.h"
 #include "core/threads.h"
 
 namespace tfbt {
@@ -73,6 +75,12 @@ Sketch Summarise(Weighted<T>* items, int64_t count, double zero_weight, double e
   };
   // Half the allowance is left for merging to spend.
   return Compress(size, entry, epsilon / 2);
+}
+
+bool Holds(Span<SketchEntry> sketch, double value) {
+  const auto at = std::partition_point(sketch.begin(), sketch.end(),
+                                       [value](const SketchEntry& e) { return e.value < value; });
+  return at != sketch.end() && at->value == value;
 }
 
 }  // namespace
@@ -173,6 +181,55 @@ std::vector<Sketch> AddToSketches(const std::vector<Span<SketchEntry>>& sketches
     }
   });
   return updated;
+}
+
+std::vector<Sketch> MissedValues(const std::vector<Span<SketchEntry>>& sketches,
+                                 const std::vector<Kind>& kinds, const Batch& batch,
+                                 int64_t most_values, bool* has_missing) {
+  const auto is_watched = [&](int64_t feature) {
+    return kinds[feature] != Kind::kCategory && sketches[feature].size() <= most_values;
+  };
+  std::vector<std::vector<Weighted<double>>> missed(kinds.size());
+  std::fill_n(has_missing, kinds.size(), false);
+  // Returns whether the value is nothing new.
+  const auto note = [&](int64_t feature, double value) {
+    if (std::isnan(value)) return has_missing[feature] = true;
+    if (Holds(sketches[feature], value)) return true;
+    missed[feature].push_back({value, 1});
+    return false;
+  };
+  batch.VisitDense([&](const auto* dense) {
+    ParallelFor(batch.num_dense, [&](int64_t feature) {
+      if (!is_watched(feature)) return;
+      // Recent values by their hash, which spare most rows the search. No value has these bits.
+      std::vector<uint64_t> known(1024, ~uint64_t{0});
+      for (int64_t row = 0; row < batch.num_rows; ++row) {
+        double value = dense[row * batch.num_dense + feature];
+        if (std::isnan(value)) value = std::numeric_limits<double>::quiet_NaN();
+        uint64_t bits;
+        std::memcpy(&bits, &value, sizeof bits);
+        uint64_t& slot = known[Hash(0, bits) % 1024];
+        if (slot != bits && note(feature, value)) slot = bits;
+      }
+    });
+  });
+  std::vector<int64_t> stored(kinds.size());
+  for (int64_t i = 0; i < batch.sparse_features.size(); ++i) {
+    const int32_t feature = batch.sparse_features[i];
+    ++stored[feature];
+    if (is_watched(feature)) note(feature, batch.sparse_values[i]);
+  }
+  std::vector<Sketch> found(kinds.size());
+  for (int64_t feature = 0; feature < Size(kinds); ++feature) {
+    if (!is_watched(feature)) continue;
+    const int64_t absent = IsSparse(kinds[feature]) ? batch.num_rows - stored[feature] : 0;
+    const bool is_zero = kinds[feature] == Kind::kSparseZero;
+    has_missing[feature] |= absent > 0 && !is_zero;
+    const int64_t zeros = is_zero && !Holds(sketches[feature], 0) ? absent : 0;
+    if (zeros == 0 && missed[feature].empty()) continue;
+    found[feature] = Summarise(missed[feature].data(), Size(missed[feature]), zeros, 0);
+  }
+  return found;
 }
 
 }  // namespace tfbt

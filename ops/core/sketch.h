@@ -33,4 +33,11 @@ std::vector<Sketch> AddToSketches(const std::vector<Span<SketchEntry>>& sketches
                                   const std::vector<Kind>& kinds, const Batch& batch,
                                   Span<float> weights, double epsilon);
 
+// For sketches that were made from a sample: an exact sketch of the batch's values that they lack.
+// Only numeric features whose sketch has at most `most_values` entries are looked at, and for those
+// `has_missing` says whether any row is missing.
+std::vector<Sketch> MissedValues(const std::vector<Span<SketchEntry>>& sketches,
+                                 const std::vector<Kind>& kinds, const Batch& batch,
+                                 int64_t most_values, bool* has_missing);
+
 }  // namespace tfbt

@@ -16,6 +16,8 @@ namespace {
 
 // Up to so many categories in a node cannot be sorted into a set that fits by chance.
 constexpr int kFewCategories = 8;
+// In a column of more, light categories are trusted less in proportion.
+constexpr double kMostTrustedBins = 16;
 
 // Tries the divisions of one feature after another on a group of nodes that share a test.
 // Every kind of split is a sequence of bins, each joining the left side in turn (or alone).
@@ -142,30 +144,43 @@ class Search {
     }
   }
 
-  // The best set is a run from either end of the categories, ordered by the step that each wants.
-  // The lighter side is the one listed, so that unseen categories go with the majority.
+  struct Category {
+    double key, weight;
+    int bin;
+  };
+
+  // Among many categories, the light ones can be sorted into a set that fits by chance. So the
+  // heavy ones are tried alone, and a set of any of them counts only as far as it can be trusted.
   void TrySets(bool has_missing) {
     if (has_missing) sequence_.push_back(kMissingBin);
-    struct Category {
-      double key, weight;
-      int bin;
-    };
-    std::vector<Category> categories;
+    std::vector<Category> all, heavy;
     double total = 0;
     for (int bin : sequence_) {
       double weight = 0;
       for (double* histogram : histograms_) weight += layout_.Trace(Cell(histogram, bin));
       total += weight;
+      all.push_back({0, weight, bin});
       if (weight >= options_.smoothing || Size(sequence_) <= kFewCategories) {
-        categories.push_back({0, weight, bin});
+        heavy.push_back(all.back());
       }
     }
-    const bool all_listed = categories.size() == sequence_.size();
+    const bool all_heavy = heavy.size() == all.size();
+    Order(heavy);
+    TryRuns(heavy, all_heavy ? total / 2 : kInfinity, 1);
+    if (all_heavy) return;
+    const double heaviness = Order(all);
+    const double fewness = std::min(1.0, kMostTrustedBins / bins_.num_bins(feature_));
+    TryRuns(all, total / 2, heaviness * heaviness * fewness);
+  }
+
+  // Sorts by the step that each category wants. Returns the categories' weight as a share of the
+  // smoothing, up to 1 each, and averaged by what each would gain.
+  double Order(std::vector<Category>& categories) const {
     // With several outputs, the order is that of the output that differs most among categories.
     std::vector<double> keys(categories.size());
-    double widest = -1;
+    double widest = -1, heaviness = 0;
     for (int k = 0; k < layout_.outputs; ++k) {
-      double spread = 0;
+      double spread = 0, heavy = 0;
       for (size_t i = 0; i < categories.size(); ++i) {
         double excess = 0, hessian = options_.smoothing / layout_.outputs + 1e-100;
         for (double* histogram : histograms_) {
@@ -176,24 +191,32 @@ class Search {
         }
         keys[i] = excess / hessian;
         spread += keys[i] * excess;
+        heavy += keys[i] * excess * std::min(categories[i].weight / options_.smoothing, 1.0);
       }
       if (!(spread > widest)) continue;  // Also keeps NaN away from the sort.
       widest = spread;
+      heaviness = heavy > 0 ? heavy / spread : 0;
       for (size_t i = 0; i < categories.size(); ++i) categories[i].key = keys[i];
     }
     std::sort(categories.begin(), categories.end(), [](const Category& a, const Category& b) {
       return a.key != b.key ? a.key < b.key : a.bin < b.bin;
     });
+    return heaviness;
+  }
+
+  // The best set is a run from either end of the ordered categories. With half of the node as the
+  // `most_weight`, the lighter side is the one listed.
+  void TryRuns(std::vector<Category>& categories, double most_weight, double trust) {
     for (int end = 0; end < 2; ++end, std::reverse(categories.begin(), categories.end())) {
       sequence_.clear();
       double listed = 0;
       for (const Category& category : categories) {
         listed += category.weight;
         if (Size(sequence_) == options_.max_set_size) break;
-        if (all_listed && listed > total * (0.5 + 1e-9)) break;
+        if (listed > most_weight * (1 + 2e-9)) break;
         sequence_.push_back(category.bin);
       }
-      const int64_t at = Scan(/*cumulative=*/true, /*with_missing=*/false);
+      const int64_t at = Scan(/*cumulative=*/true, /*with_missing=*/false, trust);
       for (int64_t i = 0; i <= at; ++i) {
         if (sequence_[i] == kMissingBin) {
           best_.missing_left = true;
@@ -206,10 +229,11 @@ class Search {
   }
 
   // If a position of the sequence beats the best split, starts a new best and returns it; else -1.
-  int64_t Scan(bool cumulative, bool with_missing) {
+  // A gain competes as `trust` times itself.
+  int64_t Scan(bool cumulative, bool with_missing, double trust = 1) {
     const int64_t size = Size(sequence_), stride = RoundUp(size, 8) | 8;
     thread_local Buffer<double> storage;
-    const Candidates left{storage.Reserve((lanes_ + 2) * stride), stride, size};
+    const Candidates left{storage.Reserve((lanes_ + 3) * stride), stride, size};
     double *gains = left.lane(lanes_), *node_gains = left.lane(lanes_ + 1);
     double complexity = 0;
     if (shared_) std::fill_n(gains, size, -kInfinity);
@@ -232,9 +256,13 @@ class Search {
     }
     int64_t at = -1;
     double top = best_score_;
-    double* scores = rules_.noise > 0 ? node_gains : gains;
+    double* trusted = trust < 1 ? left.lane(lanes_ + 2) : gains;
+    for (int64_t i = 0; trust < 1 && i < size; ++i) {
+      trusted[i] = gains[i] > 0 ? trust * gains[i] : gains[i];
+    }
+    double* scores = rules_.noise > 0 ? node_gains : trusted;
     if (rules_.noise > 0) {
-      AddNoise(gains, sequence_, complexity, rules_.noise, NoiseKey(feature_), scores);
+      AddNoise(trusted, sequence_, complexity, rules_.noise, NoiseKey(feature_), scores);
     }
     for (int64_t i = 0; i < size; ++i) {
       if (__builtin_expect(scores[i] > top, false)) top = scores[at = i];

@@ -11,7 +11,7 @@ namespace tfbt {
 struct CategoryOptions {
   bool sets = false;  // Otherwise one category is tested against the rest.
   // In Hessian weight. It pulls light categories towards the node's mean when they are ordered,
-  // and in a column of many categories, lighter ones than this are never singled out.
+  // and in a column of many categories, what lighter ones than this gain is trusted less.
   double smoothing = 0;
   int max_set_size = 64;
 };

@@ -109,7 +109,9 @@ const uint8_t* BinnedTable::SpreadColumn(int feature, int64_t first, int64_t cou
   return scratch;
 }
 
-void BinnedTable::HashRows(int64_t chunk, uint32_t* hashes) const {
+void BinnedTable::HashRows(int64_t chunk, uint64_t* hashes) const {
+  // 64 bits from steps that vectorise; 0 stays 0.
+  const auto hash = [](uint32_t cell) { return uint64_t{Hash32(cell)} * Hash32(~cell); };
   const int64_t count = ChunkSize(chunk);
   std::fill_n(hashes, count, 0);
   for (int feature : bins_.dense()) {
@@ -118,7 +120,7 @@ void BinnedTable::HashRows(int64_t chunk, uint32_t* hashes) const {
       Vectorised([=, absent = bins.absent_bin(),
                   first = static_cast<uint32_t>(bins_.slot(feature) + 1) * kMaxBins] {
         for (int64_t i = 0; i < count; ++i) {
-          hashes[i] += Hash32(column[i] != absent ? first + column[i] : 0);
+          hashes[i] += hash(column[i] != absent ? first + column[i] : 0);
         }
       });
     });
@@ -127,7 +129,7 @@ void BinnedTable::HashRows(int64_t chunk, uint32_t* hashes) const {
   for (int64_t slot = 0; slot < Size(bins_.sparse()); ++slot) {
     const uint32_t first = static_cast<uint32_t>(Size(bins_.dense()) + slot + 1) * kMaxBins;
     for (int64_t i = stored.column_splits[slot]; i < stored.column_splits[slot + 1]; ++i) {
-      hashes[stored.rows[i]] += Hash32(first + stored.bins[i]);
+      hashes[stored.rows[i]] += hash(first + stored.bins[i]);
     }
   }
 }

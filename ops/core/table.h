@@ -62,7 +62,7 @@ class BinnedTable {
   const SparseChunk& Sparse(int64_t chunk) const { return sparse_[chunk]; }
 
   // A hash of each row's bins in a chunk, the same whether they came dense or sparse.
-  void HashRows(int64_t chunk, uint32_t* hashes) const;
+  void HashRows(int64_t chunk, uint64_t* hashes) const;
 
  private:
   static constexpr int64_t kFillRows = 256;  // Few enough to stay cached across columns.

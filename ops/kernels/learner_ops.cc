@@ -83,6 +83,15 @@ const LearnerOp<Load> load("TfbtLearnerLoad",
                                BatchSpec(),
                            {});
 
+void HashRows(Call& call, Learner& learner) {
+  learner.HashRows(
+      reinterpret_cast<uint64_t*>(call.Output<int64_t>("hashes", {learner.NumRows(0)})));
+}
+const LearnerOp<HashRows> hash_rows("TfbtLearnerHashRows", {}, {"hashes: int64"});
+
+void SetRowKeys(Call& call, Learner& learner) { learner.SetRowKeys(call.Vector<int64_t>("keys")); }
+const LearnerOp<SetRowKeys> set_row_keys("TfbtLearnerSetRowKeys", {"keys: int64"}, {});
+
 void Logits(Call& call, Learner& learner) {
   const int set = call.Scalar<int32_t>("row_set");
   learner.Logits(set, call.Vector<float>("tree_weights"), call.Scalar<bool>("for_training"),

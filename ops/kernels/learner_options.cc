@@ -16,6 +16,14 @@ ConstraintOptions ReadConstraints(Call& call) {
   return constraints;
 }
 
+std::vector<OutputScale> ReadScales(Call& call) {
+  const Span<double> rows = call.Input<double>("output_scales", {Call::kAny, 3});
+  std::vector<OutputScale> scales;
+  for (int64_t i = 0; i < rows.size(); i += 3)
+    scales.push_back({rows[i], rows[i + 1], rows[i + 2]});
+  return scales;
+}
+
 }  // namespace
 
 Specs LearnerInputsSpec() {
@@ -33,6 +41,7 @@ Specs LearnerInputsSpec() {
                "group_columns: int32",
                "group_splits: int64",
                "weight_unit: double",
+               "output_scales: double",
                "feature_fraction_per_tree: double",
                "feature_fraction_per_level: double",
                "max_unique_columns: int64",
@@ -84,7 +93,8 @@ LearnerOptions ReadOptions(Call& call, int64_t num_outputs) {
                     call.Scalar<double>("weight_unit"),
                     call.Scalar<int64_t>("max_leaves"),
                     call.Scalar<double>("split_noise"),
-                    ReadConstraints(call)};
+                    ReadConstraints(call),
+                    ReadScales(call)};
   options.features = {call.Scalar<double>("feature_fraction_per_tree"),
                       call.Scalar<double>("feature_fraction_per_level"),
                       call.Scalar<int64_t>("max_unique_columns")};

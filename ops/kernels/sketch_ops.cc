@@ -47,11 +47,16 @@ double ReadEpsilon(Call& call) {
   return epsilon;
 }
 
-void SketchAdd(Call& call) {
-  const std::vector<Kind> kinds = ReadKinds(call);
-  const auto sketches = ReadSketches(call, "");
+std::vector<Span<SketchEntry>> ReadSketchesOf(Call& call, const std::vector<Kind>& kinds) {
+  auto sketches = ReadSketches(call, "");
   Require(sketches.size() == kinds.size(), "There are ", sketches.size(), " sketches for ",
           kinds.size(), " features.");
+  return sketches;
+}
+
+void SketchAdd(Call& call) {
+  const std::vector<Kind> kinds = ReadKinds(call);
+  const auto sketches = ReadSketchesOf(call, kinds);
   const Batch batch = ReadBatch(call);
   batch.Check(kinds);
   WriteSketches(call, AddToSketches(sketches, kinds, batch, ReadWeights(call, batch.num_rows),
@@ -62,6 +67,19 @@ const Op<SketchAdd> sketch_add(
      SketchSpec("") + BatchSpec() +
          Specs{"kinds: int32", "example_weights: float", "epsilon: double"} + ThreadsSpec(),
      SketchSpec("new_")});
+
+void SketchMissed(Call& call) {
+  const std::vector<Kind> kinds = ReadKinds(call);
+  const auto sketches = ReadSketchesOf(call, kinds);
+  const Batch batch = ReadBatch(call);
+  batch.Check(kinds);
+  WriteSketches(call, MissedValues(sketches, kinds, batch, call.Scalar<int64_t>("most_values"),
+                                   call.Output<bool>("has_missing", {Size(kinds)})));
+}
+const Op<SketchMissed> sketch_missed(
+    {"TfbtSketchMissed",
+     SketchSpec("") + BatchSpec() + Specs{"kinds: int32", "most_values: int64"} + ThreadsSpec(),
+     SketchSpec("new_") + Specs{"has_missing: bool"}});
 
 void SketchMerge(Call& call) {
   const auto ours = ReadSketches(call, ""), theirs = ReadSketches(call, "other_");

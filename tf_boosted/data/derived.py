@@ -26,7 +26,7 @@ class Member(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Derived:
-    """One lookup table. Its features are statistics of the label, and last the key's weight."""
+    """One lookup table. Its features are statistics of the label, and last the key's count."""
 
     members: tuple[Member, ...]
     keys: np.ndarray  # int64, ascending

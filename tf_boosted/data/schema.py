@@ -27,7 +27,7 @@ DENSE_KINDS = ("number", "date", "category", "empty")
 SPARSE_KINDS = ("sparse", "set")
 MAX_CATEGORIES = 65533
 # In a column of more categories than this, those seen only once say nothing about any other row.
-_MANY_LISTED_CATEGORIES = 1024
+MANY_LISTED_CATEGORIES = 1024
 # The same for a stream, where once means once in its batch.
 _MANY_STREAMED_CATEGORIES = 8192
 _ALIASES = {"0": "False", "1": "True", "False": "0", "True": "1"}
@@ -295,7 +295,7 @@ def infer_schema(
 
 def _new_categories(spec: ColumnSpec, counts: Mapping[str, int], whole_data: bool) -> list[str]:
     many = (
-        len(counts) > _MANY_LISTED_CATEGORIES
+        len(counts) > MANY_LISTED_CATEGORIES
         if whole_data
         else len(spec.keys) > _MANY_STREAMED_CATEGORIES
     )

@@ -28,15 +28,19 @@ class Metadata:
     labels: LabelSpec
     defaults: Mapping[str, float]  # For the LearnerConfig fields that were left to the data.
     weight_unit: float  # The largest weight seen then; streamed sums are in this unit.
+    # For each output, or none: the factors of its gradient and its Hessian, and its largest step.
+    output_scales: tuple[tuple[float, ...], ...] = ()
 
     @functools.cached_property
     def encoded(self) -> np.ndarray:
-        saved = {
+        saved: dict[str, Any] = {
             "schema": self.schema.to_json(),
             "labels": dataclasses.asdict(self.labels),
             "defaults": dict(self.defaults),
             "weight_unit": self.weight_unit,
         }
+        if self.output_scales:
+            saved["output_scales"] = self.output_scales
         return np.frombuffer(json.dumps(saved).encode(), np.uint8)
 
     @functools.cached_property
@@ -47,7 +51,8 @@ class Metadata:
     def decode(cls, encoded: np.ndarray) -> Metadata:
         saved = json.loads(encoded.tobytes())
         schema, labels = Schema.from_json(saved["schema"]), LabelSpec.from_json(saved["labels"])
-        return cls(schema, labels, saved["defaults"], float(saved["weight_unit"]))
+        scales = tuple(tuple(map(float, row)) for row in saved.get("output_scales", ()))
+        return cls(schema, labels, saved["defaults"], float(saved["weight_unit"]), scales)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -81,6 +81,14 @@ class NativeLearner:
                 logit_offsets=offsets[rows],
             )
 
+    def row_hashes(self) -> np.ndarray:
+        """uint64, equal for training rows with the same bins, labels, weight and offsets."""
+        return self._run("hash_rows").view(np.uint64)
+
+    def set_row_keys(self, keys: np.ndarray) -> None:
+        """What sampling draws the training rows by, in place of their positions."""
+        self._run("set_row_keys", keys=keys.view(np.int64))
+
     def logits(
         self, row_set: int, tree_weights: np.ndarray | None = None, for_training: bool = False
     ) -> np.ndarray:

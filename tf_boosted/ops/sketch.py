@@ -59,6 +59,30 @@ class Sketches(NamedTuple):
         weight = float(weights.sum(dtype=np.float64)) if len(weights) else len(batch.dense)
         return Sketches(added["new_entries"], added["new_splits"], self.total_weight + weight)
 
+    def missed(
+        self, batch: Batch, kinds: np.ndarray, most_values: int
+    ) -> tuple[Sketches, np.ndarray]:
+        """For features of at most `most_values` entries: exact sketches of the values that only
+        the batch has, and whether it has missing ones."""
+        found = run(
+            "sketch_missed",
+            batch,
+            entries=self.entries,
+            splits=self.splits,
+            kinds=kinds,
+            most_values=most_values,
+            num_threads=num_threads(),
+        )
+        return Sketches(found["new_entries"], found["new_splits"]), found["has_missing"]
+
+    def with_missing(self, has_missing: np.ndarray) -> Sketches:
+        """Takes one row of each such feature for missing, if it seemed to be constant."""
+        at = self.splits[:-1][has_missing & (np.diff(self.splits) == 1)]
+        at = at[self.entries[at, 3] >= self.total_weight]
+        entries = self.entries.copy()
+        entries[at] -= [0, 1, 0, 1]
+        return self._replace(entries=entries)
+
     def merge(self, other: Sketches, epsilon: float) -> Sketches:
         merged = run(
             "sketch_merge",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -24,6 +25,7 @@ from tf_boosted.training.tracing import Traced, graph_maker
 _FLAT_RESIDUAL_LOSS, _FLAT = 0.2, 1e-3
 # From so many rows, fusing the derivatives into one loop repays the time that XLA takes to do it.
 _FEWEST_COMPILED_ROWS = 1 << 17
+_TINY = 1e-150
 
 
 class AutodiffObjective(Objective):
@@ -45,6 +47,8 @@ class AutodiffObjective(Objective):
             and task.items_per_example == 1
             and task.logits_modifier_function is None
         )
+        # Whether there are several outputs, each of which may be in units of its own.
+        self._has_units = spec.num_outputs > 1 and not spec.classes
         self.logs_what_it_derives = not (task.logits_modifier_function or task.has_extra_loss)
         self._flat = _FLAT_RESIDUAL_LOSS if self._fits_values and loss is not None else _FLAT
         wrap = graph_maker(eager, Traced)
@@ -126,24 +130,43 @@ class AutodiffObjective(Objective):
                 self._compiled = None
         return [as_array(part) for part in self._run_derivatives(*arguments, full_hessian)]
 
+    def _stand_ins(
+        self, losses: np.ndarray, heights: np.ndarray, gradients: np.ndarray, errors: Any
+    ) -> Callable[[Any], np.ndarray]:
+        """A function from rows to the curvature that would make each one's step the one along
+        which its loss falls by its height. `errors` are the predictions less the labels, or None.
+
+        Several outputs share the height by parts that do not depend on their units.
+        """
+        team, sizes = self._team, np.abs(gradients)
+        if self._has_units:
+            sizes = sizes.astype(np.float64)
+            if errors is not None:
+                parts = sizes * np.abs(errors)
+                parts *= (heights / np.maximum(parts.sum(axis=1), _TINY))[:, None]
+                parts += [smoothing(sample) for sample in team.sample(parts, SMOOTHING_ROWS).T]
+                return lambda rows: sizes[rows] ** 2 / parts[rows]
+            # The zero of a likelihood moves with the labels' scale, so the best row stands for it.
+            heights = losses + team.max(-losses.min(initial=np.inf))
+            units = np.maximum(team.sample(sizes, SMOOTHING_ROWS).mean(axis=0), _TINY)
+        else:
+            units = np.ones(sizes.shape[1], sizes.dtype)
+        added = smoothing(team.sample(heights, SMOOTHING_ROWS))
+
+        def of_rows(rows: Any) -> np.ndarray:
+            pulls = (sizes[rows] / units).sum(axis=1, keepdims=True)
+            return sizes[rows] * units * (pulls / (heights[rows] + added)[:, None])
+
+        return of_rows
+
     def _with_stand_ins(
         self,
         rows: Any,
-        heights: np.ndarray,
-        gradients: np.ndarray,
+        stand_in_of: Callable[[Any], np.ndarray],
         hessians: np.ndarray,
         cross: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Gives `rows` a curvature where the loss is flat or concave, and Newton's step is useless.
-
-        It makes a row's step the one along which its loss would fall by its height.
-        """
-        added = smoothing(self._team.sample(heights, SMOOTHING_ROWS))
-
-        def stand_in_of(some: Any) -> np.ndarray:
-            sizes = np.abs(gradients[some])
-            return sizes * sizes.sum(axis=1, keepdims=True) / (heights[some] + added)[:, None]
-
+        """Gives `rows` a curvature where the loss is flat or concave, and Newton's step useless."""
         stand_in, own = stand_in_of(rows), hessians[rows]
         curved = own > self._flat * stand_in
         finite = np.where(np.isfinite(own), np.abs(own), 0)
@@ -166,9 +189,13 @@ class AutodiffObjective(Objective):
         losses, heights, doubtful, gradients, hessians, cross = found
         count = np.count_nonzero(doubtful)
         with np.errstate(all="ignore"):  # The learner reports what is not finite.
-            if self._team.any(count > 0):
-                rows = np.flatnonzero(doubtful) if 4 * count < len(doubtful) else slice(None)
-                hessians, cross = self._with_stand_ins(rows, heights, gradients, hessians, cross)
+            if self._has_units or self._team.any(count > 0):
+                is_few = 4 * count < len(doubtful) and not self._has_units
+                rows = np.flatnonzero(doubtful) if is_few else slice(None)
+                fits = self._has_units and self._fits_values and items.labels.shape == logits.shape
+                errors = logits - items.labels if fits else None
+                stand_in_of = self._stand_ins(losses, heights, gradients, errors)
+                hessians, cross = self._with_stand_ins(rows, stand_in_of, hessians, cross)
             return Derivatives(
                 self._total(losses, items),
                 gradients.astype(np.float32, copy=False).reshape(logits.shape),

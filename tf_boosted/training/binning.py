@@ -10,7 +10,7 @@ import numpy as np
 
 from tf_boosted.config import LearnerConfig
 from tf_boosted.data.encoding import EncodedTable
-from tf_boosted.data.schema import Schema
+from tf_boosted.data.schema import MAX_CATEGORIES, Schema
 from tf_boosted.ops.batch import BLOCK_ROWS, Batch, Kind, blocks
 from tf_boosted.ops.sketch import Cuts, Sketches
 from tf_boosted.training.team import Team
@@ -71,6 +71,24 @@ def _care(config: LearnerConfig, refining: bool) -> tuple[int, float]:
     return most_rows, 1 / ((2 if refining else 4) * num_bins(config))
 
 
+def _with_rare_values(
+    sketches: Sketches, table: EncodedTable, schema: Schema, config: LearnerConfig, team: Team
+) -> Sketches:
+    """Adds what a sample has missed, to the features that have a bin to spare for each value."""
+    most_values = num_bins(config) - 1
+    is_watched = (np.diff(sketches.splits) <= most_values) & (schema.kinds != Kind.CATEGORY)
+    is_watched[len(schema.dense) : schema.num_dense] = False
+    if not (is_watched & ~schema.is_indicator).any():
+        return sketches
+    rare, has_missing = Sketches(splits=np.zeros_like(sketches.splits)), np.zeros_like(is_watched)
+    for rows in blocks(table.num_rows):
+        values, gaps = sketches.missed(table.batch(rows), schema.kinds, most_values)
+        rare, has_missing = rare.merge(values, 0), has_missing | gaps
+    for values, gaps in team.gather((rare, has_missing)):
+        sketches, has_missing = sketches.merge(values, 0), has_missing | gaps
+    return sketches.with_missing(has_missing)
+
+
 def sketch_rows(
     sketches: Sketches,
     table: EncodedTable,
@@ -89,7 +107,9 @@ def sketch_rows(
     sample = _draw_sample(table, weights, most_rows, int(sketches.total_weight), team)
     for part in blocks(len(sample.copies)):
         sketches = sketches.add(sample.batch(part), schema.kinds, sample.copies[part], epsilon)
-    return sketches
+    if sample.rows is None or not len(sample.rows):
+        return sketches
+    return _with_rare_values(sketches, table, schema, config, Team())
 
 
 def sketch_whole(
@@ -126,7 +146,9 @@ def sketch_whole(
         if index in divided:
             whole = whole.merge(nothing, epsilon / 2)
         sketches = sketches.merge(whole, epsilon)
-    return sketches
+    if sample.rows is None:
+        return sketches
+    return _with_rare_values(sketches, table, schema, config, team)
 
 
 def merged_sketches(own: Sketches, config: LearnerConfig, team: Team) -> Sketches:
@@ -176,7 +198,9 @@ def bin_inputs(schema: Schema, cuts: Cuts) -> dict[str, Any]:
 
 def category_capacity(schema: Schema) -> np.ndarray:
     """Room for a stream's vocabularies to grow, so that the bins are seldom laid out anew."""
-    capacity = 2 ** np.ceil(np.log2(schema.num_categories + 2.0)) - 1
+    capacity = np.minimum(
+        2 ** np.ceil(np.log2(schema.num_categories + 2.0)) - 1, MAX_CATEGORIES + 1
+    )
     return np.where(schema.kinds == Kind.CATEGORY, capacity, 0).astype(np.int32)
 
 

@@ -53,39 +53,101 @@ def _in_row_steps(step: np.ndarray, sums: np.ndarray, num_rows: int, spec: Label
     return np.abs(step) * sums[1] / np.maximum(np.sqrt(sums[2] * num_rows), 1e-300)
 
 
+class _Search:
+    """Lowers the loss of a constant, step by step."""
+
+    def __init__(self, plan: Plan, spec: LabelSpec, items: Items, starts: list[np.ndarray]) -> None:
+        self._plan, self._spec, self._items = plan, spec, items
+        self._objective, self._num_rows = plan.objective(spec), plan.team.count(len(items.labels))
+        losses = [self._objective.total_loss(constant_logits(at, items), items) for at in starts]
+        totals = plan.team.sum(losses)
+        self.bias = starts[int(np.argmin(np.where(np.isfinite(totals), totals, np.inf)))]
+        self.loss, self._sums = self._at(self.bias)
+
+    def _at(self, bias: np.ndarray) -> tuple[float, np.ndarray]:
+        items, team = self._items, self._plan.team
+        own = self._objective.derive(constant_logits(bias, items), items)
+        with np.errstate(all="ignore"):
+            return float(team.sum(own.total_loss)), bias_sums(own, items, team)
+
+    def _take(self, step: np.ndarray) -> tuple[bool, np.ndarray]:
+        """Takes the step if it does no harm. Returns whether it did, and the gradient there."""
+        loss, sums = self._at(self.bias + step)
+        # The allowance is for the rounding of a float32 loss near its minimum.
+        taken = loss <= self.loss + 1e-7 * abs(self.loss) and np.isfinite(sums).all()
+        if taken:
+            self.bias, self.loss, self._sums = self.bias + step, loss, sums
+        return bool(taken), sums[0]
+
+    def _is_level(self, tolerance: float) -> np.ndarray:
+        """For each output, whether its gradients cancel."""
+        return np.abs(self._sums[0]) <= tolerance * np.sqrt(self._sums[2] * self._num_rows)
+
+    def by_newton(self) -> None:
+        step = _newton_step(self._sums, self._spec, self._plan)
+        for _ in range(_MOST_STEPS):
+            if _in_row_steps(step, self._sums, self._num_rows, self._spec).max() <= 1e-7:
+                return
+            before = self.loss
+            if not self._take(step)[0]:
+                step = step / 2
+            elif self.loss >= before:
+                return
+            else:
+                step = _newton_step(self._sums, self._spec, self._plan)
+
+    def by_signs(self) -> None:
+        """For where the Hessian misleads. An output's stride grows until its gradient turns, and
+        then shrinks, so no scale has to be known."""
+        strides = np.where(self.bias != 0, np.abs(self.bias) / 16, 1.0)
+        growth = np.full(len(strides), 2.0)
+        for _ in range(6 * _MOST_STEPS):
+            signs = -np.sign(self._sums[0]) * ~self._is_level(1e-4)
+            if (np.abs(signs * strides) <= 1e-7 * np.abs(self.bias) + 1e-30).all():
+                return
+            taken, gradients = self._take(signs * strides)
+            turned = ~(gradients * signs <= 0)
+            if taken:
+                strides *= np.where(turned, 0.5, np.where(signs != 0, growth, 1))
+            else:
+                strides /= np.where(turned | ~turned.any(), 4, 1)
+            growth = np.where(turned, 1.25, np.minimum(growth * 1.1, 2))
+
+
+def _guesses(plan: Plan, spec: LabelSpec, items: Items) -> list[np.ndarray]:
+    """Where a loss on values may be finite and near its least, whatever its outputs stand for."""
+    if spec.classes:
+        return []
+    labels = items.labels.T[: spec.num_outputs]
+    medians = np.array([plan.team.quantile(values, 0.5, items.weights) for values in labels])
+    means = plan.team.mean(np.abs(labels.T), items.weights)
+    rest = spec.num_outputs - len(labels)
+    sizes = np.resize(np.where(means > 0, means, 1), spec.num_outputs)
+    return [
+        *(np.append(medians, other) for other in (np.zeros(rest), sizes[:rest])[: 1 + (rest > 0)]),
+        *(sizes, np.log(sizes), np.full(spec.num_outputs, 0.5)),
+    ]
+
+
 def best_bias(plan: Plan, spec: LabelSpec, items: Items) -> np.ndarray:
-    """Newton's method with step halving, from the head's own answer, which is often exact."""
-    task, objective, team = plan.task, plan.objective(spec), plan.team
-    bias = task.head.best_constant(items.labels, items.weights, spec, team)
-    if objective.is_heads_loss and items.offsets is None:
+    """The head's own answer, which is often exact, or else the result of a search."""
+    bias = plan.task.head.best_constant(items.labels, items.weights, spec, plan.team)
+    if plan.objective(spec).is_heads_loss and items.offsets is None:
         return bias
-
-    def derive(bias: np.ndarray) -> Derivatives:
-        own = objective.derive(constant_logits(bias, items), items)
-        return own._replace(total_loss=float(team.sum(own.total_loss)))
-
     # A modifier or an offset can make that answer far worse than none.
     starts = [bias, np.zeros(spec.num_outputs)]
-    losses = team.sum([objective.total_loss(constant_logits(at, items), items) for at in starts])
-    bias = starts[int(np.argmin(np.nan_to_num(losses, nan=np.inf)))]
-    best, step = derive(bias), None
-    num_rows = team.count(len(items.labels))
-    for _ in range(4 * _MOST_STEPS):
-        if step is None:
-            sums = bias_sums(best, items, team)
-            step = _newton_step(sums, spec, plan)
-        if _in_row_steps(step, sums, num_rows, spec).max() <= 1e-7:
-            break
-        tried = derive(bias + step)
-        # The allowance is for the rounding of a float32 loss near its minimum.
-        if tried.total_loss <= best.total_loss + 1e-7 * abs(best.total_loss):
-            stalled = tried.total_loss >= best.total_loss
-            bias, best, step = bias + step, tried, None
-            if stalled:
-                break
-        else:
-            step = step / 2
-    return bias
+    is_relative = plan.task.items_per_example > 1 or items.query_splits is not None
+    if not (is_relative or plan.objective(spec).is_heads_loss):
+        starts += _guesses(plan, spec, items)
+    search = _Search(plan, spec, items, starts)
+    guess, loss = search.bias, search.loss
+    search.by_newton()
+    if len(starts) == 2:
+        return search.bias
+    search.by_signs()
+    # A median may lie on a kink with most labels. A hair away, their curvature would be huge.
+    is_on_kink = plan.team.any((items.labels[:, 0] == guess[0]).any())
+    return guess if is_on_kink and loss < search.loss + 1e-6 * abs(loss) else search.bias
 
 
 def _with_bias(state: State, bias: np.ndarray, centred: bool) -> State:
@@ -102,6 +164,9 @@ def centre_on_stream(state: State, plan: Plan) -> State:
     stream, spec, tolerance = state.stream, state.known.labels, plan.config.bias_tolerance
     sums, flushes = stream.sums[0], stream.bias_flushes + 1
     step = _newton_step(sums, spec, plan)
+    if state.known.output_scales and plan.config.max_step is None:
+        limits = np.array(state.known.output_scales)[:, 2]
+        step = np.clip(step, -limits, limits)
     if tolerance is not None:
         done = np.abs(step).sum() <= tolerance
     else:

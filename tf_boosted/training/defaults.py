@@ -7,14 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted._links import SIGMOID, SOFTMAX
 from tf_boosted.config import MAX_DEPTH, LearnerConfig
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.schema import Schema
-from tf_boosted.training import centring
 from tf_boosted.training.objectives import PinballObjective
-from tf_boosted.training.plan import Plan
-from tf_boosted.training.task import Items
+from tf_boosted.training.start import Start
 
 # In examples of typical weight and curvature.
 IN_EXAMPLES = {"l2": 1.0, "min_node_weight": 1e-3, "category_smoothing": 10.0}
@@ -25,16 +22,12 @@ _NOISE, _FEWEST_NOISY_ROWS, _MOST_NOISY_VALUES = 0.8, 200, 4_000_000
 _FEWEST_SAMPLED_ROWS = 50_000
 
 
-def _example_weight(plan: Plan, spec: LabelSpec, items: Items) -> float:
+def _example_weight(start: Start) -> float:
     """Typical values are taken on the low side, so that no output or light row is drowned."""
-    head, objective, team = plan.task.head, plan.objective(spec), plan.team
-    has_fixed_scale = objective.is_heads_loss or head.link(spec) in (SIGMOID, SOFTMAX)
-    curvature = head.curvature(spec) if has_fixed_scale else None
-    curvature = 1 / spec.num_outputs if spec.link == "sigmoid" else curvature
+    items, team = start.items, start.plan.team
+    curvature = start.fixed_curvature
     if curvature is None:
-        logits = centring.constant_logits(centring.best_bias(plan, spec, items), items)
-        medians = [team.quantile(h[h > 0], 0.5) for h in objective.derive(logits, items).hessians.T]
-        curvature = min((median for median in medians if median > 0), default=1.0)
+        curvature = min((median for median in start.curvatures if median > 0), default=1.0)
     weight = 1.0
     if team.any(items.weights is not None):
         weights = np.ones(len(items.labels)) if items.weights is None else items.weights
@@ -54,10 +47,9 @@ def _by_size(num_rows: int, num_columns: int, spec: LabelSpec) -> dict[str, floa
     }
 
 
-def choose(
-    plan: Plan, spec: LabelSpec, items: Items, schema: Schema, whole_data: bool
-) -> dict[str, float]:
-    example, num_rows = _example_weight(plan, spec, items), plan.team.count(len(items.labels))
+def choose(start: Start, schema: Schema, whole_data: bool) -> dict[str, float]:
+    plan, spec = start.plan, start.spec
+    example, num_rows = _example_weight(start), plan.team.count(len(start.items.labels))
     chosen = {name: count * example for name, count in IN_EXAMPLES.items()}
     if whole_data:
         chosen |= _by_size(num_rows, sum(schema.widths.values()), spec)

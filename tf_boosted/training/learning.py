@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -57,6 +58,9 @@ def start_learner(
     config = defaults.resolved(plan.config, metadata.defaults, streaming)
     native = plan.objective(metadata.labels).native
     template = template_arrays(config.each_tree_start, metadata.schema)
+    max_step = config.max_step or plan.task.head.max_step(metadata.labels)
+    scales = np.reshape(metadata.output_scales, (-1, 3))
+    scales[:, 2] = config.max_step or np.minimum(scales[:, 2], max_step)
     return NativeLearner(
         **(without_derived(bins, metadata.schema) if streaming else bins),
         **constraint_inputs(config, metadata),
@@ -72,8 +76,9 @@ def start_learner(
         counted=streaming or config.min_examples_per_leaf > 1,
         allow_narrow=allow_narrow,
         weight_unit=metadata.weight_unit,
+        output_scales=scales,
         min_examples_per_leaf=float(config.min_examples_per_leaf),
-        max_step=config.max_step or plan.task.head.max_step(metadata.labels),
+        max_step=math.inf if metadata.output_scales else max_step,
         set_splits=config.categorical_split == "set",
         feature_fraction_per_tree=config.feature_fraction_per_tree or 1.0,
         feature_fraction_per_level=config.feature_fraction_per_level or 1.0,

@@ -17,6 +17,7 @@ from tf_boosted.training import binning, centring, derivation, learning
 from tf_boosted.training.evaluation import Logs
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.preparation import prepare
+from tf_boosted.training.row_keys import set_row_keys
 from tf_boosted.training.sources import Feed
 from tf_boosted.training.task import Items
 
@@ -84,6 +85,7 @@ class MemoryTrainer:
             if row_set != TRAINING_SET or own:
                 table = EncodedTable(state.known.schema, loaded.table, own)
             learner.load(row_set, table, loaded.labels, loaded.weights, loaded.offsets)
+        set_row_keys(learner, plan, items)
         if plan.objective(spec).native and (SAMPLE_SET in sets or not plan.scorecard(spec)):
             # The learner has its own copy, and nothing else reads them.
             sets[TRAINING_SET] = dataclasses.replace(items, labels=items.labels[:0].copy())

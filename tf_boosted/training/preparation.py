@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted._checks import warn
 from tf_boosted.data import labels
+from tf_boosted.data.columns import Categories
+from tf_boosted.data.encoding import EncodedTable, conformed, sources_of
 from tf_boosted.data.examples import Examples, check_weights
 from tf_boosted.data.labels import LabelSpec
-from tf_boosted.data.schema import infer_schema
+from tf_boosted.data.schema import MANY_LISTED_CATEGORIES, Schema, infer_schema
 from tf_boosted.ensemble.state import Metadata, State
 from tf_boosted.training import agreement, defaults
+from tf_boosted.training.copies import originals
 from tf_boosted.training.objective_choice import implied_link
+from tf_boosted.training.output_scales import output_scales
 from tf_boosted.training.plan import Plan
+from tf_boosted.training.start import Start
 from tf_boosted.training.task import Items
 from tf_boosted.training.team import Team
 
@@ -50,6 +54,39 @@ def _largest_weight(examples: Examples) -> float:
     return float(examples.weights.max(initial=0))
 
 
+def _first_schema(plan: Plan, items: Items, whole_data: bool) -> Schema:
+    task, team = plan.task, plan.team
+    blank = infer_schema(
+        items.table.without(task.reserved_columns),
+        task.select(items.table),
+        task.categorical_features,
+        absent_is_zero=task.sparse_absent == "zero",
+    )
+    blank = agreement.common_schema(team, blank)
+    schema = agreement.extended_schema(team, blank, items.table, whole_data)
+    if not whole_data or not schema.num_categories.any():
+        return schema
+    # A large column drops the categories of one row. If that row's copies saved its category,
+    # being known would give away the label that was oversampled.
+    found = conformed(schema, sources_of(schema, items.table))
+    sizes = [len(column.values) if isinstance(column, Categories) else 0 for column in found]
+    if team.sum(sizes).max() > MANY_LISTED_CATEGORIES:
+        columns = EncodedTable(schema, items.table).dense_columns
+        first = originals(columns, schema.num_categories, items.labels, team)
+        if first is not None:
+            once = items.table.take(np.flatnonzero(first))
+            return agreement.extended_schema(team, blank, once, whole_data)
+    return schema
+
+
+def _first_state(plan: Plan, spec: LabelSpec, items: Items, whole_data: bool) -> State:
+    schema = _first_schema(plan, items, whole_data)
+    start = Start(plan, spec, items)
+    chosen = defaults.choose(start, schema, whole_data)
+    metadata = Metadata(schema, spec, chosen, items.weight_unit, output_scales(start))
+    return State(metadata, np.zeros(spec.num_outputs) if whole_data else start.stream_bias())
+
+
 def prepare(
     state: State,
     plan: Plan,
@@ -69,22 +106,10 @@ def prepare(
     examples = weighted_rows(examples, team) if needs_rows else examples.without_zero_weights()
     if metadata is not None and not state.is_new:
         items = task.items(examples, spec, metadata.weight_unit)
-    else:
-        items = task.items(examples, spec, float(team.max(_largest_weight(examples))))
-        if 0 < (largest := np.abs(items.labels).max(initial=0)) < 1e-36:
-            warn(f"The labels reach only {largest:.3g}, which float32 cannot hold. Rescale y.")
-        schema = infer_schema(
-            items.table.without(task.reserved_columns),
-            task.select(items.table),
-            task.categorical_features,
-            absent_is_zero=task.sparse_absent == "zero",
-        )
-        schema = agreement.common_schema(team, schema)
-        metadata = Metadata(
-            schema, spec, defaults.choose(plan, spec, items, schema, whole_data), items.weight_unit
-        )
-        state = State(metadata, np.zeros(spec.num_outputs))
-    schema = agreement.extended_schema(team, metadata.schema, items.table, whole_data)
-    if schema is not metadata.schema:
-        state = dataclasses.replace(state, metadata=dataclasses.replace(metadata, schema=schema))
-    return state, examples, items
+        schema = agreement.extended_schema(team, metadata.schema, items.table, whole_data)
+        if schema is not metadata.schema:
+            metadata = dataclasses.replace(metadata, schema=schema)
+            state = dataclasses.replace(state, metadata=metadata)
+        return state, examples, items
+    items = task.items(examples, spec, float(team.max(_largest_weight(examples))))
+    return _first_state(plan, spec, items, whole_data), examples, items

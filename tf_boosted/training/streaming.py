@@ -24,6 +24,7 @@ from tf_boosted.training.evaluation import ensemble_logits
 from tf_boosted.training.order import OrderWatch
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.preparation import prepare
+from tf_boosted.training.row_keys import set_row_keys
 from tf_boosted.training.task import Items
 from tf_boosted.training.team import Team
 
@@ -200,6 +201,7 @@ class StreamLearner:
         # While warming up there are no cuts, and so nothing but totals to sum.
         learner = self._learner_for(state)
         learner.load(TRAINING_SET, table, items.labels, items.weights, items.offsets)
+        set_row_keys(learner, plan, items, stream.num_examples)
         supplied_loss = learning.supply_derivatives(learner, state, plan, items, whole_data=False)
         sums, native_loss = learner.accumulate()
         if scorecard:

@@ -1,8 +1,9 @@
 """For a column or a combination of them, each value's mean residual and count.
 
 A training row gets the mean over the other folds only, so no row sees its own label. Folds come
-from a hash of the features, and all sums are exact, so neither order nor sharding changes them,
-unless most rows have the same features as others: then folds go by position.
+from a hash of the features, so neither does a copy of it. All sums are exact, so neither order nor
+sharding changes them, unless most rows have the same features as others without being copies: then
+folds go by position.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.ensemble.state import State
 from tf_boosted.training import centring
 from tf_boosted.training.combinations import CombinationSearch, on_grid
+from tf_boosted.training.copies import mixed, originals, row_hashes
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.task import Items
 
@@ -29,11 +31,6 @@ _MOST_KEYS = 1 << 18  # In one table.
 _SEARCH_ROWS = 1 << 15
 
 
-def _mixed(keys: np.ndarray, salt: int) -> np.ndarray:
-    keys = (keys + np.uint64(salt)) * np.uint64(0x9E3779B97F4A7C15)
-    return keys ^ keys >> np.uint64(32)
-
-
 class TargetStatistics:
     """The training rows, as the statistics see them."""
 
@@ -41,11 +38,11 @@ class TargetStatistics:
         self._team = team = plan.team
         self._columns = table.dense_columns
         self._codes: dict[Member, np.ndarray] = {}
-        self._hashes = np.full(table.num_rows, plan.seed, np.uint64)
-        for values in self._columns:
-            with np.errstate(over="ignore"):  # Adding 0 joins the two zeros.
-                bits = np.where(values == values, values.astype(np.float32) + 0, np.float32("nan"))
-            self._hashes = _mixed(self._hashes + bits.view(np.uint32), 1)
+        self._hashes = row_hashes(self._columns, np.full(table.num_rows, plan.seed, np.uint64))
+        first = originals(self._columns, state.known.schema.num_categories, items.labels, team)
+        self._has_copies = first is not None
+        # Neither copies nor weights are counted, as both may have been chosen by the label.
+        self._counted = np.ones(table.num_rows) if first is None else first.astype(float)
         self._weights = np.ones(table.num_rows)
         if items.weights is not None:
             self._weights = np.maximum(on_grid(items.weights.astype(np.float64)), 2.0**-22)
@@ -53,8 +50,8 @@ class TargetStatistics:
         slopes = plan.objective(state.known.labels).derive(logits, items).gradients.T
         scales = team.max(np.abs(slopes).max(axis=1, initial=1e-30)).astype(np.float64)
         residuals = slopes / -scales[:, None]
-        totals = [[table.num_rows, self._weights.sum()], on_grid(residuals * self._weights).sum(1)]
-        self.count, weight, *sums = team.sum(np.concatenate(totals)).tolist()
+        totals = [self._counted, self._weights, *on_grid(residuals * self._weights)]
+        self.count, weight, *sums = team.sum([values.sum() for values in totals]).tolist()
         residuals -= np.array(sums)[:, None] / weight
         spreads = team.sum(on_grid(residuals**2 * self._weights).sum(axis=1))
         self._residuals = residuals[np.sort(np.argsort(-spreads, kind="stable")[:_MOST_OUTPUTS])]
@@ -75,7 +72,7 @@ class TargetStatistics:
     def combinations(
         self, members: dict[int, Member], large: list[Member]
     ) -> list[tuple[Member, ...]]:
-        draws = (_mixed(self._hashes, 2) >> np.uint64(11)).view(np.int64)
+        draws = (mixed(self._hashes, 2) >> np.uint64(11)).view(np.int64)
         rows = np.flatnonzero(draws < 2**53 * min(_SEARCH_ROWS / self.count, 1))
         search = CombinationSearch(
             self._team,
@@ -114,7 +111,7 @@ class TargetStatistics:
         """Each row's fold and key as one index, and the sums by [statistic, fold, key]."""
         # Each table has folds of its own, so that their noise averages out.
         salt = sum(member.feature * 1009**place for place, member in enumerate(members)) % 2**32
-        folds = (_mixed(hashes, salt) >> np.uint64(40)).view(np.int64) % _FOLDS
+        folds = (mixed(hashes, salt) >> np.uint64(40)).view(np.int64) % _FOLDS
         cells, size = folds * num_keys + groups, _FOLDS * num_keys
         sums = [np.bincount(cells, values, size) for values in (*self._weighted, self._weights)]
         return cells, self._team.sum(np.stack(sums)).reshape(self.width, -1, num_keys)
@@ -126,17 +123,17 @@ class TargetStatistics:
             return None
         cells, sums = self._fold_sums(self._hashes, members, groups, len(keys))
         totals = sums.sum(axis=1)
-        # Rows with the same features share a fold. If a key has no others, go by position instead.
+        # Rows with the same features share a fold, which leaves a key of no others without a mean.
         alone = (totals[-1] > 2.5 * self._typical_weight) & (sums[-1].max(axis=0) == totals[-1])
-        if totals[-1, alone].sum() > totals[-1].sum() / 4:
+        if not self._has_copies and totals[-1, alone].sum() > totals[-1].sum() / 4:
             positions = self._team.span(len(groups))[0] + np.arange(len(groups))
-            hashes = _mixed(positions.astype(np.uint64), 3)
+            hashes = mixed(positions.astype(np.uint64), 3)
             cells, sums = self._fold_sums(hashes, members, groups, len(keys))
         smoothing = _SMOOTHING * self._typical_weight
         others = totals[:, None] - sums
         means = (others[:-1] / (others[-1] + smoothing)).astype(np.float32)
         # A count includes the row itself: in training it is there, and later one more is added.
-        counts = (totals[-1] / self._typical_weight).astype(np.float32)
+        counts = self._team.sum(np.bincount(groups, self._counted, len(keys))).astype(np.float32)
         values = np.zeros((len(keys) + 1, self.width), np.float32)
         values[:-1] = np.vstack([totals[:-1] / (totals[-1] + smoothing), counts]).T
         values[:, -1] += 1

@@ -1,0 +1,93 @@
+"""Finds rows that are alike, and tells copies of a row from rows that only happen to agree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tf_boosted.training.team import Team
+
+_MOST_GATHERED_KEYS = 1 << 20
+_FEWEST_COPIES = 0.01  # As a share of the rows. Fewer do no harm.
+_MOST_DISAGREEMENT = 0.1  # Of the labels of copies, as a share of that of any two rows.
+
+
+def mixed(keys: np.ndarray, salt: int) -> np.ndarray:
+    """A hash of each uint64."""
+    keys = (keys + np.uint64(salt)) * np.uint64(0x9E3779B97F4A7C15)
+    return keys ^ keys >> np.uint64(32)
+
+
+def row_hashes(columns: Iterable[np.ndarray], start: np.ndarray) -> np.ndarray:
+    """Adds each row's values, as float32, to the uint64 hashes in `start`."""
+    for values in columns:
+        with np.errstate(over="ignore"):  # Adding 0 joins the two zeros.
+            bits = np.where(values == values, values.astype(np.float32) + 0, np.float32("nan"))
+        start = mixed(start + bits.view(np.uint32), 1)
+    return start
+
+
+def _own_copy_numbers(hashes: np.ndarray) -> np.ndarray:
+    # Sorting values is far quicker than sorting rows, which is left to those that may be repeats.
+    ordered, shift = np.sort(hashes), np.uint64(44)
+    suspect = np.zeros(1 << 20, bool)
+    suspect[ordered[1:][ordered[1:] == ordered[:-1]] >> shift] = True
+    rows = np.flatnonzero(suspect[hashes >> shift])
+    rows = rows[np.argsort(hashes[rows], kind="stable")]
+    numbers = np.zeros(len(hashes), np.int64)
+    numbers[rows] = np.arange(len(rows)) - np.searchsorted(hashes[rows], hashes[rows])
+    return numbers
+
+
+def copy_numbers(hashes: np.ndarray, team: Team) -> np.ndarray:
+    """How many earlier rows have the same hash, with all the workers' rows put end to end."""
+    numbers = _own_copy_numbers(hashes)
+    if team.size == 1:
+        return numbers
+    distinct, places, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    earlier = np.zeros(len(distinct), np.int64)
+    num_parts = team.count(len(distinct)) // _MOST_GATHERED_KEYS + 1
+    for part in range(num_parts):
+        own = np.flatnonzero(distinct % np.uint64(num_parts) == part)
+        for theirs, their_counts in team.gather((distinct[own], counts[own]))[: team.rank]:
+            _, here, there = np.intersect1d(distinct[own], theirs, True, return_indices=True)
+            earlier[own[here]] += their_counts[there]
+    return numbers + earlier[places]
+
+
+def originals(
+    columns: Sequence[np.ndarray], sizes: np.ndarray, labels: np.ndarray, team: Team
+) -> np.ndarray | None:
+    """Marks one of each row's copies, if rows have been repeated or oversampled; else None.
+
+    `sizes` is each column's number of categories. Rows with the same features are taken for
+    separate observations, and not for copies, if their labels differ or if the columns say so
+    little that such rows are to be expected.
+    """
+    start = np.zeros(len(labels), np.uint64)
+    hashes = row_hashes(columns, start)
+    numbers = copy_numbers(hashes, team)
+    num_rows, repeats, twins = team.sum([len(numbers), np.count_nonzero(numbers), numbers.sum()])
+    if repeats <= _FEWEST_COPIES * num_rows:
+        return None
+
+    def pairs(some: Iterable[np.ndarray], start: np.ndarray = start) -> float:
+        """The number of pairs of rows that agree in these columns."""
+        return float(team.sum(copy_numbers(row_hashes(some, start), team).sum()))
+
+    all_pairs = num_rows * (num_rows - 1) / 2
+    disagreement = 1 - pairs(labels.T, hashes) / twins
+    if disagreement >= _MOST_DISAGREEMENT * (1 - pairs(labels.T) / all_pairs):
+        return None
+    # A category with a few coarse facts about it, as a town with its region.
+    largest = int(np.argmax(sizes))
+    rest = [*columns[:largest], *columns[largest + 1 :]]
+    if pairs([columns[largest]]) == twins and pairs(rest) > 2 * twins:
+        return None
+    by_chance = all_pairs
+    for values in columns:
+        by_chance *= pairs([values]) / all_pairs
+        if 2 * by_chance < twins:
+            return numbers == 0
+    return None

@@ -1,0 +1,33 @@
+"""The keys that `subsample` draws rows by.
+
+A key is a hash of a row's content and of how many such rows came before it. So every row has a
+draw of its own, and yet the sums do not depend on the rows' order or on who holds them.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tf_boosted.ops.learner import NativeLearner
+from tf_boosted.training.copies import copy_numbers, mixed
+from tf_boosted.training.plan import Plan
+from tf_boosted.training.task import Items
+
+
+def _in_context(hashes: np.ndarray, items: Items, items_per_example: int) -> np.ndarray:
+    """An item's derivatives depend on the rest of its pair or query, so its hash must too."""
+    splits = items.query_splits
+    if items_per_example > 1:
+        hashes = mixed(hashes + np.arange(len(hashes), dtype=np.uint64) % items_per_example, 0)
+        splits = np.arange(0, len(hashes) + 1, items_per_example)
+    if splits is None or not len(hashes):
+        return hashes
+    return hashes + np.repeat(mixed(np.add.reduceat(hashes, splits[:-1]), 0), np.diff(splits))
+
+
+def set_row_keys(learner: NativeLearner, plan: Plan, items: Items, num_earlier: int = 0) -> None:
+    """For the rows just loaded. `num_earlier` gives each of a layer's batches other draws."""
+    if learner.inputs["subsample"] < 1:
+        hashes = _in_context(learner.row_hashes(), items, plan.task.items_per_example)
+        numbers = copy_numbers(hashes, plan.team) + num_earlier
+        learner.set_row_keys(hashes + numbers.view(np.uint64))
