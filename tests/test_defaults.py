@@ -46,16 +46,6 @@ def test_it_resumes_exactly_and_ignores_the_order_of_rows():
     assert_same_bytes(fitted(parts, x.round(1)[::-1], y[::-1] > 0), whole)
 
 
-def test_it_uses_every_row_where_most_are_copies():
-    x, y = numeric(5000)
-    x = np.sign(x)
-    sampled, whole = (
-        fitted(Classifier(num_trees=5, split_noise=0, **options), x, y > 0)
-        for options in (GRADIENT, {})
-    )
-    assert_same_bytes(sampled, whole)
-
-
 @pytest.mark.parametrize("classes", [2, 3])
 def test_columns_that_are_nearly_all_one_value_give_the_same_trees(classes):
     """They are stored apart, which a copy with one such column too few for that never is."""

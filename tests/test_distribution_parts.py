@@ -13,8 +13,12 @@ from hypothesis import strategies as st
 from support import Ranker, Regressor, fitted, numeric
 from worker_scenarios import batched, queries
 
+from tf_boosted import LearnerConfig
+from tf_boosted.data.encoding import EncodedTable
+from tf_boosted.data.schema import infer_schema
+from tf_boosted.data.table import read_table
 from tf_boosted.ops.learner import NativeLearner
-from tf_boosted.training import bounds
+from tf_boosted.training import binning, bounds, copies
 from tf_boosted.training.team import Team
 
 
@@ -117,3 +121,41 @@ def test_a_query_in_several_parts_is_reported_unless_it_is_put_together():
         model.evaluate(scattered, verbose=0)
     with pytest.warns(UserWarning, match="are not adjacent"):
         fitted(Ranker(None, 600, **settings), scattered)
+
+
+def on_workers(job, values, edges):
+    """What `job(team, shard)` gives on each of several workers."""
+    shards = np.split(values, edges)
+    board, barrier = [None] * len(shards), threading.Barrier(len(shards))
+    with ThreadPoolExecutor(len(shards)) as pool:
+        return list(
+            pool.map(lambda r: job(Threads(r, board, barrier), shards[r]), range(len(shards)))
+        )
+
+
+@pytest.mark.parametrize("edges", [[], [0, 120], [100, 101]])
+def test_copies_are_numbered_across_workers(edges, monkeypatch):
+    monkeypatch.setattr(copies, "_MOST_GATHERED_KEYS", 16)
+    keys = np.random.default_rng(0).integers(0, 60, 300).astype(np.uint64)
+    found = on_workers(lambda t, own: copies.copy_numbers(copies.mixed(own, 0), t), keys, edges)
+    assert np.concatenate(found).tolist() == [sum(keys[:i] == keys[i]) for i in range(300)]
+
+
+def test_every_worker_gets_cuts_for_the_values_that_the_sample_missed(monkeypatch):
+    monkeypatch.setattr(binning, "SAMPLE_ROWS", 1024)
+    x = np.zeros((40_000, 3))
+    x[[5, 39_000], 0], x[30_000, 1], x[:, 2] = (1, 2), np.nan, np.arange(40_000)
+
+    def cuts(team, own):
+        table = read_table(own)
+        schema = infer_schema(table, None, None, True)
+        sketches = binning.sketch_whole(
+            EncodedTable(schema, table), schema, None, LearnerConfig(), team
+        )
+        return sketches.cuts(255).by_feature()
+
+    alone = cuts(Team(), x)
+    np.testing.assert_allclose(alone[0], [0.5, 1.5], rtol=1e-6)
+    assert alone[1].tolist() == [np.inf]
+    for found in on_workers(cuts, x, [0, 25_000]):
+        np.testing.assert_equal(found, alone)

@@ -81,6 +81,11 @@ def record_calls():
         rules = {"max_leaves": 5, "monotone_constraints": {"size": 1}, "category_statistics": True}
         fitted(Regressor(num_trees=2, **rules), frame, target).predict(frame)
         fitted(Ranker(query_column="count", num_trees=1), frame, three_classes(target))
+        # Once a stream has cuts, it sketches a sample of each batch, and then what that missed.
+        many = {"few": np.arange(1100) % 3, "s": scipy.sparse.eye(1100, 2)}
+        fitted(
+            Regressor(None, 1100, num_trees=1, max_tree_depth=1), many, np.arange(1100) % 2, 1100
+        )
         sketch = ops.QuantileAccumulator().add(target)
         cuts = sketch.merge(sketch).cuts(5)
         stats = ops.StatsAccumulator(1, len(cuts) + 2).add(

@@ -186,6 +186,28 @@ def early_stopping(place):
 
 
 @scenario
+def sampled_copies(place):
+    x, target = coarse()
+    model = place.make(Classifier, metrics=lambda: ["auc", "average_precision"], subsample=0.5)
+    return outcome(model, *place.own(np.sign(x), target > 0), on=np.sign(x))
+
+
+@scenario
+def oversampled_ids(place):
+    x, target = coarse(3000)
+    ids = np.random.default_rng(0).integers(0, 3000, 3000)
+    frame = pd.DataFrame(x, columns=list("abcd")).assign(id=[f"k{i}" for i in ids])
+    rows = np.r_[:3000, np.tile(np.flatnonzero(target > 3), 5)]
+    return outcome(place.make(Classifier), *place.own(frame.iloc[rows], target[rows] > 3), on=frame)
+
+
+@scenario
+def outputs_of_two_scales(place):
+    x, target = coarse()
+    return outcome(place.make(Regressor), *place.own(x, np.c_[1e4 * target, x[:, 3] ** 2]), on=x)
+
+
+@scenario
 def stopped_by_one_worker(place):
     model = place.make(Regressor, num_trees=20)
 

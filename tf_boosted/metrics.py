@@ -1,16 +1,50 @@
-"""Metrics that Keras lacks."""
+"""Metrics that Keras lacks, or only approximates."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tf_boosted._checks import check_optional_integer
+from tf_boosted._curves import CurveMetric
 from tf_boosted._keras_internals import higher_is_better
 
-__all__ = ["NDCG"]
+__all__ = ["AUC", "NDCG", "AveragePrecision"]
+
+
+@keras.saving.register_keras_serializable("tf_boosted")
+class AUC(CurveMetric):
+    """The exact area under the ROC curve, which `metrics=["auc"]` also gives.
+
+    `keras.metrics.AUC` counts at 200 even thresholds, and so is far out where a label is rare.
+    This one keeps every score until it is reset. Several outputs or classes are pooled, as one
+    list of yes-or-no answers. Without both answers the result is 0.
+    """
+
+    def __init__(self, name: str = "auc", dtype: Any = None) -> None:
+        super().__init__(name, dtype)
+
+    def _area(self, hits: np.ndarray, misses: np.ndarray) -> float:
+        above = np.cumsum(hits) - hits / 2
+        return float(above @ misses / (hits.sum() * misses.sum())) if misses.any() else 0.0
+
+
+@keras.saving.register_keras_serializable("tf_boosted")
+class AveragePrecision(CurveMetric):
+    """The mean, over the positive rows, of the precision at each one's score. Its name as a string
+    is `"average_precision"`.
+
+    It is exact, and pools several outputs, as `AUC` does. Without a positive row the result is 0.
+    """
+
+    def __init__(self, name: str = "average_precision", dtype: Any = None) -> None:
+        super().__init__(name, dtype)
+
+    def _area(self, hits: np.ndarray, misses: np.ndarray) -> float:
+        return float(np.cumsum(hits) / np.cumsum(hits + misses) @ hits / hits.sum())
 
 
 @keras.saving.register_keras_serializable("tf_boosted")

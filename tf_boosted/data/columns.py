@@ -298,6 +298,18 @@ def as_numbers(column: Categories) -> Numbers | None:
     return Numbers(table[column.codes], missing if missing.any() else None)
 
 
+def as_calendar(column: Categories) -> Numbers | None:
+    """Periods or times of day as times; else None.
+
+    Reading leaves them as categories, which is what some saved models take them for.
+    """
+    first = next((value for value in column.values if not is_missing(value)), None)
+    if first is None or times.from_calendar([first]) is None:
+        return None
+    found = times.from_calendar([*(None if is_missing(v) else v for v in column.values), None])
+    return None if found is None else Numbers.of_times(found[column.codes])
+
+
 def _join_splits(parts: Sequence[np.ndarray]) -> np.ndarray:
     return np.cumsum(np.concatenate([[0], *(np.diff(part) for part in parts)])).astype(np.int64)
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tf_boosted._checks import preview, warn
-from tf_boosted.data import columns, times
+from tf_boosted.data import columns, slips, times
 from tf_boosted.data.columns import Categories, Column, Numbers, Rows, Sets, SparseNumbers
 from tf_boosted.data.derived import Derived
 from tf_boosted.data.schema import ColumnSpec, Schema, learn_keys, settle_kinds
@@ -84,6 +84,8 @@ def _as_sets(column: Column) -> Column:
 def _as_measure(spec: ColumnSpec, column: Numbers | Categories) -> Numbers:
     """The column as the numbers, or the dates, that it held in training."""
     found = columns.as_numbers(column) if isinstance(column, Categories) else column
+    if found is None and isinstance(column, Categories):
+        found = columns.as_calendar(column)
     if found is None:
         assert isinstance(column, Categories)
         held = preview(columns.not_numbers(column), 3)
@@ -107,8 +109,10 @@ def _as_measure(spec: ColumnSpec, column: Numbers | Categories) -> Numbers:
 
 def _as_matrix(column: Column, width: int) -> Column:
     """Mends lists that did not show that they are rows of numbers: all integers, or all missing."""
-    if isinstance(column, Sets) and (np.diff(column.splits) == width).all():
-        return columns.Group([column.items.take(slice(i, None, width)) for i in range(width)])
+    if isinstance(column, Sets) and np.isin(np.diff(column.splits), (0, width)).all():
+        codes = np.full((len(column), width), -1)
+        codes[np.diff(column.splits) > 0] = column.items.codes.reshape(-1, width)
+        return columns.Group([Categories(member, column.items.values) for member in codes.T])
     is_plain = isinstance(column, (Numbers, Categories)) and columns.width_of(column) == 1
     if is_plain and columns.is_all_missing(column):  # type: ignore[arg-type]
         return Numbers(np.full((len(column), width), np.nan, np.float32))
@@ -154,7 +158,7 @@ def _no_rows(schema: Schema, name: str) -> Column:
 
 def sources_of(schema: Schema, table: Table) -> Mapping[str, Column]:
     holds_text = isinstance(table.columns.get(BARE), (columns.Group, Categories))
-    inputs = dict(table.columns)
+    inputs = dict(table.without(table.index - schema.widths.keys()).columns)
     for name in inputs.keys() & schema.widths.keys():
         if isinstance(arrays := inputs[name], columns.Arrays):
             raise arrays.refusal(describe(name))
@@ -187,14 +191,17 @@ def extend_schema(schema: Schema, table: Table, whole_data: bool) -> Schema:
     return learn_keys(schema, conformed(schema, sources), whole_data)
 
 
-def _positions(spec: ColumnSpec, column: Categories) -> np.ndarray:
+def _positions(spec: ColumnSpec, column: Categories, warns: bool) -> np.ndarray:
     """Each row's position among the spec's keys; -1 for missing and unseen alike."""
     values, codes = column.values, column.codes
     if len(values) > len(codes):  # A few rows of a column with many categories.
         used, codes = np.unique(codes, return_inverse=True)
         values = [None if code < 0 else values[code] for code in used.tolist()]
     known = spec.positions
-    return np.array([*(known.get(columns.category_text(v), -1) for v in values), -1])[codes]
+    positions = np.array([*(known.get(columns.category_text(v), -1) for v in values), -1])[codes]
+    if warns and len(positions) > 2 and positions.max() < 0:
+        slips.check_unseen(spec.name, spec.keys, column)
+    return positions
 
 
 def _sparse_features(spec: ColumnSpec, column: SparseNumbers) -> np.ndarray:
@@ -230,9 +237,12 @@ class EncodedTable:
     """Converts rows only as they are asked for, so a large input is never copied whole.
 
     `derived`, if given, is a column for each derived feature, in place of looking them up.
+    `warns` is whether to warn of a column that holds only unknown categories.
     """
 
-    def __init__(self, schema: Schema, table: Table, derived: Sequence[np.ndarray] = ()) -> None:
+    def __init__(
+        self, schema: Schema, table: Table, derived: Sequence[np.ndarray] = (), warns: bool = True
+    ) -> None:
         self.num_rows = table.num_rows
         self._schema = schema
         sources = sources_of(schema, table)
@@ -247,11 +257,13 @@ class EncodedTable:
             if isinstance(column, Numbers):
                 self._dense.append(_narrowed(column.relative_to(spec.origin)))
             elif isinstance(column, Categories):
-                ids = _positions(spec, column).astype(np.float32)
+                ids = _positions(spec, column, warns).astype(np.float32)
                 ids[ids < 0] = np.nan
                 self._dense.append(ids)
             elif isinstance(column, Sets):
-                features = np.array([*spec.features, -1], np.int32)[_positions(spec, column.items)]
+                features = np.array([*spec.features, -1], np.int32)[
+                    _positions(spec, column.items, warns)
+                ]
                 self._sparse.append(
                     SparseNumbers(column.splits, features, np.ones(len(features)), 0)
                 )

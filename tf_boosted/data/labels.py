@@ -27,7 +27,8 @@ class LabelSpec:
     def __post_init__(self) -> None:
         if not 1 <= self.num_outputs <= MAX_OUTPUTS:
             raise ValueError(
-                f"y needs {self.num_outputs} outputs or classes; the limit is {MAX_OUTPUTS}."
+                f"y needs {self.num_outputs} outputs or classes; the limit is {MAX_OUTPUTS}. "
+                "If it holds amounts, use a regressor."
             )
 
     @classmethod

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from typing import Any
 
@@ -169,6 +170,17 @@ def _from_list(name: str, values: Any, bare: bool) -> Column:
     return _from_collections(name, list(values))
 
 
+def _declared(codes: np.ndarray, dictionary: Any) -> Categories:
+    """A pandas or Arrow dictionary may serve many chunks, so a short one takes only its part."""
+    if len(dictionary) > len(codes):
+        used = np.unique(codes[codes >= 0])
+        codes, dictionary = (
+            np.where(codes < 0, -1, np.searchsorted(used, codes)),
+            dictionary.take(used),
+        )
+    return Categories(codes, dictionary.tolist(), declared=True)
+
+
 def _from_pandas(name: str, series: Any) -> Column:
     import pandas as pd
 
@@ -177,7 +189,7 @@ def _from_pandas(name: str, series: Any) -> Column:
         return _from_array(name, np.asarray(series))
     if isinstance(dtype, pd.CategoricalDtype):
         held = pd.Categorical(series)
-        return Categories(held.codes.astype(np.int64), held.categories.tolist(), declared=True)
+        return _declared(held.codes.astype(np.int64), held.categories)
     if isinstance(dtype, pd.ArrowDtype):
         import pyarrow as pa
 
@@ -220,7 +232,15 @@ def _from_arrow(name: str, array: Any) -> Column:
     if declared or "string" in str(array.type).partition("<")[0]:
         held = array if declared else array.dictionary_encode()
         codes = held.indices.cast(pa.int64()).fill_null(-1).to_numpy()
-        return Categories(codes, held.dictionary.to_pylist(), declared)
+        return dataclasses.replace(_declared(codes, held.dictionary), declared=declared)
+    if pa.types.is_fixed_size_list(array.type) and pa.types.is_integer(array.type.value_type):
+        blank = [None] * array.type.list_size
+        return _from_array(
+            name,
+            np.array([row or blank for row in array.to_pylist()], float).reshape(
+                len(array), len(blank)
+            ),
+        )
     if pa.types.is_nested(array.type):
         return _from_objects(name, array.to_pylist())
     if pa.types.is_integer(array.type) and array.null_count:

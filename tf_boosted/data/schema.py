@@ -9,14 +9,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tf_boosted._checks import preview, suggest, warn
-from tf_boosted.data import columns
+from tf_boosted.data import columns, slips
 from tf_boosted.data.columns import Categories, Column, Numbers, Sets, SparseNumbers
 from tf_boosted.data.derived import Derived
 from tf_boosted.data.table import BARE, Table, describe
@@ -31,7 +30,6 @@ MANY_LISTED_CATEGORIES = 1024
 # The same for a stream, where once means once in its batch.
 _MANY_STREAMED_CATEGORIES = 8192
 _ALIASES = {"0": "False", "1": "True", "False": "0", "True": "1"}
-_LOOKS_NUMERIC = re.compile(r"\s*[-+]?(\d[\d,. ]*|[.,]\d+)([eE][-+]?\d+)?\s*")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -226,18 +224,6 @@ def _origin_of(column: Numbers) -> int:
     return middle if abs(middle) > 2**53 else 0
 
 
-def _warn_if_numbers_as_text(name: str, column: Categories) -> None:
-    counts = column.counts()
-    numeric = [text for text in counts if _LOOKS_NUMERIC.fullmatch(text)]
-    if numeric and sum(counts[text] for text in numeric) >= 0.8 * sum(counts.values()):
-        others = counts.keys() - set(numeric)
-        warn(
-            f"Column {name!r} holds text that looks like numbers ({preview(numeric, 3)}"
-            f"{f'; also {preview(sorted(others), 3)}' if others else ''}) and is read as "
-            "categories. Convert it to numbers, or list it in categorical_features."
-        )
-
-
 def _spec_of(source: str, index: int | None, column: Column, categorical: bool) -> ColumnSpec:
     spec = ColumnSpec(source, index, "category")
     if isinstance(column, columns.Arrays):
@@ -257,11 +243,14 @@ def _spec_of(source: str, index: int | None, column: Column, categorical: bool) 
         and columns.is_all_missing(column)
     ):
         return dataclasses.replace(spec, kind="empty")
+    if isinstance(column, Categories) and not (categorical or column.declared):
+        ordered = columns.as_calendar(column)
+        if ordered is None:
+            slips.check_text(spec.name, column)
+        column = column if ordered is None else ordered
     if isinstance(column, Numbers) and not categorical:
         kind = "date" if column.is_date else "number"
         return dataclasses.replace(spec, kind=kind, origin=_origin_of(column))
-    if isinstance(column, Categories) and not (categorical or column.declared):
-        _warn_if_numbers_as_text(spec.name, column)
     return spec
 
 
@@ -273,6 +262,7 @@ def infer_schema(
     selector: str = "feature_columns",
 ) -> Schema:
     """A schema that has seen no categories or sparse dimensions yet."""
+    table = table.without(table.index - {*(selected or ()), *(categorical or ())})
     members = [(ColumnSpec(s, i, "").name, s, i, column) for s, i, column in _members(table)]
     known = {name for member in members for name in member[:2]} - {BARE}
     for argument, names in ((selector, selected), ("categorical_features", categorical)):
@@ -301,6 +291,12 @@ def _new_categories(spec: ColumnSpec, counts: Mapping[str, int], whole_data: boo
     )
     fewest = 2 if many else 1
     new = sorted(k for k, count in counts.items() if count >= fewest and k not in spec.positions)
+    if whole_data and many and not spec.keys and 100 * sum(counts[k] for k in new) < len(counts):
+        warn(
+            f"Column {spec.name!r} is of no use, as {'hardly any' if new else 'none'} of its "
+            f"values, such as {next(iter(counts))[:40]!r}, occurs twice. Drop it, or replace it "
+            "with numbers or coarser categories."
+        )
     room = MAX_CATEGORIES - len(spec.keys)
     if len(new) > room:
         if room:

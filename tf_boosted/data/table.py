@@ -36,6 +36,7 @@ def check_present(names: Iterable[str], found: Iterable[str], purpose: str) -> N
 class Table:
     columns: Mapping[str, Column]
     num_rows: int
+    index: frozenset[str] = frozenset()  # Columns that pandas made of its index.
 
     @property
     def is_bare(self) -> bool:
@@ -43,19 +44,23 @@ class Table:
 
     def take(self, rows: Rows) -> Table:
         count = len(range(self.num_rows)[rows]) if isinstance(rows, slice) else len(rows)
-        return Table({name: column.take(rows) for name, column in self.columns.items()}, count)
+        taken = {name: column.take(rows) for name, column in self.columns.items()}
+        return Table(taken, count, self.index)
 
     def without(self, names: Iterable[str]) -> Table:
         names = set(names)
-        return Table({k: v for k, v in self.columns.items() if k not in names}, self.num_rows)
+        if not names:
+            return self
+        kept = {k: v for k, v in self.columns.items() if k not in names}
+        return Table(kept, self.num_rows, self.index)
 
     def declared_like(self, other: Table) -> Table:
-        """Restores what tensors forget: that a column's type had declared it categorical."""
+        """Restores what tensors forget: which columns were declared categorical, or an index."""
         found = dict(self.columns)
         for name, old in other.columns.items():
             if isinstance(old, Categories) and isinstance(new := found.get(name), Categories):
                 found[name] = dataclasses.replace(new, declared=old.declared)
-        return Table(found, self.num_rows)
+        return Table(found, self.num_rows, other.index)
 
     def numbers(self, name: str, argument: str) -> np.ndarray:
         """A column that has a job besides being a feature, as float64."""
@@ -81,7 +86,7 @@ class Table:
         joined = {
             n: columns.concatenate(describe(n), [t.columns[n] for t in tables]) for n in names
         }
-        return cls(joined, sum(table.num_rows for table in tables))
+        return cls(joined, sum(table.num_rows for table in tables), tables[0].index)
 
 
 def real_values(name: str, column: Column) -> np.ndarray:
@@ -99,6 +104,30 @@ def real_values(name: str, column: Column) -> np.ndarray:
     return np.asarray(numbers.relative_to(0), np.float64)
 
 
+def _frame_columns(frame: Any) -> list[tuple[Any, Any]]:
+    """For a few rows of a wide frame, making a Series of each column would be most of the work."""
+    if frame.shape[1] < 64 or len(frame) > 1024:
+        return list(frame.items())
+    places = collections.defaultdict(list)
+    for place, dtype in enumerate(frame.dtypes.tolist()):
+        places[dtype if isinstance(dtype, np.dtype) and dtype.kind in "biuf" else None].append(
+            place
+        )
+    found: dict[int, Any] = {}
+    for dtype, some in places.items():
+        part = frame.take(some, axis=1)
+        values = [series for _, series in part.items()] if dtype is None else part.to_numpy().T
+        found.update(zip(some, values, strict=True))
+    return [(name, found[place]) for place, name in enumerate(frame.columns.tolist())]
+
+
+def _index_names(x: Any, names: Iterable[str]) -> frozenset[str]:
+    """Arrow's metadata lists them. An unnamed index is known by its column's name anywhere."""
+    written = x.schema.pandas_metadata or {} if library_of(x) == "pyarrow" else {}
+    listed = written.get("index_columns", ())
+    return frozenset(name for name in names if name in listed or name.startswith("__index_level_"))
+
+
 def named_columns(x: Any) -> list[tuple[Any, Any]] | None:
     if isinstance(x, np.ndarray):
         return [(name, x[name]) for name in x.dtype.names] if x.dtype.names else None
@@ -106,7 +135,7 @@ def named_columns(x: Any) -> list[tuple[Any, Any]] | None:
         return list(x.items())
     library = library_of(x)
     if library == "pandas" and hasattr(x, "columns"):
-        return list(x.items())
+        return _frame_columns(x)
     if library == "polars" and hasattr(x, "get_columns"):
         return [(series.name, series) for series in x.get_columns()]
     if library == "pyarrow" and hasattr(x, "column_names"):
@@ -135,7 +164,7 @@ def read_table(x: Any, wanted: Iterable[str] | None = None) -> Table:
     if len(lengths) > 1:
         sizes = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
         raise ValueError(f"All columns must have the same number of rows, but {sizes}.")
-    return Table(read, next(iter(lengths)))
+    return Table(read, next(iter(lengths)), _index_names(x, read))
 
 
 def _to_tensor(name: str, column: Column) -> Any:

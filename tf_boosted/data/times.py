@@ -57,3 +57,17 @@ def from_objects(values: Sequence[Any]) -> np.ndarray | None:
         if all(value is None or isinstance(value, types) for value in values):
             return nanoseconds(np.array([*map(_plain, values)], unit))
     return None
+
+
+def from_calendar(values: Sequence[Any]) -> np.ndarray | None:
+    """Nanoseconds, if all the values but None are periods, or all are times of day.
+
+    A period stands for its start, and a time for how long it is after midnight.
+    """
+    if all(value is None or type(value).__name__ == "Period" for value in values):
+        return from_objects([None if value is None else value.start_time for value in values])
+    if all(value is None or isinstance(value, datetime.time) for value in values):
+        midnight = datetime.datetime.min
+        moments = [v and datetime.datetime.combine(midnight, v, None) for v in values]
+        return from_objects([moment and moment - midnight for moment in moments])
+    return None

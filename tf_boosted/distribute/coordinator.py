@@ -95,7 +95,7 @@ class CoordinatedTrainer(StreamTrainer):
     def epoch(self) -> Iterator[Examples]:
         """`steps_per_epoch` batches, or a pass's worth, or else a round; up to a layer's end."""
         self._total_loss, self._num_examples, self._num_batches = 0.0, 0, 0
-        self._plan.scorecard(self._store.state.known.labels).reset()
+        self._plan.scorecard(self._store.state.known.labels).reset(is_running=True)
         wanted, attempts = self._source.steps or self._length, self._store.state.num_attempts
         while True:
             batch = next(self._batches or iter(()), None)

@@ -41,6 +41,7 @@ class Subject(NamedTuple):
     def of_trees(cls, state: State, table: Table) -> Subject:
         schema = state.known.schema
         holds_text = isinstance(table.columns.get(BARE), (Group, Categories))
+        table = table.without(table.index - schema.widths.keys())
         inputs = match_inputs(
             schema, table.columns, columns.width_of, columns.member_of, Group, holds_text
         )
@@ -55,7 +56,7 @@ class Subject(NamedTuple):
     def of_all_inputs(cls, table: Table, reserved: list[str]) -> Subject:
         """For a model whose network may read any of them."""
         places = {}
-        for source, column in table.without(reserved).columns.items():
+        for source, column in table.without([*reserved, *table.index]).columns.items():
             width = columns.width_of(column)
             is_matrix = width > 1 or (source == BARE and not isinstance(column, columns.Arrays))
             for member in range(width) if is_matrix else [None]:
@@ -157,6 +158,8 @@ def partial_dependence(
             f"Partial dependence needs one number, date or category in each row, but {name!r} "
             "holds lists or arrays. Use explain."
         )
+    if isinstance(plain, Categories) and not place.is_category:
+        plain = columns.as_calendar(plain) or plain
     if isinstance(plain, Categories) or place.is_category:
         grid, donors = _category_grid(columns.as_categories(plain), count)
     else:

@@ -140,7 +140,7 @@ class TabularNetwork(Network):
         layer.built = True
 
     def inputs_of(self, table: Table) -> Any:
-        batch = EncodedTable(self._schema, table).batch(slice(None))
+        batch = EncodedTable(self._schema, table, warns=False).batch(slice(None))
         rows = columns.rows_of(batch.row_splits) if len(batch.row_splits) else np.empty(0, np.int64)
         dense = batch.dense.astype(np.float64)
         return tuple(map(tf.constant, (dense, rows, batch.sparse_features, batch.sparse_values)))

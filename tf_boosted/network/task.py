@@ -59,7 +59,7 @@ class NetworkTask(Task):
             name: column for name, column in table.columns.items() if not isinstance(column, Arrays)
         }
         added = {name: Numbers(values) for name, values in self._added(logits, features).items()}
-        return Table({**columns, **added}, table.num_rows)
+        return Table({**columns, **added}, table.num_rows, table.index)
 
     def select(self, table: Table) -> Sequence[str] | None:
         if self.feature_columns is None or FEATURES not in table.columns:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,38 +57,41 @@ def copy_numbers(hashes: np.ndarray, team: Team) -> np.ndarray:
     return numbers + earlier[places]
 
 
-def originals(
-    columns: Sequence[np.ndarray], sizes: np.ndarray, labels: np.ndarray, team: Team
-) -> np.ndarray | None:
-    """Marks one of each row's copies, if rows have been repeated or oversampled; else None.
+class Repeats(NamedTuple):
+    """What rows with the same features are. If neither field says, it cannot be told."""
 
-    `sizes` is each column's number of categories. Rows with the same features are taken for
-    separate observations, and not for copies, if their labels differ or if the columns say so
-    little that such rows are to be expected.
-    """
+    originals: np.ndarray | None = None  # Marks one of each row's copies, if they are copies.
+    are_chance: bool = False  # Whether the columns say so little that they are to be expected.
+
+
+def find_repeats(
+    columns: Sequence[np.ndarray], sizes: np.ndarray, labels: np.ndarray, team: Team
+) -> Repeats:
+    """`sizes` is each column's number of categories."""
     start = np.zeros(len(labels), np.uint64)
     hashes = row_hashes(columns, start)
     numbers = copy_numbers(hashes, team)
     num_rows, repeats, twins = team.sum([len(numbers), np.count_nonzero(numbers), numbers.sum()])
     if repeats <= _FEWEST_COPIES * num_rows:
-        return None
+        return Repeats()
 
     def pairs(some: Iterable[np.ndarray], start: np.ndarray = start) -> float:
         """The number of pairs of rows that agree in these columns."""
         return float(team.sum(copy_numbers(row_hashes(some, start), team).sum()))
 
-    all_pairs = num_rows * (num_rows - 1) / 2
+    expected = all_pairs = num_rows * (num_rows - 1) / 2
+    for values in columns:
+        expected *= pairs([values]) / all_pairs
+        if 2 * expected < twins:
+            break
+    else:
+        return Repeats(are_chance=twins <= 1.25 * expected)
     disagreement = 1 - pairs(labels.T, hashes) / twins
     if disagreement >= _MOST_DISAGREEMENT * (1 - pairs(labels.T) / all_pairs):
-        return None
+        return Repeats()
     # A category with a few coarse facts about it, as a town with its region.
     largest = int(np.argmax(sizes))
     rest = [*columns[:largest], *columns[largest + 1 :]]
     if pairs([columns[largest]]) == twins and pairs(rest) > 2 * twins:
-        return None
-    by_chance = all_pairs
-    for values in columns:
-        by_chance *= pairs([values]) / all_pairs
-        if 2 * by_chance < twins:
-            return numbers == 0
-    return None
+        return Repeats()
+    return Repeats(originals=numbers == 0)

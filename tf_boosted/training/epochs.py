@@ -77,7 +77,7 @@ class StreamTrainer:
     def epoch(self) -> Iterator[Examples]:
         """One pass or, with `steps_per_epoch`, the next batches of one pass after another."""
         self._total_loss, self._num_examples = 0.0, 0
-        self._plan.scorecard(self._store.state.known.labels).reset()
+        self._plan.scorecard(self._store.state.known.labels).reset(is_running=True)
         steps, count = self._source.steps, 0
         while count == 0 or (steps is not None and count < steps):
             is_new = self._batches is None

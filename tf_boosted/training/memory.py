@@ -18,12 +18,9 @@ from tf_boosted.training.evaluation import Logs
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.preparation import prepare
 from tf_boosted.training.row_keys import set_row_keys
+from tf_boosted.training.scorecard import METRIC_SAMPLE_ROWS
 from tf_boosted.training.sources import Feed
 from tf_boosted.training.task import Items
-
-# Compiled training metrics use a fixed sample of so many rows: on a million, Keras's AUC takes
-# longer than the round.
-METRIC_SAMPLE_ROWS = 1 << 14
 
 
 class MemoryTrainer:

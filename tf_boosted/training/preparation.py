@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted.data import labels
+from tf_boosted.data import labels, slips
 from tf_boosted.data.columns import Categories
 from tf_boosted.data.encoding import EncodedTable, conformed, sources_of
 from tf_boosted.data.examples import Examples, check_weights
@@ -15,7 +15,7 @@ from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.schema import MANY_LISTED_CATEGORIES, Schema, infer_schema
 from tf_boosted.ensemble.state import Metadata, State
 from tf_boosted.training import agreement, defaults
-from tf_boosted.training.copies import originals
+from tf_boosted.training.copies import find_repeats
 from tf_boosted.training.objective_choice import implied_link
 from tf_boosted.training.output_scales import output_scales
 from tf_boosted.training.plan import Plan
@@ -27,6 +27,9 @@ from tf_boosted.training.team import Team
 def describe_labels(plan: Plan, examples: Examples) -> LabelSpec:
     spec = agreement.label_spec(plan.team, plan.task.head, examples.labels)
     spec = plan.team.gather(spec.with_names_of(examples.labels))[0]  # In the chief's order.
+    head = plan.task.head
+    if spec.classes and head.declared() is None and not spec.one_hot:
+        slips.check_classes(spec.classes, plan.team.count(len(examples)))
     return dataclasses.replace(spec, link=implied_link(plan.task, plan.loss))
 
 
@@ -70,17 +73,29 @@ def _first_schema(plan: Plan, items: Items, whole_data: bool) -> Schema:
     # being known would give away the label that was oversampled.
     found = conformed(schema, sources_of(schema, items.table))
     sizes = [len(column.values) if isinstance(column, Categories) else 0 for column in found]
-    if team.sum(sizes).max() > MANY_LISTED_CATEGORIES:
-        columns = EncodedTable(schema, items.table).dense_columns
-        first = originals(columns, schema.num_categories, items.labels, team)
-        if first is not None:
-            once = items.table.take(np.flatnonzero(first))
-            return agreement.extended_schema(team, blank, once, whole_data)
-    return schema
+    if team.sum(sizes).max() <= MANY_LISTED_CATEGORIES:
+        return schema
+    columns = EncodedTable(schema, items.table).dense_columns
+    first = find_repeats(columns, schema.num_categories, items.labels, team).originals
+    if first is None:
+        return schema
+    once = agreement.extended_schema(team, blank, items.table.take(np.flatnonzero(first)), True)
+    pairs = zip(once.columns, schema.columns, strict=True)
+    specs = tuple(new if old.kind == "category" else old for new, old in pairs)
+    return dataclasses.replace(schema, columns=specs)
 
 
 def _first_state(plan: Plan, spec: LabelSpec, items: Items, whole_data: bool) -> State:
     schema = _first_schema(plan, items, whole_data)
+    found = conformed(schema, sources_of(schema, items.table))
+    features = {
+        s.name: column
+        for s, column in zip(schema.columns, found, strict=True)
+        if s.kind in ("number", "category")
+    }
+    slips.check_label_copies(features, items.labels, bool(spec.classes))
+    if not spec.classes:
+        slips.check_values(items.labels, spec.link, plan.dtype)
     start = Start(plan, spec, items)
     chosen = defaults.choose(start, schema, whole_data)
     metadata = Metadata(schema, spec, chosen, items.weight_unit, output_scales(start))

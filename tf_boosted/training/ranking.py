@@ -41,7 +41,7 @@ class PairTask(Task):
                 f"With ranking_model_pair_keys={self.keys}, x needs the same columns named "
                 f"'{prefixes[0]}<name>' and '{prefixes[1]}<name>'; it has {preview(table.columns)}."
             )
-        return [Table({**shared, **side}, table.num_rows) for side in sides]
+        return [Table({**shared, **side}, table.num_rows, table.index) for side in sides]
 
     def items(self, examples: Examples, spec: LabelSpec, weight_unit: float | None = None) -> Items:
         if spec.num_outputs != 1:
@@ -106,6 +106,19 @@ class QueryTask(Task):
         ids = self._ids(examples.table)
         hashes = [zlib.crc32(text.encode("utf-8", "surrogateescape")) for text in ids.texts()]
         return examples.take(np.flatnonzero(np.array(hashes, np.int64)[ids.codes] % size == rank))
+
+    def hold_out(self, examples: Examples, num_kept: int) -> tuple[Rows, Rows]:
+        """The last queries, whole. If their rows are mixed, those whose ids sort last."""
+        queries = self._queries(examples.table)
+        if (np.diff(queries) < 0).any():  # Those that appear last would be the smallest.
+            ids = self._ids(examples.table)
+            queries = np.unique(np.array(ids.texts(), object), return_inverse=True)[1][ids.codes]
+        queries = np.unique(queries, return_inverse=True)[1]
+        ends = np.cumsum(np.bincount(queries))[:-1]
+        if not len(ends):
+            raise ValueError("validation_split holds out whole queries, so it needs at least two.")
+        is_kept = queries <= np.argmin(np.abs(ends - num_kept))
+        return np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
 
     def _watch(self, batch: Examples, seen: dict[str, tuple[int, float]]) -> bool:
         """Whether to go on watching. A query may come again, but as a repeat of the same rows."""

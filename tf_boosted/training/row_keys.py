@@ -18,11 +18,13 @@ def _in_context(hashes: np.ndarray, items: Items, items_per_example: int) -> np.
     """An item's derivatives depend on the rest of its pair or query, so its hash must too."""
     splits = items.query_splits
     if items_per_example > 1:
-        hashes = mixed(hashes + np.arange(len(hashes), dtype=np.uint64) % items_per_example, 0)
         splits = np.arange(0, len(hashes) + 1, items_per_example)
     if splits is None or not len(hashes):
         return hashes
-    return hashes + np.repeat(mixed(np.add.reduceat(hashes, splits[:-1]), 0), np.diff(splits))
+    starts, sizes = splits[:-1], np.diff(splits)
+    places = np.arange(len(hashes)) - np.repeat(starts, sizes)
+    hashes = mixed(hashes + places.view(np.uint64), 0)
+    return hashes + np.repeat(mixed(np.add.reduceat(hashes, starts), 0), sizes)
 
 
 def set_row_keys(learner: NativeLearner, plan: Plan, items: Items, num_earlier: int = 0) -> None:

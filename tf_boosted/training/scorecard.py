@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,10 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted import _callables
+from tf_boosted._curves import CurveMetric, scored_answers
 from tf_boosted._keras_internals import make_local, metric_group
+from tf_boosted._links import SIGMOID
 from tf_boosted.data import columns
 from tf_boosted.data.labels import LabelSpec
-from tf_boosted.metrics import NDCG
+from tf_boosted.metrics import AUC, NDCG, AveragePrecision
 from tf_boosted.training import conventions
 from tf_boosted.training.ranking import QueryTask
 from tf_boosted.training.task import Items, Task
@@ -25,14 +29,19 @@ _BY_TASK = {
     "crossentropy": (keras.metrics.BinaryCrossentropy, keras.metrics.SparseCategoricalCrossentropy),
 }
 _BY_TASK |= {"acc": _BY_TASK["accuracy"], "ce": _BY_TASK["crossentropy"]}
+_OWN = {"ndcg": NDCG, "auc": AUC, "average_precision": AveragePrecision}
+# Training metrics use about so many rows: on a million, AUC takes longer than the round.
+METRIC_SAMPLE_ROWS = 1 << 14
 
 
 def resolve_metric(given: Any, multi_class: bool) -> tuple[keras.metrics.Metric, Any]:
     """The metric, and the object whose conventions it follows."""
     if isinstance(given, str) and given.lower() in _BY_TASK:
         metric = _BY_TASK[given.lower()][multi_class](name=given)
+    elif isinstance(given, str) and given.lower() in _OWN:
+        metric = _OWN[given.lower()]()
     else:
-        metric = NDCG() if given == "ndcg" else keras.metrics.get(given)
+        metric = keras.metrics.get(given)
     if isinstance(metric, keras.metrics.Metric):
         if isinstance(given, str):
             metric.name = given
@@ -58,16 +67,22 @@ class Scorecard:
         if isinstance(task, QueryTask) and not metrics and not weighted_metrics:
             metrics = [NDCG()]
         multi_class = bool(spec.classes) and spec.num_outputs > 1
-        self._entries: dict[str, tuple[keras.metrics.Metric, Any, bool]] = {}
+        entries: dict[str, tuple[keras.metrics.Metric, Any, bool]] = {}
         for weighted, listed in ((False, metrics), (True, weighted_metrics)):
             for given in listed:
                 metric, source = resolve_metric(given, multi_class)
-                if weighted and metric.name in self._entries:
+                if weighted and metric.name in entries:
                     metric.name = f"weighted_{metric.name}"
-                if metric.name in self._entries or metric.name == "loss":
+                if metric.name in entries or metric.name == "loss":
                     raise ValueError(f"Two metrics are named {metric.name!r}. Rename one.")
                 make_local(metric)
-                self._entries[metric.name] = metric, source, weighted
+                entries[metric.name] = metric, source, weighted
+        self._names = list(entries)
+        # These are computed in NumPy from all the scores, and the others in one traced function.
+        self._curves = {k: v for k, v in entries.items() if isinstance(v[0], CurveMetric)}
+        self._entries = {k: v for k, v in entries.items() if k not in self._curves}
+        self._answers: collections.deque[np.ndarray] = collections.deque()
+        self._num_answers, self._most_answers = 0, math.inf
         self._metrics_fn: Callable[..., Any] | None = getattr(task.head, "metrics_fn", None)
         self._extras: dict[str, float] = {}  # The sums of metrics_fn's values over the rows.
         self._num_rows = 0
@@ -75,12 +90,15 @@ class Scorecard:
         self._latest: dict[str, Any] = {}
         wrap = graph_maker(eager)
         self._step, self._results_with = wrap(self._update), wrap(self._results_of)
-        self.group = metric_group([metric for metric, _, _ in self._entries.values()])
+        self.group = metric_group([metric for metric, _, _ in entries.values()])
 
     def __bool__(self) -> bool:
-        return bool(self._entries or self._metrics_fn)
+        return bool(self._names or self._metrics_fn)
 
-    def reset(self) -> None:
+    def reset(self, is_running: bool = False) -> None:
+        """`is_running` if results are wanted after every batch. Curves then see the latest rows."""
+        self._answers.clear()
+        self._num_answers, self._most_answers = 0, METRIC_SAMPLE_ROWS if is_running else math.inf
         self._fresh, self._latest, self._extras, self._num_rows = True, {}, {}, 0
 
     def _update(
@@ -125,8 +143,42 @@ class Scorecard:
             variable.assign(value)
         return results
 
+    def _keep_answers(self, logits: np.ndarray, items: Items) -> None:
+        task, spec, size = self._task, self._spec, self._task.items_per_example
+        if task.logits_modifier_function is not None:
+            logits = task.modify(
+                tf.constant(logits.astype(self._dtype)), items.tensors, "eval"
+            ).numpy()
+        scores, labels, link = (
+            task.example_logits(logits),
+            items.labels[::size],
+            task.head.link(spec),
+        )
+        if link is not SIGMOID:  # It keeps the order, but rounds confident scores into ties.
+            scores = link(scores.astype(self._dtype))
+        if spec.classes and spec.num_outputs > 1:
+            labels = labels == np.arange(spec.num_outputs)
+        weights = None if items.weights is None else items.weights[::size] * items.weight_unit
+        self._answers.append(scored_answers(labels, scores, weights))
+        self._num_answers += scores.size
+        while self._num_answers - self._answers[0].shape[1] >= self._most_answers:
+            self._num_answers -= self._answers.popleft().shape[1]
+
+    def _areas(self) -> dict[str, float]:
+        if not self._curves:
+            return {}
+        own = np.concatenate([np.empty((3, 0)), *self._answers], axis=1)
+        weighed = np.concatenate(self._team.gather(own), axis=1)
+        plain = np.vstack([weighed[:2], np.ones_like(weighed[0])])
+        return {
+            name: metric._of([weighed if weighted else plain])
+            for name, (metric, _, weighted) in self._curves.items()
+        }
+
     def update(self, logits: np.ndarray, items: Items) -> None:
-        if not self or not len(logits):
+        if self._curves and len(logits):
+            self._keep_answers(logits, items)
+        if not (self._entries or self._metrics_fn) or not len(logits):
             return
         size, weights, splits = self._task.items_per_example, items.weights, items.query_splits
         with tf.device("/CPU:0"):
@@ -163,10 +215,11 @@ class Scorecard:
 
     def results(self) -> dict[str, Any]:
         latest, extras, num_rows = self._latest, self._extras, self._num_rows
-        if self and self._team.size > 1:
+        if (self._entries or self._metrics_fn) and self._team.size > 1:
             latest, extras, num_rows = self._pooled()
+        latest = latest | self._areas()
         # A traced function returns its keys sorted; logs follow the order given to compile.
-        names = dict.fromkeys([*(name for name in self._entries if name in latest), *latest])
+        names = dict.fromkeys([*(name for name in self._names if name in latest), *latest])
         values = {name: np.asarray(latest[name]) for name in names}
         logs = {name: v.item() if v.size == 1 else v for name, v in values.items()}
         return logs | {name: total / num_rows for name, total in extras.items()}

@@ -12,12 +12,19 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted._checks import check_number, check_optional_integer
+from tf_boosted._head import ClassHead
 from tf_boosted._keras_internals import is_split_by_strategy, local_dataset
 from tf_boosted.data import examples as reading
+from tf_boosted.data import slips
 from tf_boosted.data.examples import Examples
 from tf_boosted.training import bounds, shards
 from tf_boosted.training.task import Task
 from tf_boosted.training.team import Team
+
+
+def _is_labelled_set(data: Any) -> bool:
+    """As an item of other boosters' `eval_set` is."""
+    return isinstance(data, tuple) and len(data) in (2, 3) and hasattr(data[0], "__len__")
 
 
 class Source:
@@ -66,6 +73,13 @@ class Source:
 
     @classmethod
     def for_validation(cls, task: Task, team: Team, data: Any, steps: int | None) -> Source:
+        if isinstance(data, list) and data and all(map(_is_labelled_set, data)):
+            if len(data) > 1:
+                raise ValueError(
+                    f"validation_data is one pair (x, y), but this is a list of {len(data)}. Pass "
+                    "one, and give the others to evaluate."
+                )
+            (data,) = data
         parts = reading.unpack(tuple(data) if isinstance(data, list) else data, "validation_data")
         return cls(task, *parts, steps, "validation_steps", team)
 
@@ -79,9 +93,10 @@ class Source:
             raise ValueError(
                 f"validation_split={fraction} of {len(self.arrays)} rows leaves one side empty."
             )
-        tail = copy.copy(self)
-        tail.steps, tail.arrays = None, self.arrays.take(slice(kept, None))
-        self.arrays = self.arrays.take(slice(kept))
+        tail, sides = copy.copy(self), self._task.hold_out(self.arrays, kept)
+        tail.steps, (self.arrays, tail.arrays) = None, map(self.arrays.take, sides)
+        if isinstance(self._task.head, ClassHead) and (self._team.size == 1 or self._is_common):
+            slips.check_held_out(self.arrays.labels, tail.arrays.labels)
         return tail
 
     def through(self, task: Task) -> Source:

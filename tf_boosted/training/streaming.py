@@ -150,7 +150,7 @@ class StreamLearner:
         """Learns a batch's categories and values, and scores it, but leaves the sums to others."""
         plan = self.plan
         state, _, items = prepare(self._take_state(), plan, examples, class_weight, False)
-        table = EncodedTable(state.known.schema, items.table)
+        table = EncodedTable(state.known.schema, items.table, warns=False)
         if scorecard := plan.scorecard(state.known.labels):
             scorecard.update(ensemble_logits(state, plan, items.table), items)
         self._commit(_with_stream(state, sketches=self._sketched(state, table, items)))
@@ -186,7 +186,7 @@ class StreamLearner:
 
     def _accumulate(self, state: State, items: Items) -> tuple[State, float]:
         plan, metadata, stream = self.plan, state.known, state.stream
-        table = EncodedTable(metadata.schema, items.table)
+        table = EncodedTable(metadata.schema, items.table, warns=False)
         state = _with_stream(state, sketches=self._sketched(state, table, items))
         scorecard = plan.scorecard(metadata.labels)
         if centring.is_centring(state, plan):

@@ -1,13 +1,14 @@
 """For a column or a combination of them, each value's mean residual and count.
 
 A training row gets the mean over the other folds only, so no row sees its own label. Folds come
-from a hash of the features, so neither does a copy of it. All sums are exact, so neither order nor
-sharding changes them, unless most rows have the same features as others without being copies: then
-folds go by position.
+from a hash of the features, so neither does a copy of it, but rows that only happen to have the
+same features are spread over the folds. All sums are exact, so neither order nor sharding changes
+them.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -18,7 +19,7 @@ from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.ensemble.state import State
 from tf_boosted.training import centring
 from tf_boosted.training.combinations import CombinationSearch, on_grid
-from tf_boosted.training.copies import mixed, originals, row_hashes
+from tf_boosted.training.copies import copy_numbers, find_repeats, mixed, row_hashes
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.task import Items
 
@@ -39,13 +40,16 @@ class TargetStatistics:
         self._columns = table.dense_columns
         self._codes: dict[Member, np.ndarray] = {}
         self._hashes = row_hashes(self._columns, np.full(table.num_rows, plan.seed, np.uint64))
-        first = originals(self._columns, state.known.schema.num_categories, items.labels, team)
+        self._labels, sizes = items.labels, state.known.schema.num_categories
+        first, are_chance = find_repeats(self._columns, sizes, items.labels, team)
         self._has_copies = first is not None
         # Neither copies nor weights are counted, as both may have been chosen by the label.
         self._counted = np.ones(table.num_rows) if first is None else first.astype(float)
         self._weights = np.ones(table.num_rows)
         if items.weights is not None:
             self._weights = np.maximum(on_grid(items.weights.astype(np.float64)), 2.0**-22)
+        if are_chance:
+            self._hashes = self._separate_hashes
         logits = centring.constant_logits(state.bias, items)
         slopes = plan.objective(state.known.labels).derive(logits, items).gradients.T
         scales = team.max(np.abs(slopes).max(axis=1, initial=1e-30)).astype(np.float64)
@@ -58,6 +62,12 @@ class TargetStatistics:
         self._weighted = on_grid(self._residuals * self._weights)
         self._typical_weight = weight / self.count
         self.width = len(self._residuals) + 1
+
+    @functools.cached_property
+    def _separate_hashes(self) -> np.ndarray:
+        """Different for every row, and still the same in any order."""
+        hashes = row_hashes([*self._labels.T, self._weights], self._hashes)
+        return mixed(hashes + copy_numbers(hashes, self._team).view(np.uint64), 3)
 
     def codes(self, member: Member) -> np.ndarray:
         if member not in self._codes:
@@ -126,9 +136,7 @@ class TargetStatistics:
         # Rows with the same features share a fold, which leaves a key of no others without a mean.
         alone = (totals[-1] > 2.5 * self._typical_weight) & (sums[-1].max(axis=0) == totals[-1])
         if not self._has_copies and totals[-1, alone].sum() > totals[-1].sum() / 4:
-            positions = self._team.span(len(groups))[0] + np.arange(len(groups))
-            hashes = mixed(positions.astype(np.uint64), 3)
-            cells, sums = self._fold_sums(hashes, members, groups, len(keys))
+            cells, sums = self._fold_sums(self._separate_hashes, members, groups, len(keys))
         smoothing = _SMOOTHING * self._typical_weight
         others = totals[:, None] - sums
         means = (others[:-1] / (others[-1] + smoothing)).astype(np.float32)

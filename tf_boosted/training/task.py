@@ -14,6 +14,7 @@ from tf_boosted import _callables
 from tf_boosted._head import Head
 from tf_boosted._links import Link
 from tf_boosted.data import examples as reading
+from tf_boosted.data import slips
 from tf_boosted.data.columns import Rows
 from tf_boosted.data.examples import Examples
 from tf_boosted.data.labels import LabelSpec
@@ -66,6 +67,7 @@ class Task:
         return result if isinstance(result, tuple) else (result, labels)
 
     def read(self, x: Any, y: Any, sample_weight: Any) -> Examples:
+        slips.check_alignment(x, y, sample_weight)
         examples = Examples(
             read_table(x), reading.read_labels(y), reading.read_weights(sample_weight)
         )
@@ -172,6 +174,10 @@ class Task:
         return examples.take(
             slice(rank * len(examples) // size, (rank + 1) * len(examples) // size)
         )
+
+    def hold_out(self, examples: Examples, num_kept: int) -> tuple[Rows, Rows]:
+        """About so many rows to train on, and the rest."""
+        return slice(num_kept), slice(num_kept, None)
 
     def example_logits(self, item_logits: Any) -> Any:
         """What the head sees."""
