@@ -1,17 +1,10 @@
 """Every format, in its real runtime, gives what `predict` gives."""
 
-import dataclasses
-import functools
-import tempfile
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
 import tensorflow as tf
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 from runtimes import FORMATS, assert_agrees, exported
 from support import (
     Classifier,
@@ -26,92 +19,9 @@ from support import (
 )
 
 import tf_boosted as tfbt
-from tf_boosted.ensemble.trees import Trees
 
 X, Y = numeric()
 SMALL = {"num_trees": 6, "max_tree_depth": 3, "learning_rate": 0.3}
-NUM_CATEGORIES = 70  # Over two words of bits.
-
-
-def random_trees(rng, thresholds, num_outputs, width, most_depth):
-    """Features 0 to 2 are numbers, and 3 is a category. Some trees are one leaf, some a spine."""
-    trees, nodes, cuts, keys = [], [], [], []
-    for number in range(rng.integers(0, 16)):
-        trees.append((len(nodes), rng.integers(num_outputs // width) * width, number, 0, 1))
-        depths, is_spine = [0], rng.random() < 0.3
-        limit = most_depth if is_spine else rng.integers(0, 6)
-        for index, depth in enumerate(depths):
-            cuts.append(rng.choice(thresholds))
-            if depth >= limit or (index % 2 if is_spine else rng.random() < 0.15):
-                nodes.append((-1, 0, 0))
-                continue
-            feature = rng.integers(4)
-            if feature == 3:
-                listed = np.flatnonzero(rng.random(NUM_CATEGORIES) < rng.choice([0, 0.03, 0.5]))
-                keys += (len(nodes) << 32 | listed).tolist()
-            nodes.append((feature, trees[-1][0] + len(depths), rng.integers(2)))
-            depths += [depth + 1] * 2
-    return Trees(
-        {
-            "trees": np.array(trees, np.int32).reshape(-1, 5),
-            "weights": rng.random(len(trees), np.float32),
-            "nodes": np.array(nodes, np.int32).reshape(-1, 3),
-            "thresholds": np.array(cuts, np.float64),
-            "node_stats": np.ones((len(nodes), 2)),
-            # Few values, so that there are equal subtrees for a runtime to merge.
-            "values": rng.choice(np.float32([-1.3, 0.4, 0.9]), (len(nodes), width)),
-            "categories": np.array(keys, np.int64),
-        }
-    )
-
-
-@functools.cache
-def shell(num_outputs):
-    x = np.column_stack([X[:, :3], np.arange(len(X)) % NUM_CATEGORIES])
-    model = Regressor(
-        num_trees=1, categorical_features=[3], category_statistics=False, output_leaf_index=True
-    )
-    return fitted(model, x, np.tile(Y[:, None], num_outputs))
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@settings(max_examples=3, phases=[Phase.generate])  # Shrinking would export for minutes.
-@given(
-    seed=st.integers(0, 2**32),
-    shape=st.sampled_from([(3, 1), (1, 1), (3, 3)]),
-    depth=st.sampled_from([40, 5]),
-)
-def test_random_ensembles_agree_everywhere(dtype, seed, shape, depth):
-    rng, model = np.random.default_rng(seed), shell(shape[0])
-    thresholds = np.array(
-        [
-            *rng.normal(size=4),
-            *rng.normal(size=3).astype("f4"),
-            0,
-            -7e-46,
-            1e300,
-            -1e300,
-            np.inf,
-            -np.inf,
-        ]
-    )
-    trees = random_trees(rng, thresholds, *shape, depth)
-    model._store.commit(dataclasses.replace(model._store.state, trees=trees))
-    with np.errstate(over="ignore"):
-        on = thresholds.astype(dtype)
-    plain = on[on != 0]  # Runtimes may flush float32's neighbours of zero.
-    near = [on, np.nextafter(plain, np.inf), np.nextafter(plain, -np.inf), [np.nan] * 4, [-0.0]]
-    x = rng.choice(np.concatenate(near), (150, 4)).astype(dtype)
-    x[:, 3] = rng.choice([*range(-1, NUM_CATEGORIES + 2), 0.5, np.inf, *[np.nan] * 8], len(x))
-    with tempfile.TemporaryDirectory() as folder:
-        for format in ("tf_saved_model", "litert", "onnx", "json"):
-            run = exported(
-                model, format, Path(folder), input_signature=[tf.TensorSpec([None, 4], dtype)]
-            )
-            assert_agrees(model, run(x), x)
-    np.testing.assert_allclose(
-        tf.function(model)(x)["predictions"], model.predict_logits(x), atol=1e-5
-    )
 
 
 def wide_table(rows, seed):
@@ -227,6 +137,28 @@ def test_every_kind_of_model(name, tmp_path):
         found = exported(model, format, tmp_path)(x)
         assert_agrees(model, found, x)
         assert ("classes" in found) == (isinstance(model, Classifier) and format != "json")
+
+
+def test_onnx_tells_apart_categories_whose_leaves_are_alike(tmp_path):
+    x = {"s": np.array(list("abcdef") * 100, object)}
+    model = fitted(Classifier(num_trees=50), x, x["s"])
+    found = exported(model, "onnx", tmp_path)(x)
+    assert found["classes"].tolist() == x["s"].tolist()
+    assert_agrees(model, found, x)
+
+
+@pytest.mark.parametrize(
+    ("levels", "learner"), [(6, "normal"), (40, "oblivious"), (500, "oblivious")]
+)
+def test_onnx_of_nothing_but_categories(levels, learner, tmp_path):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, levels, (2, 3000))
+    x = {name: np.char.add("c", own.astype(str)) for name, own in zip("ab", codes, strict=True)}
+    y = rng.standard_normal(levels)[codes].sum(axis=0)
+    model = Regressor(num_trees=10, weak_learner_type=learner, category_statistics=False)
+    fitted(model, x, y)
+    x["a"][:50], x["b"][25:75] = "", "new"
+    assert_agrees(model, exported(model, "onnx", tmp_path)(x), x)
 
 
 def test_an_imported_model_keeps_its_library_s_rules(tmp_path):

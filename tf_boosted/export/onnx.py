@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,22 +18,13 @@ from tf_boosted.ensemble.state import State
 from tf_boosted.export.dump import listed_trees
 from tf_boosted.export.features import check_expressible, feature_matrix
 from tf_boosted.export.inputs import Input, describe_inputs
+from tf_boosted.export.onnx_nodes import NodeRow, node_rows
 from tf_boosted.export.outputs import class_labels, link_name, sort_order
 from tf_boosted.training.plan import Plan
 
 # Version 5's TreeEnsemble has no vector leaves, and fewer runtimes know it.
 _OPSETS, _IR_VERSION = {"": 19, "ai.onnx.ml": 4}, 9
 _ML = "ai.onnx.ml"
-_NODE_FIELDS = (
-    "treeids",
-    "nodeids",
-    "featureids",
-    "modes",
-    "values",
-    "truenodeids",
-    "falsenodeids",
-    "missing_value_tracks_true",
-)
 
 
 class _Graph:
@@ -134,7 +125,7 @@ class _Graph:
         """float32 sums. A target is a tree, a leaf, an output and a value."""
         fields = {
             f"nodes_{k}": list(v)
-            for k, v in zip(_NODE_FIELDS, zip(*nodes, strict=True), strict=True)
+            for k, v in zip(NodeRow._fields, zip(*nodes, strict=True), strict=True)
         }
         trees, leaves, outputs, values = map(list, zip(*targets, strict=True))
         thresholds = fields.pop("nodes_values")
@@ -150,27 +141,6 @@ class _Graph:
             target_weights_as_tensor=self.tensor(np.array(values, np.float64)),
             **fields,
         )
-
-
-def _node_rows(tree: int, nodes: Sequence[Any], places: np.ndarray) -> Iterator[tuple[Any, ...]]:
-    """A set of categories is a chain of equality tests that share their left child."""
-    spare, chained = len(nodes), []
-    for index, node in enumerate(nodes):
-        if "values" in node:
-            yield tree, index, 0, "LEAF", 0.0, 0, 0, 0
-            continue
-        place, left, missing = int(places[node["feature"]]), node["left"], int(node["missing_left"])
-        mode = "BRANCH_LEQ" if "threshold" in node else "BRANCH_EQ"
-        values = [node["threshold"]] if "threshold" in node else node["categories"] or [-1]
-        ids = [index, *range(spare, spare + len(values) - 1), node["right"]]
-        spare += len(values) - 1
-        first, *rest = (
-            (tree, ids[at], place, mode, value, left, ids[at + 1], missing)
-            for at, value in enumerate(values)
-        )
-        yield first
-        chained += rest
-    yield from chained
 
 
 def _predictions(graph: _Graph, logits: str, state: State, plan: Plan) -> str:
@@ -196,7 +166,7 @@ def onnx_bytes(state: State, plan: Plan, inputs: Sequence[Input], with_leaves: b
     trees = [{"output": 0, "weight": 0, "nodes": [{"values": [0]}]}, *listed_trees(state, plan)]
     nodes, targets, numbered = list[Any](), [], []
     for number, tree in enumerate(trees):
-        nodes += _node_rows(number, tree["nodes"], places)
+        nodes += node_rows(number, tree["nodes"], places)
         for index, node in enumerate(tree["nodes"]):
             values = enumerate(node.get("values", ()), tree["output"])
             targets += [(number, index, output, value * tree["weight"]) for output, value in values]
