@@ -1,6 +1,7 @@
 """Imported models against the libraries that trained them."""
 
 import json
+import pickle
 import sys
 
 import keras
@@ -12,6 +13,7 @@ import scipy.sparse
 import tensorflow as tf
 import xgboost as xgb
 from fuzz import readers
+from runtimes import exported
 from support import Classifier, Ranker, fitted, mixed, numeric, three_classes
 
 import tf_boosted as tfbt
@@ -25,6 +27,7 @@ NEW[np.random.default_rng(1).random(NEW.shape) < 0.15] = 0
 POSITIVE, BINARY, CLASSES = np.exp(TARGET / 3), (TARGET > 0.5) * 1, three_classes(TARGET)
 PAIR = np.column_stack([TARGET, X[:, 3]])
 GROUPS = [10] * 30
+XGBOOST_RELEASE = tuple(map(int, xgb.__version__.split(".")[:2]))
 
 
 def assert_close(ours, theirs):
@@ -73,7 +76,7 @@ XGBOOST = [
     ({"objective": "reg:squaredlogerror"}, POSITIVE),
     ({"objective": "reg:pseudohubererror", "huber_slope": 3}, TARGET),
     ({"objective": "reg:quantileerror", "quantile_alpha": 0.3}, TARGET),
-    ({"objective": "reg:quantileerror", "quantile_alpha": [0.5, 0.45, 0.55]}, TARGET),
+    ({"objective": "reg:quantileerror", "quantile_alpha": [0.45, 0.5, 0.55]}, TARGET),
     ({"objective": "reg:gamma"}, POSITIVE),
     ({"objective": "reg:tweedie", "tweedie_variance_power": 1.2}, POSITIVE),
     ({"objective": "count:poisson"}, POSITIVE),
@@ -126,6 +129,12 @@ def test_xgboost_models_predict_alike(parameters, y, tmp_path):
         assert_close(model.predict(NEW), expected)
     early = booster.predict(xgb.DMatrix(NEW), iteration_range=(0, 2))
     assert_close(model.predict(NEW, num_trees=2), early)
+
+
+@pytest.mark.skipif(XGBOOST_RELEASE >= (3, 4), reason="It sorts them.")
+def test_quantiles_that_xgboost_lets_cross_stay_as_they_are():
+    booster = xgboost_of({"objective": "reg:quantileerror", "quantile_alpha": [0.5, 0.45, 0.55]})
+    assert_close(tfbt.from_xgboost(booster).predict(NEW), booster.inplace_predict(NEW))
 
 
 @pytest.mark.parametrize(("parameters", "y"), LIGHTGBM)
@@ -263,6 +272,7 @@ def test_lightgbm_codes_that_are_unseen_or_negative(parameters):
         assert_close(model.predict(rows), booster.predict(rows))
 
 
+@pytest.mark.skipif(XGBOOST_RELEASE >= (3, 4), reason="It no longer loses them.")
 def test_categories_whose_names_xgboost_lost_must_come_as_codes():
     frame, y = mixed(300)
     frame["city"] = frame["city"].astype("category")
@@ -287,6 +297,91 @@ def test_wrappers_bring_their_labels_and_missing_value():
     wrapper.fit(np.nan_to_num(X, nan=-999.9), CLASSES)
     marked = np.nan_to_num(NEW, nan=-999.9)
     assert_close(tfbt.from_xgboost(wrapper).predict(marked), wrapper.predict_proba(marked))
+
+
+@pytest.mark.parametrize(
+    ("objective", "y"),
+    [
+        ("multiclassova", np.array(["low", "mid", "high"])[CLASSES]),
+        ("multiclassova", CLASSES * 10 - 10),
+        ("cross_entropy", np.array(["no", "yes"])[BINARY]),
+        ("cross_entropy", BINARY > 0),
+    ],
+)
+def test_a_wrapper_keeps_its_labels_when_each_has_a_sigmoid(objective, y, tmp_path):
+    wrapper = lgb.LGBMClassifier(objective=objective, n_estimators=3, verbose=-1, n_jobs=1)
+    model = reloaded(tfbt.from_lightgbm(wrapper.fit(X, y)), tmp_path)
+    x, expected = NEW.astype(np.float32), wrapper.predict(NEW.astype(np.float32))
+    np.testing.assert_array_equal(model.predict_classes(x), expected, strict=True)
+    assert exported(model, "onnx", tmp_path)(x)["classes"].tolist() == expected.tolist()
+    assert_trains_on(model, X, y)
+
+
+def test_one_versus_all_takes_classes_or_a_column_for_each():
+    booster = lightgbm_of({"objective": "multiclassova", "num_class": 3}, CLASSES)
+    first, second = (
+        fitted(tfbt.from_lightgbm(booster, num_trees=6, subsample=1.0), X, y)
+        for y in (CLASSES, np.eye(3)[CLASSES])
+    )
+    np.testing.assert_array_equal(first.predict(NEW), second.predict(NEW))
+    with pytest.raises(ValueError, match="label 3, which is not among the model's classes"):
+        first.evaluate(X, CLASSES + 1)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "y"),
+    [
+        ({"objective": "binary:logistic"}, np.column_stack([BINARY, BINARY * 0, BINARY * 0 + 1])),
+        ({"objective": "binary:logistic"}, BINARY * 0),
+        ({"objective": "reg:logistic"}, BINARY * 0 + 1),
+        ({"objective": "binary:logistic", "base_score": 1e-9}, BINARY),
+        ({"objective": "multi:softprob", "num_class": 3}, BINARY),
+        ({"objective": "count:poisson"}, np.column_stack([POSITIVE, POSITIVE * 0])),
+    ],
+)
+def test_a_base_score_at_the_end_of_its_range(parameters, y):
+    booster = xgboost_of(parameters, y)
+    found, expected = tfbt.from_xgboost(booster).predict(NEW), booster.inplace_predict(NEW)
+    np.testing.assert_allclose(found, expected.reshape(found.shape), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["CORP\\users", "a\\\\u", "sales\\u2024", "ends\\"],
+        ['"quoted"', "tab\tand\nline", "\x01/\b", "größe 😀"],
+    ],
+)
+def test_xgboost_column_names_with_escapes(names, tmp_path):
+    frame = pd.DataFrame(X, columns=names)
+    booster = xgboost_of({}, x=frame)
+    booster.save_model(tmp_path / "model.json")
+    booster.save_model(tmp_path / "model.ubj")
+    for source in (booster, tmp_path / "model.json", tmp_path / "model.ubj"):
+        assert_close(tfbt.from_xgboost(source).predict(frame), booster.inplace_predict(frame))
+
+
+def test_an_xgboost_file_that_another_program_rewrote_has_standard_escapes(tmp_path):
+    frame = pd.DataFrame(X, columns=["größe", "b", "c", "d"])
+    booster = xgboost_of({}, x=frame)
+    (tmp_path / "model.json").write_text(json.dumps(json.loads(booster.save_raw("json"))))
+    found = tfbt.from_xgboost(tmp_path / "model.json").predict(frame)
+    assert_close(found, booster.inplace_predict(frame))
+
+
+def test_lightgbm_column_names_with_backslashes():
+    frame = pd.DataFrame(X, columns=["CORP\\users", "a\\n", "größe", "x=y"])
+    booster = lightgbm_of({}, x=frame)
+    assert_close(tfbt.from_lightgbm(booster).predict(frame), booster.predict(frame))
+
+
+@pytest.mark.parametrize("protocol", [0, pickle.HIGHEST_PROTOCOL])
+def test_a_pickle_is_refused_with_the_remedy(protocol, tmp_path):
+    for booster in (xgboost_of({}), lightgbm_of({})):
+        (tmp_path / "model.pkl").write_bytes(pickle.dumps(booster, protocol))
+        for importer in (tfbt.from_xgboost, tfbt.from_lightgbm):
+            with pytest.raises(ValueError, match=r"Load a pickle.*save_model"):
+                importer(tmp_path / "model.pkl")
 
 
 def test_the_best_iteration_counts_where_the_source_counts_it(tmp_path):

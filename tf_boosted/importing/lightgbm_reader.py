@@ -30,11 +30,13 @@ _KINDS = {
     "tweedie": "tweedie",
     "binary": "binary",
     "cross_entropy": "sigmoid",
+    "xentropy": "sigmoid",
     "multiclass": "softmax",
-    "multiclassova": "sigmoid",
+    "multiclassova": "one_versus_all",
     "lambdarank": "ranking",
     "rank_xendcg": "ranking",
 }
+_WITH_LINKS = ("poisson", "gamma", "tweedie", "binary", "sigmoid", "softmax", "one_versus_all")
 _PARAMETERS = {
     "huber": ("alpha", 0.9),
     "fair": ("fair_c", 1.0),
@@ -44,8 +46,8 @@ _PARAMETERS = {
 # A decision type has two flags, and above them the values that are missing.
 _CATEGORICAL, _DEFAULT_LEFT = 1, 2
 _NONE_MISSING, _ZERO_MISSING, _NAN_MISSING = range(3)
-# LightGBM reads anything this small as zero.
-_ZERO = float(np.float32(1e-35))
+# LightGBM reads anything this small as zero. The second is for files that state no version.
+_ZERO, _EARLY_ZERO = float(np.float32(1e-35)), float(np.float32(1e-20))
 _MAX_ORDERED_CODES = 1 << 24
 
 
@@ -69,6 +71,24 @@ def _objective(header: Fields, parameters: Fields) -> tuple[Objective, float]:
     return Objective(_KINDS[name], values), scale
 
 
+def _had_no_link(header: Fields, objective: Objective, text: str) -> bool:
+    """Whether an early release's trees hold predictions, where later ones hold logits."""
+    if "average_output" in header and "\nend of trees" not in text:  # Up to 2.1.
+        return objective.kind in _WITH_LINKS
+    return objective.kind == "poisson" and "\nleaf_parent=" in text  # Up to 2.0.6.
+
+
+def _decision_types(fields: Fields, thresholds: np.ndarray) -> np.ndarray:
+    types = fields.integers("decision_type", len(thresholds), high=11)
+    if "default_value" not in fields:
+        return types
+    # Up to 2.0.4, each split puts a number of its own in place of zero and NaN.
+    if types.any():
+        raise ValueError("categorical splits are not supported before LightGBM 2.0.5.")
+    goes_left = fields.numbers("default_value", len(thresholds)) <= thresholds
+    return _ZERO_MISSING << 2 | goes_left * _DEFAULT_LEFT
+
+
 def _split_codes(fields: Fields, nodes: np.ndarray, sets: np.ndarray) -> dict[int, np.ndarray]:
     """A categorical split's threshold is the index of a bit set, which is in 32-bit words."""
     if not len(nodes):
@@ -89,7 +109,9 @@ def _tree(fields: Fields, num_columns: int, **place: Any) -> tuple[Tree, np.ndar
     if fields.integer("is_linear", default=0):
         raise ValueError("linear_tree is not supported.")
     num_leaves = fields.integer("num_leaves", 1)
-    leaf_values, count = fields.numbers("leaf_value", num_leaves), num_leaves - 1
+    count = num_leaves - 1
+    is_blank = not count and "leaf_parent" in fields  # Up to 2.0.6, a lone leaf adds nothing.
+    leaf_values = np.zeros(1) if is_blank else fields.numbers("leaf_value", num_leaves)
 
     def padded(of_splits: np.ndarray, fill: int = 0) -> np.ndarray:
         return np.concatenate([of_splits, np.full((num_leaves, *of_splits.shape[1:]), fill)])
@@ -102,7 +124,7 @@ def _tree(fields: Fields, num_columns: int, **place: Any) -> tuple[Tree, np.ndar
     )
     features = fields.integers("split_feature", count, high=num_columns - 1)
     thresholds = fields.numbers("threshold", count, finite=False)
-    types = fields.integers("decision_type", count, high=11)
+    types = _decision_types(fields, thresholds)
     by_set, missing = types & _CATEGORICAL > 0, types >> 2
     codes = _split_codes(fields, np.flatnonzero(by_set), thresholds[by_set])
     # Where nothing was missing in training, NaN counts as zero. In a set it always goes right.
@@ -190,15 +212,21 @@ def _centred(trees: list[Tree], num_outputs: int) -> tuple[list[Tree], np.ndarra
 
 
 def read(content: bytes) -> Ensemble:
-    text = content.decode().replace("\r\n", "\n")
-    body, end, footer = text.partition("\nend of trees")
-    if not text.startswith("tree\n"):
-        raise ValueError("it is not the text that save_model writes, which begins with 'tree'.")
-    if not end:
+    content = content.replace(b"\r\n", b"\n")
+    if not content.startswith(b"tree\n"):
+        raise ValueError(
+            "it is not the text that save_model writes, which begins with 'tree'. Load a pickle in "
+            "Python, and pass the model itself or call its Booster's save_model('model.txt')."
+        )
+    text = content.decode()
+    # Up to 2.1 no line marks the end of the trees, but the importances follow them.
+    body, *rest = re.split("\n(?:end of trees|feature importances:)", text, maxsplit=1)
+    if not rest:
         raise ValueError("it is cut short: the line 'end of trees' is missing.")
+    (footer,) = rest
     top, *blocks = body.split("\nTree=")
     header = _section(top.split("\n"), "=", "the header")
-    if header.text("version") not in _VERSIONS:
+    if header.text("version", _VERSIONS[0]) not in _VERSIONS:
         raise header.refusal("version", f"be one of {', '.join(_VERSIONS)}")
     lines = (line[1:-1] for line in footer.split("\n") if line.startswith("["))
     parameters = _section(lines, ": ", "the parameters")
@@ -212,6 +240,8 @@ def read(content: bytes) -> Ensemble:
     if len(blocks) % num_outputs:
         raise ValueError(f"its {len(blocks)} trees do not make rounds of {num_outputs}.")
     objective, scale = _objective(header, parameters)
+    if _had_no_link(header, objective, text):
+        objective, scale = Objective("squared"), 1.0
     weight = scale / (max(len(blocks) // num_outputs, 1) if "average_output" in header else 1)
 
     trees, missing = [], [np.empty((0, 2), np.int64)]
@@ -243,7 +273,8 @@ def read(content: bytes) -> Ensemble:
     )
     if not (zero_missing := zero_missing - categories.keys()):
         return ensemble
-    ensemble = dataclasses.replace(ensemble, missing_range=(-_ZERO, _ZERO))
+    zero = _ZERO if "version" in header else _EARLY_ZERO
+    ensemble = dataclasses.replace(ensemble, missing_range=(-zero, zero))
     if categories or (kinds == _NAN_MISSING).any():
         return dataclasses.replace(ensemble, missing_columns=sorted(zero_missing))
     return dataclasses.replace(ensemble, absent_is_zero=False)

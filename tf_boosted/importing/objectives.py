@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tf_boosted import heads
 from tf_boosted._checks import check_number
+from tf_boosted.data import columns
+from tf_boosted.data.labels import LabelSpec, class_indices, plain_label
 from tf_boosted.importing.foreign import Objective
 from tf_boosted.models import estimators
 
@@ -36,6 +40,25 @@ class PinballLoss(keras.losses.Loss):
         return {**super().get_config(), "quantiles": self._head.quantiles}
 
 
+@_serializable
+class OneVersusAllHead(heads.MultiLabelHead):
+    """A sigmoid for each class, or one for the second of two. Labels may be classes or columns."""
+
+    def __init__(self, n_classes: int, classes: Sequence[Any]) -> None:
+        super().__init__(n_classes)
+        self.classes = [plain_label(label) for label in classes]
+
+    def with_classes(self, spec: LabelSpec) -> LabelSpec:
+        return dataclasses.replace(spec, classes=tuple(self.classes))
+
+    def encode(self, y: columns.Column, spec: LabelSpec) -> np.ndarray:
+        are_shares = spec.num_outputs == 1 and self.classes == [0, 1]
+        if columns.width_of(y) > 1 or are_shares:
+            return super().encode(y, spec)
+        chosen = class_indices(y, self.classes)[:, None] == np.arange(len(self.classes))
+        return chosen[:, -spec.num_outputs :].astype(np.float64)
+
+
 class Choice(NamedTuple):
     model_class: Any
     arguments: dict[str, Any]
@@ -52,28 +75,35 @@ def _regressor(num_outputs: int, loss: Any = None, link: str = "") -> Choice:
     return Choice(estimators.GradientBoostedDecisionTreeRegressor, arguments, loss, link)
 
 
-def _classifier(num_outputs: int, classes: Sequence[Any] | None) -> Choice:
+def _label_keys(num_outputs: int, classes: Sequence[Any] | None) -> list[Any]:
     count = max(num_outputs, 2)
     # A wrapper that saw one class only still has a model of two.
-    keys = list(range(count)) if classes is None or len(classes) != count else list(classes)
+    return list(range(count)) if classes is None or len(classes) != count else list(classes)
+
+
+def _classifier(num_outputs: int, keys: list[Any]) -> Choice:
     if num_outputs == 2:
         return _with_head(heads.MultiClassHead(label_keys=keys))
     return Choice(estimators.GradientBoostedDecisionTreeClassifier, {"label_keys": keys})
 
 
-def _quantiles(num_outputs: int, levels: tuple[float, ...]) -> Choice:
+def _quantiles(num_outputs: int, levels: tuple[float, ...], sorts: bool) -> Choice:
     if len(levels) == 1:
-        arguments = {
+        arguments: dict[str, Any] = {
             "quantiles": check_number("alpha", levels[0], "(0, 1)"),
             "label_dimension": num_outputs,
         }
         return Choice(estimators.GradientBoostedDecisionTreeQuantileRegressor, arguments)
     if len(levels) != num_outputs:
         raise ValueError(f"it has {len(levels)} quantiles for {num_outputs} outputs.")
+    if sorts:
+        arguments = {"quantiles": heads.QuantileHead(levels).quantiles, "label_dimension": 1}
+        return Choice(estimators.GradientBoostedDecisionTreeQuantileRegressor, arguments)
     return _with_head(heads.CustomLossHead(PinballLoss(levels), logit_dimension=num_outputs))
 
 
 def choose(objective: Objective, num_outputs: int, classes: Sequence[Any] | None) -> Choice:
+    keys = _label_keys(num_outputs, classes)
     match objective.kind, objective.parameters, num_outputs:
         case "squared", _, _:
             return _regressor(num_outputs)
@@ -95,14 +125,18 @@ def choose(objective: Objective, num_outputs: int, classes: Sequence[Any] | None
             return _with_head(heads.PoissonHead(num_outputs))
         case "tweedie", (power,), _:
             return _with_head(heads.TweedieHead(power, num_outputs))
-        case "quantile", levels, _:
-            return _quantiles(num_outputs, levels)
+        case "quantile" | "sorted_quantile" as kind, levels, _:
+            return _quantiles(num_outputs, levels, sorts=kind == "sorted_quantile")
         case "binary", _, 1:
-            return _classifier(1, classes)
+            return _classifier(1, keys)
+        case "one_versus_all", _, _:
+            return _with_head(OneVersusAllHead(num_outputs, keys))
+        case "sigmoid", _, 1 if classes is not None:
+            return _with_head(OneVersusAllHead(1, keys))
         case "binary" | "sigmoid", _, _:
             return _with_head(heads.MultiLabelHead(num_outputs))
         case "softmax", _, _ if num_outputs > 1:
-            return _classifier(num_outputs, classes)
+            return _classifier(num_outputs, keys)
         case "ranking", _, 1:
             return Choice(estimators.GradientBoostedDecisionTreeRanker, {})
     raise ValueError(f"a {objective.kind} objective cannot have {num_outputs} outputs.")

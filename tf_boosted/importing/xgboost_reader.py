@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import json
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,13 @@ from tf_boosted.importing.foreign import Ensemble, Objective, Tree
 from tf_boosted.importing.layout import MAX_COLUMNS
 
 _NEWEST_MAJOR_VERSION = 3
-_UNSIGNED_TYPES = (10, 12, 14, 16)  # Of stored categories.
+# The releases from which XGBoost behaves so.
+_CLIPS_BASE_SCORE, _SORTS_QUANTILES, _SAVES_ANY_TEXT = (3, 2), (3, 4), (3, 4)
+_LEAST_PROBABILITY = 1e-6
+_LOG_OF_ZERO = -104.0  # A bias must be finite, and in float32 the exponential of this one is zero.
+_UNSIGNED_TYPES = {10: np.uint8, 12: np.uint16, 14: np.uint32, 16: np.uint64}  # Of categories.
+# XGBoost doubles every backslash but one before a u, and writes only control characters as \u00XX.
+_OWN_JSON, _BACKSLASH = b'{"learner":{', re.compile(rb"\\\\|\\(?=u(?!00[01][0-9a-f]))")
 _KINDS = {
     "reg:squarederror": "squared",
     "reg:linear": "squared",
@@ -53,6 +61,8 @@ def _parse(content: bytes) -> Fields:
         )
     if content[1:2] in (b"i", b"U", b"I", b"l", b"L", b"#"):
         return Fields(ubjson.decode(content), "the file")
+    if content.startswith(_OWN_JSON):
+        content = _BACKSLASH.sub(rb"\\\\", content)
     try:
         return Fields(json.loads(content), "the file")
     except (ValueError, RecursionError) as error:
@@ -76,7 +86,7 @@ def _last_below(limits: Any) -> np.ndarray:
     return np.where(_single(middle) < limits, middle, np.nextafter(middle, -np.inf))
 
 
-def _objective(fields: Fields) -> Objective:
+def _objective(fields: Fields, version: tuple[int, ...]) -> Objective:
     name = fields.text("name")
     if name not in _KINDS:
         raise ValueError(f"the objective {name!r} is not supported; {', '.join(_KINDS)} are.")
@@ -86,16 +96,20 @@ def _objective(fields: Fields) -> Objective:
     values = fields.child(group, optional=True).numbers(
         key, None if kind == "quantile" else 1, default
     )
+    if kind == "quantile" and version >= _SORTS_QUANTILES:
+        kind = "sorted_quantile"
     return Objective(kind, tuple(float(str(value)) for value in values.astype(np.float32)))
 
 
-def _bias(settings: Fields, kind: str, num_outputs: int) -> np.ndarray:
+def _bias(settings: Fields, kind: str, num_outputs: int, version: tuple[int, ...]) -> np.ndarray:
     """The base score is a prediction, except that a softmax's is in logits."""
     score = _single(settings.numbers("base_score"))
     if kind in ("binary", "sigmoid"):
+        if version >= _CLIPS_BASE_SCORE and ((score >= 0) & (score <= 1)).all():
+            score = _single(np.clip(score, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
         score = -np.log(_single(_single(1 / score) - 1))
     elif kind in ("poisson", "tweedie", "gamma"):
-        score = np.log(score)
+        score = np.maximum(np.log(score), _LOG_OF_ZERO)
     if len(score) not in (1, num_outputs) or not np.isfinite(score).all():
         raise settings.refusal("base_score", f"suit the objective and its {num_outputs} outputs")
     return np.resize(score, num_outputs)
@@ -194,26 +208,29 @@ def _trees(booster: Fields, model: Fields, num_columns: int, num_outputs: int) -
     return trees
 
 
-def _stored_categories(entry: Fields, name: str) -> list[Any] | None:
+def _stored_categories(entry: Fields, name: str, version: tuple[int, ...]) -> list[Any] | None:
     if "offsets" not in entry:
-        low = 0 if entry.integer("type", default=0) in _UNSIGNED_TYPES else -(2**63)
-        return entry.integers("values", low=low, high=2**63 - 1).tolist() or None
+        values = entry.integers("values", low=-(2**63), high=2**63 - 1)
+        # UBJSON has no wide unsigned types, so their bits are stored as signed numbers.
+        unsigned = _UNSIGNED_TYPES.get(entry.integer("type", default=0))
+        return values.astype(unsigned or np.int64).tolist() or None
     letters = entry.integers("values", low=-128, high=255).astype(np.uint8).tobytes()
     offsets = entry.integers("offsets", high=len(letters)).tolist()
     if sorted(offsets) != offsets:
         raise entry.refusal("offsets", "ascend")
-    if not letters.isascii():
-        # From pandas it counts characters but stores bytes, which cuts and shifts the names.
-        warn(
-            f"Column {name!r} has categories that are not ASCII, whose names XGBoost does not save "
-            "reliably. The imported model takes that column's codes instead."
-        )
-        return None
-    return [letters[a:b].decode() for a, b in itertools.pairwise(offsets)] or None
+    # Earlier releases count pandas's characters but store bytes, which cuts and shifts the names.
+    if letters.isascii() or version >= _SAVES_ANY_TEXT:
+        with contextlib.suppress(UnicodeDecodeError):  # It may have loaded such a model.
+            return [letters[a:b].decode() for a, b in itertools.pairwise(offsets)] or None
+    warn(
+        f"Column {name!r} has categories that are not ASCII, whose names XGBoost garbles before "
+        "3.4. The imported model takes that column's codes instead."
+    )
+    return None
 
 
 def _categories(
-    learner: Fields, model: Fields, trees: list[Tree], num_columns: int
+    learner: Fields, model: Fields, trees: list[Tree], num_columns: int, version: tuple[int, ...]
 ) -> dict[int, list[Any] | None]:
     types, names = (learner.texts(key, num_columns) for key in ("feature_types", "feature_names"))
     columns = {column for column, kind in enumerate(types) if kind == "c"}
@@ -227,7 +244,7 @@ def _categories(
     if len(stored) not in (0, num_columns):
         raise model.child("cats").refusal("enc", f"have {num_columns} entries")
     return {
-        column: _stored_categories(stored[column], names[column] if names else str(column))
+        column: _stored_categories(stored[column], names[column] if names else str(column), version)
         if stored
         else None
         for column in sorted(columns)
@@ -238,13 +255,14 @@ def read(content: bytes, from_wrapper: bool = False) -> Ensemble:
     """As in XGBoost, only a scikit-learn wrapper, or a file it saved, ends at its best round."""
     document = _parse(content)
     learner = document.child("learner")
-    if document.integers("version", 3)[0] > _NEWEST_MAJOR_VERSION:
+    version = tuple(document.integers("version", 3).tolist())
+    if version[0] > _NEWEST_MAJOR_VERSION:
         raise document.refusal("version", f"be at most {_NEWEST_MAJOR_VERSION}.x")
     booster, settings = learner.child("gradient_booster"), learner.child("learner_model_param")
     if (name := booster.text("name")) not in ("gbtree", "dart"):
         raise ValueError(f"the booster {name!r} is not supported; gbtree and dart are.")
     model = (booster.child("gbtree") if "gbtree" in booster else booster).child("model")
-    objective = _objective(learner.child("objective"))
+    objective = _objective(learner.child("objective"), version)
     num_columns = settings.integer("num_feature", 1, MAX_COLUMNS)
     num_outputs = max(
         settings.integer("num_class", 0, MAX_OUTPUTS),
@@ -257,11 +275,11 @@ def read(content: bytes, from_wrapper: bool = False) -> Ensemble:
         trees = [tree for tree in trees if tree.round <= best]
     return Ensemble(
         trees,
-        _bias(settings, objective.kind, num_outputs),
+        _bias(settings, objective.kind, num_outputs, version),
         objective,
         num_columns,
         learner.texts("feature_names", num_columns),
-        _categories(learner, model, trees, num_columns),
+        _categories(learner, model, trees, num_columns, version),
         absent_is_zero=False,
         keeps_other_codes=True,
         may_lack_categories=True,
@@ -271,8 +289,8 @@ def read(content: bytes, from_wrapper: bool = False) -> Ensemble:
 def read_live(model: Any) -> Ensemble:
     """A Booster, or a scikit-learn wrapper, which also has classes and a missing value."""
     if not hasattr(model, "get_booster"):
-        return read(bytes(model.save_raw("json")))
-    ensemble = read(bytes(model.get_booster().save_raw("json")), from_wrapper=True)
+        return read(bytes(model.save_raw("ubj")))
+    ensemble = read(bytes(model.get_booster().save_raw("ubj")), from_wrapper=True)
     ensemble = dataclasses.replace(ensemble, classes=getattr(model, "classes_", None))
     if model.missing is None or math.isnan(model.missing):
         return ensemble
