@@ -3,6 +3,9 @@
 Each call starts from a NumPy array and ends with one. The runtimes take turns, and the table gives
 each one's median. The stock-op SavedModel should take at most 5 times XGBoost's time on one row,
 and at most 10 times on 10,000.
+
+A second table gives the CPU time to export a model of many named columns as a SavedModel, and to
+load it. With 1,000 columns an export should take under 8 seconds.
 """
 
 from __future__ import annotations
@@ -60,10 +63,30 @@ def median_seconds(predictors: dict[str, Predict], x: np.ndarray, repeats: int) 
     return [float(np.median(seconds)) for seconds in times.values()]
 
 
+def cpu_seconds(job: Callable[..., Any], *arguments: Any) -> float:
+    start = time.process_time()
+    job(*arguments)
+    return time.process_time() - start
+
+
+def wide_export_seconds(num_columns: int, num_texts: int) -> list[float]:
+    """To write, and to load."""
+    numbers, y = generated(2000, num_columns, 0)
+    x = {f"column_{at}": numbers[:, at] for at in range(num_columns)}
+    for name in list(x)[:num_texts]:
+        x[name] = np.char.add(name, np.digitize(x[name], np.linspace(-2, 2, 19)).astype(str))
+    model = tfbt.GradientBoostedDecisionTreeClassifier(num_trees=20)
+    model.fit(x, y, verbose=0)
+    with tempfile.TemporaryDirectory() as folder:
+        writing = cpu_seconds(model.export, folder, "tf_saved_model", False)
+        return [writing, cpu_seconds(tf.saved_model.load, folder)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     defaults = {"trees": 300, "depth": 6, "rows": 10_000, "training-rows": 100_000}
-    for name, default in {**defaults, "columns": 28, "threads": 2, "repeats": 9}.items():
+    defaults |= {"columns": 28, "named-columns": 1000, "threads": 2, "repeats": 9}
+    for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
     tf.config.threading.set_intra_op_parallelism_threads(args.threads)
@@ -104,6 +127,15 @@ def main() -> None:
                 f"{error:.0e}",
             ]
             for name, a, b, error in zip(predictors, one, many, errors, strict=True)
+        ],
+    )
+    width = args.named_columns
+    print()
+    print_table(
+        [f"{width:,} named columns", "Export, s", "Load, s"],
+        [
+            [name, *(f"{seconds:.1f}" for seconds in wide_export_seconds(width, num_texts))]
+            for name, num_texts in {"Numbers": 0, "Half text": width // 2, "Text": width}.items()
         ],
     )
 

@@ -14,9 +14,11 @@ import scipy.sparse
 import tensorflow as tf
 from runtimes import assert_agrees, exported, run_saved_model
 from support import Classifier, Ranker, Regressor, fitted, mixed, numeric, three_classes
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tf_boosted as tfbt
 from tf_boosted.data.tensors import encode_tensors, named_tensors
+from tf_boosted.export import inputs as export_inputs
 from tf_boosted.export.native import native_arrays, native_logits
 
 X, Y = numeric()
@@ -29,6 +31,12 @@ SAVED = "tf_saved_model"
 def graph_nodes(path):
     graph = tf.saved_model.load(path).signatures["serving_default"].graph.as_graph_def()
     return [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
+
+
+def num_ops(path):
+    """In the functions of a SavedModel, whose arguments are no ops."""
+    (graph,) = SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs
+    return sum(len(function.node_def) for function in graph.graph_def.library.function)
 
 
 def record(values):
@@ -119,6 +127,19 @@ def test_examples_and_the_keras_endpoint(table):
     np.testing.assert_allclose(loaded.serve(tensors), model.predict(x), atol=1e-6)
 
 
+def test_examples_give_each_float64_column_its_own_digits(tmp_path):
+    codes = np.random.default_rng(0).integers(0, 5, (4, 200))
+    x = {"a": 1e9 + codes[0], "b": 2e9 + codes[1], "pair": 3e9 + codes[2:].T}
+    model = fitted(Regressor(num_trees=20), x, codes.sum(axis=0))
+    model.export(tmp_path, verbose=False)
+    records = [
+        record({f"{k}.exact": list(map(str, np.ravel(values[row]))) for k, values in x.items()})
+        for row in range(200)
+    ]
+    found = tf.saved_model.load(tmp_path).signatures["serving_examples"](tf.constant(records))
+    np.testing.assert_allclose(found["predictions"], model.predict(x), atol=1e-5)
+
+
 def test_saved_model_cli_runs_it_without_the_package(table, tmp_path):
     model, path, *_ = table
     (tmp_path / "tf_boosted.py").write_text("raise ImportError")
@@ -169,6 +190,56 @@ def test_the_graph_has_stock_ops_and_does_not_grow(tmp_path):
     assert_agrees(model, run_saved_model(path, x), x)
     layer = keras.layers.TFSMLayer(path)
     np.testing.assert_allclose(layer(X), model.predict(X), atol=1e-5)
+
+
+def columns_of_each_kind(count, seed=0):
+    """Each column has categories, or an origin, that differ from its neighbours'."""
+    rng, x, y = np.random.default_rng(seed), {}, 0
+    for at in range(count):
+        codes = rng.integers(0, 6 + seed, (6, 300))
+        x[f"number {at}"] = np.where(codes[0] > 0, codes[0], np.nan).astype(np.float32)
+        x[f"text {at}"] = np.char.add("v", (codes[1] + at).astype(str))
+        x[f"fine {at}"] = 1e9 + codes[2]
+        x[f"big {at}"] = 2**62 + 2**40 * at + codes[3]
+        x[f"date {at}"] = pd.to_datetime(codes[4] + 100 * at, unit="D")
+        x[f"pair {at}"] = np.float32([codes[5], codes[0]]).T
+        y += (codes % 2).sum(axis=0) + 4 * (codes[0] > 2) * (codes[1] % 3)
+    return x, y
+
+
+def test_more_columns_add_inputs_but_no_ops(tmp_path):
+    counts = []
+    for count in (2, 12):
+        model = Regressor(num_trees=40, max_tree_depth=4, category_statistics=True)
+        fitted(model, *columns_of_each_kind(count))
+        assert len(model._store.state.known.schema.derived) > 1
+        x = columns_of_each_kind(count, seed=1)[0]
+        assert_agrees(model, exported(model, SAVED, tmp_path)(x), x)
+        counts.append(num_ops(tmp_path / SAVED))
+    assert counts[1] < 1.1 * counts[0]  # The trees, which differ, decide a few of them.
+
+
+def test_an_imported_model_s_rules_add_no_ops_for_each_column(tmp_path):
+    xgboost, counts = pytest.importorskip("xgboost"), []
+    for count in (3, 30):
+        x = pd.DataFrame(numeric(columns=count)[0].round()).add_prefix("c")
+        source = xgboost.XGBRegressor(n_estimators=5, max_depth=2, missing=1, n_jobs=1).fit(x, Y)
+        found = exported(tfbt.from_xgboost(source), SAVED, tmp_path)(x)["predictions"]
+        np.testing.assert_allclose(found[:, 0], source.predict(x), atol=1e-5)
+        counts.append(num_ops(tmp_path / SAVED))
+    assert counts[0] == counts[1]
+
+
+def test_names_that_share_a_stem_are_numbered_in_order(monkeypatch):
+    names = [*(chr(0x4E00 + at) for at in range(200)), "column_3", "a b", "A b"]
+    monkeypatch.setattr(
+        export_inputs, "_identity", tried := mock.Mock(wraps=export_inputs._identity)
+    )
+    inputs = [export_inputs.Input(name, "number", tf.TensorSpec([None])) for name in names]
+    numbered = [f"column_{number}" for number in range(2, 202) if number != 3]
+    keys = [item.key for item in export_inputs.with_keys(inputs)]
+    assert keys == ["column", *numbered, "column_3", "a_b", "A_b_2"]
+    assert tried.call_count < 3 * len(names)
 
 
 def test_sparse_and_ragged_inputs_come_as_their_parts(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -68,25 +69,34 @@ class InputRules:
         codes = tf.where((codes < 0) | (codes > last), np.float64(OTHER_CODE), codes)
         return tf.where(last < 0, values, codes)
 
-    def _column(self, name: str, values: Any, column: int | None) -> Any:
-        if column is None or not isinstance(values, tf.Tensor):
-            return values
-        takes_codes = any(column == coded for coded, _ in self.last_codes)
-        if values.dtype == tf.string and not takes_codes:
-            return values
-        if values.dtype == tf.string and tf.executing_eagerly():
-            raise TypeError(
-                f"Column {name!r} holds categories, but the imported model knows only their codes. "
-                "Pass the codes that it was trained with, as numbers, with NaN for missing."
-            )
-        return self._apply(values, column)
+    def _apply_by_name(self, features: Mapping[str, Any]) -> dict[str, Any]:
+        """Like columns go through the same ops, because each op is slow to trace, save and load."""
+        positions = [str(index) for index in range(len(features))]
+        names = self.names or (positions if set(positions) == set(features) else features)
+        column_of = {name: column for column, name in enumerate(names)}
+        coded, alike = {column for column, _ in self.last_codes}, collections.defaultdict(list)
+        for name, values in features.items():
+            if name not in column_of or not isinstance(values, tf.Tensor):
+                continue
+            if values.dtype == tf.string and column_of[name] not in coded:
+                continue
+            if values.dtype == tf.string and tf.executing_eagerly():
+                raise TypeError(
+                    f"Column {name!r} holds categories, but the imported model knows only their "
+                    "codes. Pass the codes that it was trained with, as numbers, with NaN for "
+                    "missing."
+                )
+            alike[values.dtype, values.shape.rank == 1 or name].append(name)
+        changed = dict(features)
+        for group in alike.values():
+            stacked = tf.stack([features[name] for name in group], axis=-1)
+            applied = self._apply(stacked, [column_of[name] for name in group])
+            changed.update(zip(group, tf.unstack(applied, len(group), axis=-1), strict=True))
+        return changed
 
     def __call__(self, features: Any) -> Any:
         if isinstance(features, Mapping):
-            positions = [str(index) for index in range(len(features))]
-            names = self.names or (positions if set(positions) == set(features) else features)
-            column_of = {name: column for column, name in enumerate(names)}
-            return {k: self._column(k, v, column_of.get(k)) for k, v in features.items()}
+            return self._apply_by_name(features)
         if isinstance(features, tf.SparseTensor):
             if self.missing_columns is None:
                 return features.with_values(self._apply(features.values, features.indices[:, 1]))

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import collections
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,59 +70,134 @@ def _matrix(tensor: Any, width: int, absent: float) -> tf.Tensor:
 
 
 def _lookup(keys: np.ndarray, targets: np.ndarray, queries: tf.Tensor) -> tf.Tensor:
-    """The target of the key that equals each query, or -1."""
-    order = np.argsort(keys, kind="stable")
+    """The target of the key that equals each query, or -1. It needs no lookup resource."""
+    if queries.dtype == tf.string:
+        with tf.init_scope():
+            hashes = tf.strings.to_hash_bucket_fast(tf.constant(keys, tf.string), _LAST).numpy()
+        hashed = tf.strings.to_hash_bucket_fast(queries, _LAST)
+        at = _lookup(hashes, np.arange(len(keys)), hashed) + 1
+        spelt = tf.gather(tf.constant([b"", *keys], tf.string), at)
+        found = tf.gather(np.append(-1, targets).astype(np.int64), at)
+        return tf.where(tf.equal(spelt, queries), found, np.int64(-1))
+    order, queries = np.argsort(keys, kind="stable"), tf.cast(queries, keys.dtype)
     table = tf.constant(np.append(keys[order], np.inf if keys.dtype.kind == "f" else _LAST))
-    table = tf.cast(table, queries.dtype)
-    at = tf.minimum(tf.searchsorted(table, queries), len(keys))
+    at = tf.reshape(tf.searchsorted(table, tf.reshape(queries, [-1])), tf.shape(queries))
+    at = tf.minimum(at, len(keys))
     found = tf.gather(np.append(targets[order], -1).astype(np.int64), at)
     return tf.where(tf.equal(tf.gather(table, at), queries), found, np.int64(-1))
 
 
-def _positions(spec: ColumnSpec, values: tf.Tensor) -> tf.Tensor:
-    """Each value's position among the spec's categories, or -1. It needs no lookup resource."""
-    keys, positions = typed_keys(spec, values.dtype)
-    if values.dtype != tf.string:
-        return _lookup(keys, positions, tf.cast(values, keys.dtype))
-    with tf.init_scope():
-        hashes = tf.strings.to_hash_bucket_fast(tf.constant(keys, tf.string), _LAST).numpy()
-    found = _lookup(hashes, np.arange(len(keys)), tf.strings.to_hash_bucket_fast(values, _LAST)) + 1
-    spelt = tf.gather(tf.constant([b"", *keys], tf.string), found)
-    return tf.where(
-        tf.equal(spelt, values), tf.gather(np.append(-1, positions), found), np.int64(-1)
-    )
+def _lookup_by_column(
+    keys: Sequence[np.ndarray], targets: Sequence[np.ndarray], queries: tf.Tensor
+) -> tf.Tensor:
+    """`_lookup` for a matrix whose every column has keys of its own."""
+    if len(keys) == 1:
+        return _lookup(keys[0], targets[0], queries)
+    shared, ids = np.unique(np.concatenate(keys), return_inverse=True)
+    starts = np.arange(len(keys)) * (len(shared) + 1)  # With a gap, for the id -1.
+    pairs = np.repeat(starts, [len(own) for own in keys]) + ids
+    found = _lookup(shared, np.arange(len(shared)), queries)
+    return _lookup(pairs, np.concatenate(targets), found + starts)
 
 
-def _dense_feature(spec: ColumnSpec, values: tf.Tensor) -> tf.Tensor:
-    if spec.kind == "empty":
+def _dense_features(specs: Sequence[ColumnSpec], values: tf.Tensor) -> tf.Tensor:
+    """From a column of values for each spec. They are of one kind, and all have origins or none."""
+    kind, origins = specs[0].kind, [spec.origin for spec in specs]
+    if kind == "empty":
         return tf.fill(tf.shape(values), _NAN)
-    if spec.kind == "category":
-        positions = _positions(spec, values)
-        return tf.where(positions < 0, _NAN, tf.cast(positions, tf.float64))
+    if kind == "category":
+        keys, positions = zip(*(typed_keys(spec, values.dtype) for spec in specs), strict=True)
+        found = _lookup_by_column(keys, positions, values)
+        return tf.where(found < 0, _NAN, tf.cast(found, tf.float64))
     if values.dtype == tf.string:
-        raise TypeError(f"Column {spec.name!r} held {spec.kind}s in training, but now holds text.")
-    if values.dtype != tf.int64 or not (spec.origin or spec.kind == "date"):
-        return tf.cast(values, tf.float64) - np.float64(spec.origin)
-    high = tf.cast(values // 2**32 - (spec.origin >> 32), tf.float64)
-    low = tf.cast(values % 2**32 - (spec.origin & 0xFFFFFFFF), tf.float64)
-    relative = high * 2.0**32 + low
-    return (
-        tf.where(tf.equal(values, NOT_A_TIME), _NAN, relative) if spec.kind == "date" else relative
+        raise TypeError(f"Column {specs[0].name!r} held {kind}s in training, but now holds text.")
+    if values.dtype != tf.int64 or not (origins[0] or kind == "date"):
+        values = tf.cast(values, tf.float64)
+        return values - np.array(origins, np.float64) if origins[0] else values
+    high, low = np.array([divmod(origin, 2**32) for origin in origins], np.int64).T
+    relative = tf.cast(values // 2**32 - high, tf.float64) * 2.0**32
+    relative += tf.cast(values % 2**32 - low, tf.float64)
+    return tf.where(tf.equal(values, NOT_A_TIME), _NAN, relative) if kind == "date" else relative
+
+
+def _columns(matrix: tf.Tensor, indices: Sequence[int]) -> tf.Tensor:
+    is_whole = list(indices) == list(range(matrix.shape[1]))
+    return matrix if is_whole else tf.gather(matrix, np.array(indices, np.int32), axis=1)
+
+
+def _matrices(
+    schema: Schema, sources: Mapping[str, Any]
+) -> Iterator[tuple[tf.Tensor, list[tuple[str, int]]]]:
+    """The dense inputs, joined by type, and the source and index of each matrix's columns."""
+    groups = collections.defaultdict(list)
+
+    def add(tensor: Any, source: str, indices: Sequence[int]) -> None:
+        if isinstance(tensor, tf.RaggedTensor):
+            raise TypeError(f"{describe(source)} is ragged, but was not in training.")
+        if isinstance(tensor, tf.SparseTensor) or _width(tensor) != len(indices):
+            tensor = _matrix(tensor, len(indices), schema.absent)
+        groups[tensor.dtype, tensor.shape.rank].append((tensor, [(source, i) for i in indices]))
+
+    for source in dict.fromkeys(spec.source for spec in schema.dense):
+        if not isinstance(sources[source], list):
+            add(sources[source], source, range(schema.widths[source]))
+    for spec in schema.dense:
+        if isinstance(members := sources[spec.source], list):
+            add(members[spec.index or 0], spec.source, [spec.index or 0])
+    for (_, rank), group in groups.items():
+        tensors, places = zip(*group, strict=True)
+        join = tf.stack if rank == 1 else tf.concat
+        yield join(tensors, axis=1), list(itertools.chain(*places))
+
+
+def _dense_matrix(schema: Schema, sources: Mapping[str, Any]) -> tf.Tensor:
+    """Like columns go through the same ops, because each op is slow to trace, save and load."""
+    feature_of = {(spec.source, spec.index or 0): at for at, spec in enumerate(schema.dense)}
+    blocks, order = [], list[int]()
+    for matrix, places in _matrices(schema, sources):
+        alike = collections.defaultdict(list)
+        for column, place in enumerate(places):
+            if place in feature_of:
+                spec = schema.dense[feature_of[place]]
+                alike[spec.kind, bool(spec.origin)].append((column, feature_of[place], spec))
+        for group in alike.values():
+            columns, features, specs = zip(*group, strict=True)
+            blocks.append(_dense_features(specs, _columns(matrix, columns)))
+            order += features
+    dense = tf.ensure_shape(tf.concat(blocks, axis=1), [None, len(order)])
+    return _columns(dense, np.argsort(order).tolist())
+
+
+def _derived_keys(tables: Sequence[Derived], dense: tf.Tensor) -> tf.Tensor:
+    """int64 [rows, tables]"""
+    members = [member for table in tables for member in table.members]
+    values = tf.transpose(_columns(dense, [member.feature for member in members]))
+    sizes = np.array([[member.size] for member in members], np.float64)
+    codes = tf.cast(tf.where(values < sizes - 1, values + 1, np.float64(0)), tf.int64)
+    if any(member.cuts for member in members):
+        cuts = itertools.zip_longest(*(member.cuts for member in members), fillvalue=np.inf)
+        below = tf.searchsorted(np.array(list(cuts)).T, values, out_type=tf.int64)
+        ranks = tf.where(tf.math.is_nan(values), np.int64(0), below + 1)
+        codes = tf.where(np.array([[bool(member.cuts)] for member in members]), ranks, codes)
+    units = [
+        [math.prod(later.size for later in table.members[at + 1 :])]
+        for table in tables
+        for at in range(len(table.members))
+    ]
+    owners = np.repeat(np.arange(len(tables)), [len(table.members) for table in tables])
+    return tf.transpose(
+        tf.math.unsorted_segment_sum(codes * np.array(units, np.int64), owners, len(tables))
     )
 
 
-def _derived_features(table: Derived, dense: tf.Tensor) -> tf.Tensor:
-    keys = np.int64(0)
-    for feature, size, cuts in table.members:
-        values = dense[:, feature]
-        if cuts:
-            below = tf.searchsorted(np.array(cuts), values, out_type=tf.int64)
-            codes = tf.where(tf.math.is_nan(values), np.int64(0), below + 1)
-        else:
-            codes = tf.cast(tf.where(values < size - 1, values + 1, np.float64(0)), tf.int64)
-        keys = keys * size + codes
-    found = _lookup(table.keys, np.arange(len(table.keys)), keys)
-    return tf.cast(tf.gather(table.values, found % len(table.values)), tf.float64)
+def _derived_features(tables: Sequence[Derived], dense: tf.Tensor) -> tf.Tensor:
+    sizes = [len(table.values) for table in tables]
+    keys, targets = [t.keys for t in tables], [np.arange(len(t.keys)) for t in tables]
+    found = _lookup_by_column(keys, targets, _derived_keys(tables, dense))
+    at = found % np.array(sizes, np.int64) + np.cumsum([0, *sizes[:-1]])  # -1 is the last row.
+    values = tf.gather(np.concatenate([table.values for table in tables]), at)
+    shape = [tf.shape(dense)[0], sum(table.width for table in tables)]
+    return tf.cast(tf.reshape(values, shape), tf.float64)
 
 
 def _entries(spec: ColumnSpec, tensor: Any, schema: Schema) -> tuple[tf.Tensor, ...]:
@@ -133,7 +212,8 @@ def _entries(spec: ColumnSpec, tensor: Any, schema: Schema) -> tuple[tf.Tensor, 
         matrix = tensor[:, None] if tensor.shape.rank == 1 else tensor
         indices, values = tf.where(tf.ones_like(matrix, tf.bool)), tf.reshape(matrix, [-1])
     if spec.kind == "set":
-        features = tf.gather(np.array([-1, *spec.features], np.int64), _positions(spec, values) + 1)
+        keys, positions = typed_keys(spec, values.dtype)
+        features = _lookup(keys, np.array(spec.features, np.int64)[positions], values)
         return indices[:, 0], features, tf.ones_like(features, tf.float64)
     features = _lookup(np.array(spec.keys, np.int64), np.array(spec.features), indices[:, 1])
     return indices[:, 0], features, tf.cast(values, tf.float64)
@@ -146,28 +226,23 @@ def _num_rows(tensor: Any) -> tf.Tensor:
 
 
 def encode_tensors(schema: Schema, inputs: Mapping[str, Any]) -> TensorRows:
-    def member(tensor: Any, index: int, width: int = len(schema.widths)) -> tf.Tensor:
-        if isinstance(tensor, list):
-            return member(tensor[index], 0, 1)
-        return _matrix(tensor, width, schema.absent)[:, index]
+    @functools.cache
+    def bare_columns() -> list[Any]:
+        if isinstance(inputs[BARE], list):
+            return inputs[BARE]
+        return tf.unstack(_matrix(inputs[BARE], len(schema.widths), schema.absent), axis=1)
+
+    def member(_: Any, index: int) -> tf.Tensor:
+        return bare_columns()[index]
 
     holds_text = BARE in inputs and getattr(inputs[BARE], "dtype", tf.string) == tf.string
     sources = match_inputs(schema, inputs, _width, member, list, holds_text)
-    for spec in schema.dense:
-        if isinstance(sources[spec.source], tf.RaggedTensor):
-            raise TypeError(f"{describe(spec.source)} is ragged, but was not in training.")
-    matrix = sources.get(BARE)
-    if schema.is_plain_matrix and tf.is_tensor(matrix) and not holds_text:
-        dense = tf.cast(_matrix(matrix, schema.num_features, schema.absent), tf.float64)
-    elif schema.dense:
-        features = [
-            _dense_feature(s, member(sources[s.source], s.index or 0, schema.widths[s.source]))
-            for s in schema.dense
-        ]
-        dense = tf.stack(features, axis=1)
-        dense = tf.concat([dense, *(_derived_features(t, dense) for t in schema.derived)], axis=1)
+    if schema.dense:
+        dense = _dense_matrix(schema, sources)
     else:
         dense = tf.zeros([_num_rows(sources[schema.columns[0].source]), 0], tf.float64)
+    if schema.derived:
+        dense = tf.concat([dense, _derived_features(schema.derived, dense)], axis=1)
     if not schema.sparse:
         return TensorRows(dense, None, None, schema)
 

@@ -15,7 +15,7 @@ from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.trees import OUTPUT, ROOT, ROUND
 from tf_boosted.export.inputs import MATRIX, Input, describe_inputs
 from tf_boosted.export.outputs import link_name, sort_order, tensorflow_parts
-from tf_boosted.export.rules import rule_of
+from tf_boosted.export.rules import dense_rules
 from tf_boosted.ops.batch import Kind
 from tf_boosted.training.plan import Plan
 
@@ -63,10 +63,10 @@ def _features(schema: Schema, plan: Plan) -> list[dict[str, Any]]:
         column = MATRIX if spec.source == BARE else spec.source
         return {"kind": spec.kind, "column": column, "index": index, **more}
 
-    found = {}
+    found, rules = {}, dense_rules(plan.task, schema)
     for feature, spec in enumerate(schema.dense):
         more = {"categories": spec.keys} if spec.kind == "category" else {"origin": spec.origin}
-        rule = {k: v for k, v in rule_of(plan.task, spec)._asdict().items() if v is not None}
+        rule = {k: v for k, v in rules[feature]._asdict().items() if v is not None}
         found[feature] = read_from(spec, spec.index, **more, **rule)
     for number, table in enumerate(schema.derived):
         for index in range(table.width):

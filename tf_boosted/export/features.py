@@ -18,7 +18,7 @@ from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.trees import FEATURE
 from tf_boosted.export.inputs import Input, infer_inputs
 from tf_boosted.export.outputs import tensorflow_parts
-from tf_boosted.export.rules import rule_of
+from tf_boosted.export.rules import dense_rules
 from tf_boosted.training.plan import Plan
 
 
@@ -82,6 +82,7 @@ def feature_matrix(
 ) -> tuple[Any, np.ndarray]:
     """The matrix, and each feature's column in it. Of sparse features it has those in use."""
     schema = state.known.schema
+    rules = dense_rules(plan.task, schema)
     by_place = {(item.source, item.index): item for item in inputs}
 
     def input_of(spec: ColumnSpec) -> Input:
@@ -93,7 +94,7 @@ def feature_matrix(
         return (
             feature
             if spec.kind == "category"
-            else (input_of(spec), spec.kind, spec.origin, rule_of(plan.task, spec))
+            else (input_of(spec), spec.kind, spec.origin, rules[feature])
         )
 
     blocks = []
@@ -104,7 +105,7 @@ def feature_matrix(
         values = raw[item.column]
         if item.index is None and spec.index is not None:
             values = encoder.take(values, [schema.dense[f].index or 0 for f in features])
-        missing_range, last_code = rule_of(plan.task, spec)
+        missing_range, last_code = rules[features[0]]
         if spec.kind == "category":
             block = encoder.ids(values, item, spec, floor=last_code is not None)
         else:

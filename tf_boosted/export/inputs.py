@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from tf_boosted.data.schema import ColumnSpec, Schema
 from tf_boosted.data.table import BARE
 from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.trees import FEATURE
-from tf_boosted.export.rules import rule_of
+from tf_boosted.export.rules import dense_rules
 from tf_boosted.network.custom import CustomNetwork
 from tf_boosted.network.task import FEATURES, NetworkTask
 from tf_boosted.training.plan import Plan
@@ -113,12 +114,11 @@ def _network_inputs(task: NetworkTask) -> Iterator[Input]:
 
 def infer_inputs(state: State, plan: Plan, codes_as_text: bool = False) -> list[Input]:
     """What the trees, any network and the offsets read."""
-    task = plan.task
-    trees = list(_schema_inputs(state.known.schema, _float64_features(state)))
+    task, schema = plan.task, state.known.schema
+    trees = list(_schema_inputs(schema, _float64_features(state)))
     if not codes_as_text:  # An imported model's rules work on numbers.
-        coded = {
-            s.source for s in state.known.schema.dense if rule_of(task, s).last_code is not None
-        }
+        rules = zip(schema.dense, dense_rules(task, schema), strict=True)
+        coded = {spec.source for spec, rule in rules if rule.last_code is not None}
         trees = [
             dataclasses.replace(item, spec=tf.TensorSpec([None], tf.float32))
             if item.source in coded and item.spec.dtype == tf.string
@@ -191,13 +191,17 @@ def with_keys(inputs: Sequence[Input], reserved: Sequence[str] = ()) -> list[Inp
         if not _ALLOWED.fullmatch(stem):
             letters = "".join(c for c in unicodedata.normalize("NFKD", stem) if c.isascii())
             stem = re.sub(r"\W+", "_", letters).strip("_") or "column"
-        key, count = stem, 1
-        while taken & (wanted := {_identity(key + end) for end in component_names(item)}):
-            key, count = f"{stem}_{count + 1}", count + 1
-        taken.update(wanted)
-        return key
+        ends = component_names(item)
+        while True:
+            count = next(counters[_identity(stem), ends])
+            key = stem if count == 1 else f"{stem}_{count}"
+            if taken.isdisjoint(wanted := {_identity(key + end) for end in ends}):
+                taken.update(wanted)
+                return key
 
     taken = {"self", *reserved}
+    # Thousands of names may share a stem, so each search resumes where the last one ended.
+    counters: dict[Any, Iterator[int]] = collections.defaultdict(lambda: itertools.count(1))
     order = sorted(
         inputs, key=lambda i: (not _ALLOWED.fullmatch(i.column), not i.column.isidentifier())
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tf_boosted.data.input_rules import InputRules
-from tf_boosted.data.schema import ColumnSpec
+from tf_boosted.data.schema import Schema
 from tf_boosted.data.table import BARE
 from tf_boosted.training.task import Task
 
@@ -21,13 +21,14 @@ def engineers(task: Task) -> bool:
     return function is not None and not isinstance(function, InputRules)
 
 
-def rule_of(task: Task, spec: ColumnSpec) -> Rule:
+def dense_rules(task: Task, schema: Schema) -> list[Rule]:
+    """One for each of the schema's dense columns."""
     rules = task.feature_engineering_fn
     if not isinstance(rules, InputRules):
-        return Rule()
-    column = spec.index if spec.source == BARE else rules.names.index(spec.source)
-    marked = rules.missing_columns is None or column in rules.missing_columns
-    return Rule(
-        tuple(rules.missing_range) if marked and rules.missing_range else None,
-        next((last for coded, last in rules.last_codes if coded == column), None),
-    )
+        return [Rule()] * len(schema.dense)
+    column_of = {name: column for column, name in enumerate(rules.names)}
+    columns = [s.index if s.source == BARE else column_of[s.source] for s in schema.dense]
+    marked = set(columns if rules.missing_columns is None else rules.missing_columns)
+    missing_range = tuple(rules.missing_range) if rules.missing_range else None
+    last_codes: dict[int | None, int] = {pair[0]: pair[1] for pair in rules.last_codes}
+    return [Rule(missing_range if c in marked else None, last_codes.get(c)) for c in columns]
