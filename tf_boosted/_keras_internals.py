@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import keras
@@ -34,6 +34,8 @@ def make_local(owner: Any) -> None:
     """Gives a metric, optimizer or layer from a strategy's scope plain variables instead."""
     if isinstance(owner, keras.optimizers.Optimizer):
         owner._distribution_strategy = tf.distribute.get_strategy()
+    if isinstance(owner, keras.optimizers.LossScaleOptimizer):
+        make_local(owner.inner_optimizer)
     variables: Iterable[keras.Variable] = owner.variables
     for variable in variables:
         if (strategy := getattr(variable._value, "distribute_strategy", None)) is not None:
@@ -133,6 +135,18 @@ def accept_raw_inputs(layer: keras.layers.Layer) -> None:
     """Stops `__call__` from casting inputs to the compute type, or refusing what is no tensor."""
     layer._convert_input_args = False
     layer._allow_non_tensor_positional_args = True
+
+
+def sublayers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
+    """What `Model.layers` is, for any layer."""
+    return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
+def quiet_function(function: Callable[..., Any], **options: Any) -> Any:
+    """A `tf.function` with no warning on retracing, which counts all models' traces as one's."""
+    traced = tf.function(function, **options)
+    traced._omit_frequent_tracing_warning = True
+    return traced
 
 
 def take_resumed_epoch(model: keras.Model) -> int | None:

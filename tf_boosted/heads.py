@@ -15,7 +15,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted import _callables, _head, _links
+from tf_boosted import _callables, _configs, _given_layers, _head, _links
 from tf_boosted._checks import check_integer, check_number, check_optional_integer
 from tf_boosted.data import labels
 from tf_boosted.data.columns import Column
@@ -251,7 +251,7 @@ class CustomLossHead(_head.ValueHead):
     def example_losses(self, y: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         if isinstance(self.loss_fn, keras.losses.Loss):
             return self.loss_fn.call(y, logits)
-        weights = [tf.ones_like(y[:, :1])] * (_callables.arity(self.loss_fn, 3) - 2)
+        weights = [tf.ones_like(y[:, :1])] * (_callables.arity(self.loss_fn, 3, optional=False) - 2)
         losses = self.loss_fn(y, *weights, logits)
         return losses[0] if isinstance(losses, tuple) else losses
 
@@ -262,8 +262,8 @@ class CustomLossHead(_head.ValueHead):
         return _links.Link(lambda logits: np.asarray(link(tf.constant(logits))), link)
 
     def get_config(self) -> dict[str, Any]:
-        return {name: _callables.serialize(name, value) for name, value in vars(self).items()}
+        return {name: _given_layers.serialize(name, value) for name, value in vars(self).items()}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> CustomLossHead:
-        return cls(**_callables.deserialize(config))
+        return cls(**_configs.deserialize(config))

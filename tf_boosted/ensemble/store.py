@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -16,6 +17,7 @@ class Store:
         self._written: State | None = None  # What the weights hold, if known.
         self._lock = threading.RLock()
         self._traced = False
+        self.on_assigned: Callable[[], None] | None = None  # Called at the first use afterwards.
         self.weights = {
             name: GrowingWeight(empty, name, self) for name, empty in UNTRAINED_ARRAYS.items()
         }
@@ -28,6 +30,8 @@ class Store:
         if state is None:
             with self._lock, tf.init_scope():
                 arrays = {name: weight.read() for name, weight in self.weights.items()}
+                if self.on_assigned is not None:
+                    self.on_assigned()
                 state = self._state = self._written = State.from_arrays(arrays)
         return state
 

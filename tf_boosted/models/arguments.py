@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tf_boosted import _callables
+from tf_boosted import _callables, _configs, _given_layers
 from tf_boosted._checks import check_choice, check_flag, check_integer, suggest
 from tf_boosted._head import Head
 from tf_boosted.config import FIELD_NAMES, LearnerConfig
@@ -103,12 +103,12 @@ def plan_config(plan: Plan) -> dict[str, Any]:
         **{name: getattr(plan.task, name) for name in _TASK_ARGUMENTS},
     }
     for name in (*_CALLABLES, "feature_columns", "categorical_features"):
-        config[name] = _callables.serialize(name, config[name])
+        config[name] = _given_layers.serialize(name, config[name])
     return config
 
 
-def arguments_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    arguments = _callables.deserialize(dict(config))
+def arguments_from_config(config: Mapping[str, Any], custom_objects: Any) -> dict[str, Any]:
+    arguments = _configs.deserialize(dict(config), custom_objects)
     for name in arguments.keys() & {"learner_config", "tree_learner_config"}:
         arguments[name] = LearnerConfig().replace(**arguments[name])
     return arguments

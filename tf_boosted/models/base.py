@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_boosted import _callables
+from tf_boosted import _configs
 from tf_boosted._checks import check_flag, check_optional_integer, warn
 from tf_boosted._head import Head
 from tf_boosted._keras_internals import make_local, outside_strategy
@@ -96,6 +96,7 @@ class BoostedTreesModel(TreeExportModel):
         )
         self._plan = dataclasses.replace(plan, team=team_of(self.distribute_strategy))
         self._session = _Session()
+        self._keep_layers([*vars(task).values(), *vars(head).values()])
         self.num_trees = num_trees
         self.output_leaf_index = check_flag("output_leaf_index", output_leaf_index)
         self.override_global_step_value = check_optional_integer(
@@ -146,8 +147,7 @@ class BoostedTreesModel(TreeExportModel):
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> BoostedTreesModel:
         config = dict(config)
         width = config.pop("output_width", None)
-        with keras.saving.custom_object_scope(custom_objects or {}):
-            model = cls(**arguments.arguments_from_config(config))  # type: ignore[call-arg]
+        model = cls(**arguments.arguments_from_config(config, custom_objects))  # type: ignore[call-arg]
         model._saved_width = width
         return model
 
@@ -205,12 +205,12 @@ class BoostedTreesModel(TreeExportModel):
             "metrics": plan.metrics,
             "weighted_metrics": plan.weighted_metrics,
         }
-        saved = {name: _callables.serialize(name, value) for name, value in given.items()}
-        own = _callables.serialize("loss", self._session.own_loss)
+        saved = {name: _configs.serialize(name, v, is_compiled=True) for name, v in given.items()}
+        own = _configs.serialize("loss", self._session.own_loss)
         return {**saved, "run_eagerly": plan.run_eagerly, "own_loss": own}
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        config = _callables.deserialize(config)
+        config = _configs.deserialize(config)
         self._session.own_loss = config.pop("own_loss", None)
         self.compile(**config)
 

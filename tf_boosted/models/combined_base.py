@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted import _callables
+from tf_boosted import _callables, _configs, _given_layers
 from tf_boosted._checks import check_flag, check_integer, check_number, check_optional_integer
 from tf_boosted._head import Head
 from tf_boosted._keras_internals import GrowingWeight, make_local, outside_strategy
@@ -291,7 +291,9 @@ class CombinedModel(BoostedTreesModel):
             "dnn_optimizer": self.dnn_optimizer,
             "dnn_steps_to_train": self.dnn_steps_to_train,
         }
-        return config | {name: _callables.serialize(name, value) for name, value in own.items()}
+        config |= {name: _configs.serialize(name, value) for name, value in own.items()}
+        name = "dnn_to_tree_distillation_param"
+        return config | {name: own[name] and [_given_layers.serialize(name, v) for v in own[name]]}
 
     def _loop(self, *arguments: Any) -> TwoPhaseLoop:
         return TwoPhaseLoop(self, *arguments)

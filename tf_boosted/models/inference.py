@@ -155,7 +155,8 @@ class TreeInferenceModel(TreeWeightsModel):
         if tf.executing_eagerly() and not _is_symbolic(inputs):
             # Keras would take tables and lists apart, element by element.
             return self.call(inputs)
-        return super().__call__(inputs, *args, **kwargs)
+        # Keras would pass a parent's `training` on to any layer that the model was given.
+        return super().__call__(inputs, **{**kwargs, "training": False})
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         if tf.executing_eagerly():

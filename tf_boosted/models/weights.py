@@ -7,13 +7,15 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_boosted import _configs
+from tf_boosted._given_layers import GivenLayers
 from tf_boosted._keras_internals import outside_strategy
 from tf_boosted.ensemble.state import UNTRAINED_ARRAYS, State, check_version
 from tf_boosted.ensemble.store import Store
@@ -60,7 +62,16 @@ class TreeWeightsModel(keras.Model):
         for name, weight in self._store.weights.items():
             setattr(self, f"ensemble_{name}", weight)
         self._lends_weights = False
+        self.given_layers: GivenLayers | None = None
         self.built = True
+
+    def _keep_layers(self, functions: Iterable[Any]) -> None:
+        """Makes those that are layers a part of the model."""
+        self.given_layers = GivenLayers.among(functions)
+        if self.given_layers is not None:
+            self._store.on_assigned = self.given_layers.refresh
+            if not self.trainable:
+                self.given_layers.trainable = False
 
     def build(self, input_shape: Any = None) -> None:
         """Does nothing: the weights exist from the start, and `fit` learns the input's form."""
@@ -87,7 +98,11 @@ class TreeWeightsModel(keras.Model):
         return []
 
     def _set_other_weights(self, values: Sequence[Any]) -> None:
-        weights = self._other_weights()
+        """The given layers' weights come last, and may be left out."""
+        weights, layers = self._other_weights(), self.given_layers
+        if layers is not None and len(values) > len(weights):
+            layers.set_weights(values[len(weights) :])
+            values = values[: len(weights)]
         if len(values) != len(weights):
             raise ValueError(
                 f"This model has {len(_NAMES) + len(weights)} weights; "
@@ -100,7 +115,8 @@ class TreeWeightsModel(keras.Model):
         # EarlyStopping asks after every good round. The arrays are read-only and never change, so
         # during `fit` they are lent; copying them would make training quadratic.
         arrays = [a if self._lends_weights else np.array(a) for a in self._arrays().values()]
-        return [*arrays, *(weight.numpy() for weight in self._other_weights())]
+        given = [] if self.given_layers is None else self.given_layers.get_weights()
+        return [*arrays, *(weight.numpy() for weight in self._other_weights()), *given]
 
     def set_weights(self, weights: Sequence[Any]) -> None:
         if len(weights) < len(_NAMES):
@@ -124,13 +140,14 @@ class TreeWeightsModel(keras.Model):
         self._set_arrays(arrays)
 
     def save(self, filepath: Any, overwrite: bool = True, zipped: Any = None, **kwargs: Any) -> Any:
-        # Anything that cannot be serialised is refused before a file is touched.
-        self.get_config()
-        self.get_compile_config()
+        _configs.check_saveable(self)  # Before a file is touched.
         if str(filepath).endswith((".h5", ".hdf5")):
             raise ValueError("Save to a path that ends in .keras, or call save_weights.")
         with _replacing(filepath, ".keras", overwrite and zipped is not False) as path:
             return super().save(path, overwrite=overwrite, zipped=zipped, **kwargs)
+
+    def __reduce__(self) -> Any:
+        return _configs.for_pickle(self, super().__reduce__)
 
     def save_weights(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> Any:
         with _replacing(filepath, ".weights.h5", overwrite and not any(kwargs.values())) as path:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_boosted._keras_internals import quiet_function
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import Table
 from tf_boosted.ops.batch import blocks
@@ -22,7 +24,9 @@ class Network:
 
     def __init__(self) -> None:
         self.description: Mapping[str, Any] | None = None
-        self._infer = tf.function(lambda x: self.forward(x, training=False), reduce_retracing=True)
+        self._infer = quiet_function(
+            functools.partial(self.forward, training=False), reduce_retracing=True
+        )
 
     def describe(self, items: Items, task: Task, spec: LabelSpec) -> dict[str, Any]:
         """What the first training data settles, as JSON types. Refuses data that does not fit."""

@@ -8,6 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_boosted._keras_internals import quiet_function
+
 
 class Traced:
     """A `tf.function` that uses AutoGraph only if it must: converting Keras's code takes longer
@@ -15,7 +17,7 @@ class Traced:
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         self._function, self._options = function, options
-        self._graph, self._converts = tf.function(function, autograph=False, **options), False
+        self._graph, self._converts = quiet_function(function, autograph=False, **options), False
 
     def __call__(self, *arguments: Any) -> Any:
         try:
@@ -23,10 +25,10 @@ class Traced:
         except tf.errors.OperatorNotAllowedInGraphError:  # Python control flow on a tensor.
             if self._converts:
                 raise
-        self._graph, self._converts = tf.function(self._function, **self._options), True
+        self._graph, self._converts = quiet_function(self._function, **self._options), True
         return self._graph(*arguments)
 
 
-def graph_maker(eager: bool, make: Any = tf.function) -> Callable[[Any], Any]:
+def graph_maker(eager: bool, make: Any = quiet_function) -> Callable[[Any], Any]:
     """What to wrap a function in: `make`, or nothing under `run_eagerly`."""
     return (lambda function: function) if eager else functools.partial(make, reduce_retracing=True)
