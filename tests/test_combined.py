@@ -433,3 +433,74 @@ def test_trees_read_only_their_own_columns_of_a_bare_matrix():
 def test_a_network_refuses_monotone_constraints():
     with pytest.raises(ValueError, match="network is not monotone"):
         tfbt.DNNBoostedTreeCombinedRegressor(monotone_constraints={"a": 1})
+
+
+def network_trained_by(optimizer, *callbacks, epochs=3):
+    """In one batch an epoch, so that Keras takes the same steps."""
+    network = dense_network()
+    model = Regressor(dnn=network, dnn_optimizer=optimizer, num_trees=2)
+    options = {"batch_size": len(X), "validation_data": numeric(seed=1), "epochs": epochs}
+    return fitted(model, X, Y, callbacks=list(callbacks), **options)
+
+
+def averaging():
+    return keras.optimizers.SGD(0.1, use_ema=True, ema_momentum=0.8)
+
+
+@pytest.mark.parametrize(
+    ("make", "swap_on_epoch"),
+    [
+        (lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.1)), None),
+        (lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.1), 2.0**127), None),
+        (lambda: keras.optimizers.SGD(0.1, loss_scale_factor=64.0), None),
+        (averaging, None),
+        (averaging, False),
+        (averaging, True),
+        (lambda: keras.optimizers.LossScaleOptimizer(averaging()), True),
+    ],
+    ids=["scaled", "overflowing", "fixed_scale", "ema", "swapped", "swapped_on_epoch", "both"],
+)
+def test_the_network_trains_as_keras_would_train_it(make, swap_on_epoch):
+    def swaps():
+        return [] if swap_on_epoch is None else [keras.callbacks.SwapEMAWeights(swap_on_epoch)]
+
+    model, alone = network_trained_by(make(), *swaps(), epochs=5), dense_network()
+    alone.compile(make(), "mse")
+    options = {"batch_size": 400, "validation_data": numeric(seed=1), "epochs": 5}
+    expected = fitted(alone, X, Y, callbacks=swaps(), **options).history.history["val_loss"]
+    np.testing.assert_allclose(model.history.history["val_loss"][:5], expected, rtol=1e-4)
+    np.testing.assert_allclose(model.predict(X, num_trees=0), alone(X), atol=1e-4)
+    # The trees were grown on the network as it stands, and no callback changes it any more.
+    loss = model.evaluate(X, Y, callbacks=swaps(), verbose=0)
+    assert loss == pytest.approx(model.history.history["loss"][-1], rel=1e-5)
+    np.testing.assert_array_equal(model.predict(X, callbacks=swaps()), model.predict(X))
+
+
+def test_an_average_of_no_steps_does_not_replace_the_network():
+    model = network_trained_by(averaging(), epochs=0)
+    np.testing.assert_allclose(model.predict(X, num_trees=0), dense_network()(X), atol=1e-6)
+
+
+def test_train_on_batch_averages_the_network_at_the_switch():
+    model = Regressor(dnn=dense_network(), dnn_optimizer=averaging(), dnn_steps_to_train=3)
+    for _ in range(4):
+        model.train_on_batch(X, Y)
+    expected = network_trained_by(averaging()).predict(X, num_trees=0)
+    np.testing.assert_allclose(model.predict(X, num_trees=0), expected, atol=1e-5)
+
+
+def test_loss_scaling_suits_embeddings_and_is_saved(tmp_path):
+    scaled = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.05))
+    model = fitted(Regressor(**SMALL, dnn_optimizer=scaled), FRAME, TARGET)
+    plain = fitted(Regressor(**SMALL, dnn_optimizer=keras.optimizers.SGD(0.05)), FRAME, TARGET)
+    model.save(tmp_path / "model.keras")
+    found = keras.saving.load_model(tmp_path / "model.keras").predict(FRAME, num_trees=0)
+    np.testing.assert_allclose(found, plain.predict(FRAME, num_trees=0), atol=1e-4)
+
+
+def test_loss_scaling_does_not_hide_gradients_that_are_never_finite():
+    scaled = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD())
+    model, holed = Regressor(dnn=dense_network(), dnn_optimizer=scaled), X.copy()
+    holed[50, 0] = np.nan
+    with pytest.raises(ValueError, match="missing values"):
+        fitted(model, holed, Y)

@@ -1,6 +1,5 @@
 """Functions and layers among a model's arguments: how they are called, saved and loaded."""
 
-import copy
 import functools
 import json
 import pickle

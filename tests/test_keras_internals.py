@@ -43,6 +43,18 @@ def test_raw_inputs_reach_call_unchanged():
     assert layer("text") == "text"
 
 
+def test_any_layer_lists_its_own_layers():
+    layer = keras.layers.Layer()
+    layer.inner = keras.Sequential([keras.layers.Dense(1)])
+    assert internals.sublayers(layer) == [layer.inner]
+
+
+def test_a_quiet_function_is_traced_again_without_a_word(caplog):
+    function = internals.quiet_function(lambda value: tf.constant(value))
+    assert [function(value).numpy() for value in range(8)] == list(range(8))
+    assert not caplog.records
+
+
 def test_backup_and_restore_hands_over_its_epoch(tmp_path):
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     model.compile("sgd", "mse")

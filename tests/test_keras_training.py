@@ -9,7 +9,16 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from sklearn import metrics as sk
-from support import Classifier, Regressor, assert_same_bytes, fitted, mixed, numeric, three_classes
+from support import (
+    Classifier,
+    Regressor,
+    assert_same_bytes,
+    fitted,
+    mixed,
+    numeric,
+    run_python,
+    three_classes,
+)
 
 import tf_boosted as tfbt
 
@@ -277,6 +286,89 @@ def test_progress_is_one_bar(verbose, capsys):
     assert printed.count("\n") == 1
     assert "30/30" in printed
     assert "val_loss" in printed
+
+
+@pytest.mark.parametrize("verbose", [0, 1, 2])
+@pytest.mark.parametrize("kind", ["memory", "streaming", "dataset", "combined"])
+def test_a_progbar_logger_takes_the_place_of_the_bar(kind, verbose, capsys):
+    data = [tf.data.Dataset.from_tensor_slices((X, Y)).batch(100)] if kind == "dataset" else [X, Y]
+    options = {"num_trees": 2, "max_tree_depth": 2}
+    model = Regressor(None, None if kind == "memory" else 400, **options)
+    if kind == "combined":
+        model = tfbt.DNNBoostedTreeCombinedRegressor(dnn_steps_to_train=20, **options)
+    history = model.fit(*data, callbacks=[keras.callbacks.ProgbarLogger()], verbose=verbose)
+    lines = capsys.readouterr().out.split("\n")
+    assert sum("loss" in line for line in lines) == len(history.epoch) * bool(verbose)
+    headings = [line for line in lines if line.startswith("Epoch")]
+    assert headings == (["Epoch 1/2", "Epoch 2/2"] if kind == "memory" and verbose else [])
+
+
+@BOTH_WAYS
+def test_get_metrics_result_gives_the_latest_results(layer_size):
+    model, seen = Regressor(None, layer_size, num_trees=2, max_tree_depth=2), []
+    model.compile(metrics=["mae"])
+    assert model.get_metrics_result() == {}
+    watch = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda _, logs: seen.append(logs == model.get_metrics_result())
+    )
+    fitted(model, X, Y, validation_data=VALIDATION, callbacks=[watch])
+    assert seen and all(seen)
+
+    def expected(x, y):
+        errors = model.predict(x)[:, 0] - y
+        return pytest.approx({"loss": np.mean(errors**2), "mae": np.abs(errors).mean()}, rel=1e-5)
+
+    assert model.get_metrics_result() == expected(*VALIDATION)
+    model.evaluate(X, Y, verbose=0)
+    assert model.get_metrics_result() == expected(X, Y)
+    model.num_trees = 3
+    assert model.train_on_batch(X, -Y, return_dict=True) == model.get_metrics_result()
+    model.reset_metrics()
+    assert model.get_metrics_result() == {"loss": 0, "mae": 0}
+
+
+@pytest.mark.parametrize("make", [Regressor, tfbt.DNNBoostedTreeCombinedRegressor])
+def test_a_frozen_model_refuses_to_train(make):
+    model = fitted(make(num_trees=2), X, Y, epochs=2)
+    model.trainable, model.num_trees = False, 4
+    before = model.predict(X)
+    for frozen in (model, make(trainable=False)):
+        for train in (frozen.fit, frozen.train_on_batch):
+            with pytest.raises(ValueError, match="frozen"):
+                train(X, Y)
+    np.testing.assert_array_equal(model.predict(X), before)
+    model.trainable = True
+    assert fitted(model, X, Y).num_rounds == 4
+
+
+def test_quiet_fits_print_and_log_nothing():
+    code = """
+        import logging, sys, warnings
+        import keras
+        from support import Classifier, numeric, tfbt
+        logging.getLogger("tensorflow").addHandler(logging.StreamHandler(sys.stdout))
+        warnings.simplefilter("error", UserWarning)
+        sys.stderr = sys.stdout
+        for rows in range(100, 107):
+            x, y = numeric(rows)
+            both = tfbt.DNNBoostedTreeCombinedClassifier(dnn_steps_to_train=1, num_trees=1)
+            for model in (Classifier(num_trees=1), both):
+                model.compile(loss="binary_focal_crossentropy", metrics=["auc"])
+                model.fit(x, y > 0, validation_split=0.2, verbose=0)
+                model.evaluate(x, y > 0, verbose=0)
+    """
+    assert run_python(code) == ""
+
+
+def test_summary_shows_no_control_characters(capsys):
+    x = {"two\nlines \x1b[31m": X[:, 0], "größe": X[:, 1]}
+    fitted(Regressor(num_trees=1, name="a\rb"), x, Y).summary()
+    assert capsys.readouterr().out.split("\n")[:4] == [
+        'Model: "a\\rb"',
+        "Column               Read as",
+        "two\\nlines \\x1b[31m  number",
+        "größe                number",
+    ]
 
 
 def test_summary_says_how_columns_are_read(capsys):

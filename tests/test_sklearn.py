@@ -4,6 +4,9 @@ import dataclasses
 import pickle
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from sklearn.base import clone
@@ -20,10 +23,18 @@ from tf_boosted.sklearn import BoostedTreesClassifier, BoostedTreesRegressor
 FRAME, TARGET = mixed()
 LABELS = np.array(["low", "mid", "top"])[three_classes(TARGET)]
 QUICK = {"num_trees": 8, "learning_rate": 0.4}
+NOT_REPEATS = "A weight is no count of rows: the defaults follow the rows, and ignore its scale."
+EXPECTED_FAILURES = {
+    "check_sample_weight_equivalence_on_dense_data": NOT_REPEATS,
+    "check_sample_weight_equivalence_on_sparse_data": NOT_REPEATS,
+}
 
 
 @pytest.mark.filterwarnings("ignore::tf_boosted.BoostedTreesWarning")
-@parametrize_with_checks([BoostedTreesClassifier(**QUICK), BoostedTreesRegressor(**QUICK)])
+@parametrize_with_checks(
+    [BoostedTreesClassifier(**QUICK), BoostedTreesRegressor(**QUICK)],
+    expected_failed_checks=lambda estimator: EXPECTED_FAILURES,
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -88,10 +99,70 @@ def test_class_weights_are_by_label():
     np.testing.assert_array_equal(weighted.predict_proba(FRAME), by_row.predict_proba(FRAME))
 
 
-@pytest.mark.filterwarnings("ignore:No tree could be grown")
-def test_a_class_of_negligible_weight_is_never_fitted():
-    estimator = BoostedTreesClassifier(num_trees=60, learning_rate=0.5, class_weight={True: 1e-7})
-    assert not estimator.fit(FRAME, TARGET > 0).predict(FRAME).any()
+def test_whole_weights_are_weights_like_any_other():
+    weights = 1.0 + np.arange(400) % 3
+    ours = BoostedTreesRegressor(**QUICK).fit(FRAME, TARGET, weights)
+    model = fitted(Regressor(**QUICK, dtype="float64"), FRAME, TARGET, sample_weight=weights)
+    np.testing.assert_array_equal(ours.predict(FRAME), model.predict(FRAME)[:, 0])
+
+
+@pytest.mark.parametrize("factor", [3, 1e-7])
+def test_class_and_sample_weights_multiply(factor):
+    x, y = numeric()[0], TARGET > 0
+    weights = np.where(y, 3.0, 1.0)
+    both = BoostedTreesClassifier(**QUICK, class_weight={True: factor}).fit(x, y, weights)
+    by_row = BoostedTreesClassifier(**QUICK).fit(x, y, weights * np.where(y, factor, 1))
+    np.testing.assert_array_equal(both.decision_function(x), by_row.decision_function(x))
+
+
+@pytest.mark.parametrize("fitted_on", [None, [0, 1, 2, 3], [2, 0, 3, 1], [7, 8, 9, 10], "abcd"])
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_integer_column_labels_are_taken_by_position(fitted_on):
+    x, y = numeric()
+    train = x if fitted_on is None else pd.DataFrame(x, columns=list(fitted_on))
+    relabelled = pd.DataFrame(x, columns=[3, 2, 1, 0])
+    estimator = BoostedTreesRegressor(**QUICK).fit(train, y, X_val=relabelled, y_val=y)
+    expected = BoostedTreesRegressor(**QUICK).fit(x, y).predict(x)
+    np.testing.assert_array_equal(estimator.predict(relabelled), expected)
+    loss = estimator.model_.history.history["val_loss"][-1]
+    assert loss == pytest.approx(np.mean((expected - y) ** 2), rel=1e-5)
+    del estimator._columns_in  # As in an older pickle.
+    np.testing.assert_array_equal(estimator.predict(relabelled), expected)
+
+
+CODES = pd.DataFrame({"a": np.arange(400.0) % 7, "k": np.arange(400) % 3})
+
+
+def kinds_read(x, given):
+    estimator = BoostedTreesRegressor(num_trees=2, categorical_features=given).fit(x, CODES.k)
+    return [spec.kind for spec in estimator.model_._store.state.known.schema.columns]
+
+
+@pytest.mark.parametrize("given", [[1], np.array([1]), [False, True], np.array([False, True])])
+def test_categories_by_position_or_mask(given):
+    tables = [CODES, CODES.set_axis([10, 20], axis=1), pl.from_pandas(CODES), pa.table(CODES)]
+    for x in (*tables, CODES.to_numpy()):
+        assert kinds_read(x, given) == ["number", "category"]
+
+
+def test_categories_by_label():
+    assert kinds_read(CODES, ["k"]) == ["number", "category"]
+    assert kinds_read(CODES.set_axis([10, 20], axis=1), [20]) == ["number", "category"]
+    from_one = CODES.set_axis([1, 2], axis=1)
+    assert kinds_read(from_one, ["1"]) == ["category", "number"]
+    with pytest.warns(tfbt.BoostedTreesWarning, match="taken as a position"):
+        assert kinds_read(from_one, [1]) == ["number", "category"]
+    with pytest.raises(ValueError, match="mask of 1 columns, but X has 2"):
+        kinds_read(CODES, [True])
+    with pytest.raises(ValueError, match="names '5'"):
+        kinds_read(CODES, [5])
+
+
+def test_a_pickle_gets_the_defaults_of_parameters_that_it_lacks():
+    estimator = BoostedTreesClassifier(**QUICK).fit(FRAME, LABELS)
+    expected = estimator.get_params()
+    del estimator.max_categories_per_split, estimator.class_weight
+    assert clone(pickle.loads(pickle.dumps(estimator))).get_params() == expected
 
 
 def test_another_loss():

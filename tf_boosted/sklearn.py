@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import itertools
 import numbers
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 
-from tf_boosted._checks import check_flag, check_integer, check_number, suggest
+from tf_boosted._checks import check_flag, check_integer, check_number, warn
 from tf_boosted._extras import import_extra
+from tf_boosted._hints import hint
 from tf_boosted.config import LearnerConfig
 from tf_boosted.data.examples import check_weights
 from tf_boosted.data.readers import library_of
-from tf_boosted.data.table import BARE
+from tf_boosted.data.table import BARE, named_columns
 from tf_boosted.ensemble.attribution import user_columns
 from tf_boosted.models.estimators import (
     GradientBoostedDecisionTreeClassifier,
@@ -33,8 +36,6 @@ from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 __all__ = ["BoostedTreesClassifier", "BoostedTreesRegressor"]
 
 _Data = tuple[Any, np.ndarray, Any]  # Features, labels, and weights or None.
-_MOST_REPEATS = 4  # Of the average row: it bounds the time and memory that repeating can cost.
-_NEGLIGIBLE = 1e-3  # Of the average row's weight.
 _MODEL_DEFAULTS = {
     "num_trees": None,
     "center_bias": True,
@@ -59,7 +60,7 @@ def _initializer(**own_defaults: Any) -> Any:
     def __init__(self: Any, **parameters: Any) -> None:
         for name in parameters.keys() - defaults.keys():
             raise TypeError(
-                f"{type(self).__name__} has no parameter {name!r}.{suggest(name, defaults)}"
+                f"{type(self).__name__} has no parameter {name!r}.{hint(name, defaults)}"
             )
         for name, value in (defaults | parameters).items():
             setattr(self, name, value)
@@ -74,18 +75,40 @@ def _initializer(**own_defaults: Any) -> Any:
     return __init__
 
 
+def _is_table(X: Any) -> bool:
+    return library_of(X) in ("pandas", "polars", "pyarrow") and len(getattr(X, "shape", ())) == 2
+
+
 def _take(data: _Data, rows: np.ndarray) -> _Data:
     X, y, weights = data
     return _safe_indexing(X, rows), y[rows], None if weights is None else weights[rows]
 
 
-def _with_repeats(data: _Data) -> _Data:
-    """scikit-learn takes a weight of 3 to mean three rows, whereas the model's defaults follow the
-    number of rows and ignore the scale of the weights. Only real repeats satisfy both."""
-    X, y, weights = data
-    if weights is None or (weights % 1).any() or not 0 < weights.mean() <= _MOST_REPEATS:
-        return data
-    return _take((X, y, None), np.repeat(np.arange(len(y)), weights.astype(np.int64)))
+def _column_labels(X: Any) -> list[Any]:
+    """A matrix's columns go by their positions."""
+    pairs = named_columns(X) if _is_table(X) else None
+    return list(range(X.shape[1])) if pairs is None else [label for label, _ in pairs]
+
+
+def _categorical_names(given: Any, labels: list[Any]) -> Any:
+    """The model takes names, and scikit-learn also positions or a mask."""
+    if isinstance(given, (str, Mapping)) or not isinstance(given, Iterable):
+        return given
+    given = list(given)
+    if given and all(isinstance(item, (bool, np.bool_)) for item in given):
+        if len(given) != len(labels):
+            raise ValueError(
+                f"categorical_features is a mask of {len(given)} columns, but X has {len(labels)}."
+            )
+        return list(itertools.compress(labels, given))
+    by_position = dict(enumerate(labels))
+    names = [by_position.get(item, item) for item in given]
+    if unclear := [i for i, name in zip(given, names, strict=True) if i != name and i in labels]:
+        warn(
+            f"categorical_features has {unclear[0]}, which is taken as a position, but is also "
+            "another column's label. To name that column, write its label as a string."
+        )
+    return names
 
 
 def _reweighted(data: _Data, by_class: np.ndarray | None) -> _Data:
@@ -101,17 +124,31 @@ class _BoostedTrees(BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle lacks the parameters that are newer than it."""
+        super().__setstate__({**type(self)().get_params(), **state})
+
     def _features(self, X: Any, reset: bool) -> Any:
         """A table keeps its columns' own types. All else is checked as scikit-learn does."""
-        if library_of(X) in ("pandas", "polars", "pyarrow") and len(getattr(X, "shape", ())) == 2:
+        if _is_table(X):
             if 0 in X.shape:
                 raise ValueError(f"X must have at least one row and column; received {X.shape}.")
-            return validation.validate_data(self, X, reset=reset, skip_check_array=True)
+            validation.validate_data(self, X, reset=reset, skip_check_array=True)
+            # To scikit-learn only strings are names. Other labels say nothing.
+            is_named = library_of(X) != "pandas" or all(isinstance(c, str) for c in X.columns)
+            return X if reset or is_named else X.set_axis(self._fitted_columns(), axis=1)
         if isinstance(X, (list, tuple)) and np.asarray(X).dtype.kind in "US":
             X = np.array(X, object)  # Or the numbers beside the text would become text.
         return validation.validate_data(
             self, X, reset=reset, accept_sparse="csr", dtype=None, ensure_all_finite=False
         )
+
+    def _fitted_columns(self) -> list[Any]:
+        if hasattr(self, "_columns_in"):
+            return self._columns_in
+        # A pickle may lack them.
+        sources = list(self.model_._store.state.known.schema.widths)
+        return list(range(self.n_features_in_)) if BARE in sources else sources
 
     def _data(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> _Data:
         if y is None:
@@ -119,6 +156,8 @@ class _BoostedTrees(BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         X = self._features(X, reset)
+        if reset:
+            self._columns_in = _column_labels(X)
         weights = None
         if sample_weight is not None:
             is_one = isinstance(sample_weight, numbers.Real)
@@ -138,7 +177,9 @@ class _BoostedTrees(BaseEstimator):
         raise NotImplementedError
 
     def _model_arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _MODEL_DEFAULTS}
+        arguments = {name: getattr(self, name) for name in _MODEL_DEFAULTS}
+        names = _categorical_names(self.categorical_features, self._columns_in)
+        return {**arguments, "categorical_features": names}
 
     def _class_weights(self, y: np.ndarray, weights: Any) -> np.ndarray | None:
         return None
@@ -194,15 +235,8 @@ class _BoostedTrees(BaseEstimator):
             ]
             if held is None:
                 train, held = self._split(train, seed)
-        X, y, weights = _reweighted(_with_repeats(train), factors)
-        arguments = self._model_arguments()
-        if factors is not None and self.min_node_weight is None:
-            # The model's own default follows the lighter rows, so in time it would fit a class
-            # that class_weight has all but dismissed.
-            negligible = _NEGLIGIBLE * weights.mean()
-            if any(0 < weights[y == k].sum() < negligible for k in range(len(factors))):
-                arguments["min_node_weight"] = negligible
-        model = self._model_class(seed=seed, dtype="float64", **arguments)
+        X, y, weights = _reweighted(train, factors)
+        model = self._model_class(seed=seed, dtype="float64", **self._model_arguments())
         if self.loss is not None:
             model.compile(loss=self.loss)
         model.fit(
@@ -243,7 +277,8 @@ class BoostedTreesClassifier(ClassifierMixin, _BoostedTrees):
     """Gradient boosted trees for two or more classes.
 
     Takes every field of `LearnerConfig`, and `num_trees`, `center_bias`, `categorical_features`
-    and `sparse_absent`, as the Keras model does. Besides:
+    and `sparse_absent`, as the Keras model does. `categorical_features` may also hold positions,
+    or be a mask. Besides:
 
     Args:
         loss: A Keras loss, or its name, in place of cross-entropy.

@@ -68,8 +68,13 @@ def _reading(spec: ColumnSpec) -> str:
     }.get(spec.kind, spec.kind)
 
 
+def printable(text: str) -> str:
+    """With line breaks and other control characters written as Python escapes them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def _listing(header: tuple[str, str], rows: Sequence[tuple[str, str]], noun: str) -> list[str]:
-    shown = [header, *rows[:_MOST_ROWS_SHOWN]]
+    shown = [header, *((printable(name), text) for name, text in rows[:_MOST_ROWS_SHOWN])]
     width, hidden = max(len(name) for name, _ in shown), len(rows) - _MOST_ROWS_SHOWN
     more = [f"... and {hidden:,} more {noun}"] if hidden > 0 else []
     return [*(f"{name:<{width}}  {text}" for name, text in shown), *more, ""]

@@ -19,6 +19,7 @@ from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.trees import FEATURE
 from tf_boosted.ops.batch import BLOCK_ROWS, Batch, blocks
 from tf_boosted.ops.explainer import shapley_values
+from tf_boosted.ops.library import rows_per_call
 
 _VALUES_PER_BLOCK = 1 << 22
 
@@ -91,7 +92,8 @@ def explain_trees(
     values = np.zeros((table.num_rows, len(attribution.columns), num_outputs))
     base_values, data = np.empty((table.num_rows, num_outputs)), np.empty(values.shape[:2])
     size = min(max(_VALUES_PER_BLOCK // max(len(used) * num_outputs, 1), 256), BLOCK_ROWS)
-    for rows in blocks(table.num_rows, size):
+    steps = len(tested) * (3 + arrays["values"].shape[1]) / 4
+    for rows in blocks(table.num_rows, min(size, rows_per_call(steps))):
         batch = encoded.batch(rows)
         by_player, base_values[rows] = shapley_values(
             arrays, schema.kinds, state.bias, tree_weights, players, batch

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tf_boosted import _callables, _configs, _given_layers
-from tf_boosted._checks import check_choice, check_flag, check_integer, suggest
+from tf_boosted._checks import check_choice, check_flag, check_integer
 from tf_boosted._head import Head
+from tf_boosted._hints import hint
 from tf_boosted.config import FIELD_NAMES, LearnerConfig
 from tf_boosted.training.plan import Plan
 
@@ -24,19 +25,22 @@ _TASK_ARGUMENTS = (
     "feature_engineering_fn",
     "logits_modifier_function",
 )
-# What users of other boosters type.
-_ELSEWHERE = {
-    "n_estimators": "num_trees",
-    "iterations": "num_trees",
-    "max_depth": "max_tree_depth",
-    "max_bin": "num_quantiles",
-    "random_state": "seed",
-    "reg_lambda": "l2",
-    "reg_alpha": "l1",
-    "cat_features": "categorical_features",
-    "colsample_bytree": "feature_fraction_per_tree",
-    "min_child_weight": "min_node_weight",
-}
+
+
+def argument_names(model_class: type) -> set[str]:
+    """Every keyword that the class takes."""
+    names = {*FIELD_NAMES, *_KERAS_ARGUMENTS}
+    for base in reversed(model_class.__mro__):
+        if base.__module__.startswith("tf_boosted") and "__init__" in vars(base):
+            parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+            named = (p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+            names.update(parameter.name for parameter in named)
+    return names - {"self", *getattr(model_class, "_withheld", ())}
+
+
+def unknown_argument(model_class: type, name: str) -> TypeError:
+    advice = hint(name, argument_names(model_class))
+    return TypeError(f"{model_class.__name__} has no argument {name!r}.{advice}")
 
 
 def split_keywords(
@@ -44,10 +48,7 @@ def split_keywords(
 ) -> tuple[LearnerConfig, dict[str, Any]]:
     """The config with its overrides, and the keywords that are Keras's."""
     for name in keywords.keys() - {*FIELD_NAMES, *_KERAS_ARGUMENTS}:
-        own = (c for c in model_class.__mro__ if c.__module__.startswith("tf_boosted"))
-        known = [p for c in own for p in inspect.signature(c.__init__).parameters]  # type: ignore[misc]
-        hint = suggest(_ELSEWHERE.get(name, name), [*known, *FIELD_NAMES, *_KERAS_ARGUMENTS])
-        raise TypeError(f"{model_class.__name__} has no argument {name!r}.{hint}")
+        raise unknown_argument(model_class, name)
     config = LearnerConfig() if learner_config is None else learner_config
     if not isinstance(config, LearnerConfig):
         raise TypeError(f"learner_config must be a LearnerConfig or None; received {config!r}.")

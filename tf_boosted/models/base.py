@@ -11,14 +11,15 @@ import keras
 import tensorflow as tf
 
 from tf_boosted import _configs
-from tf_boosted._checks import check_flag, check_optional_integer, warn
+from tf_boosted._checks import check_optional_integer, warn
 from tf_boosted._head import Head
 from tf_boosted._keras_internals import make_local, outside_strategy
+from tf_boosted._shutdown import delaying_exit
 from tf_boosted.config import LearnerConfig
 from tf_boosted.distribute.coordinator import CoordinatedTrainer
 from tf_boosted.distribute.strategies import has_parameter_servers, team_of
 from tf_boosted.models import arguments
-from tf_boosted.models.exporting import TreeExportModel
+from tf_boosted.models.assignment import TreeSettingsModel
 from tf_boosted.training import chief, evaluation
 from tf_boosted.training.conventions import settings_of
 from tf_boosted.training.epochs import StreamTrainer
@@ -44,6 +45,7 @@ class _Session:
         None  # An imported model's objective, which `compile` keeps unless given a loss.
     )
     step_override: int | None = None  # Set when a tree limit has stopped the present `fit`.
+    logs: evaluation.Logs = dataclasses.field(default_factory=dict)  # The latest.
 
 
 def _flat_list(name: str, given: Any) -> tuple[Any, ...]:
@@ -52,7 +54,7 @@ def _flat_list(name: str, given: Any) -> tuple[Any, ...]:
     return tuple(given or ())
 
 
-class BoostedTreesModel(TreeExportModel):
+class BoostedTreesModel(TreeSettingsModel):
     """Gradient boosted trees. `docs/settings.md` describes the arguments."""
 
     def __init__(
@@ -98,14 +100,13 @@ class BoostedTreesModel(TreeExportModel):
         self._session = _Session()
         self._keep_layers([*vars(task).values(), *vars(head).values()])
         self.num_trees = num_trees
-        self.output_leaf_index = check_flag("output_leaf_index", output_leaf_index)
-        self.override_global_step_value = check_optional_integer(
-            "override_global_step_value", override_global_step_value, 0
-        )
+        self.output_leaf_index = output_leaf_index
+        self.override_global_step_value = override_global_step_value
         step = self.global_step
         with outside_strategy(), tf.device("/CPU:0"):
             self.boosting_rate = BoostingRate(config.learning_rate, lambda: step)
             super().compile(optimizer=self.boosting_rate, jit_compile=False, auto_scale_loss=False)
+        self._is_constructed = True
 
     @property
     def num_trees(self) -> int | None:
@@ -114,7 +115,7 @@ class BoostedTreesModel(TreeExportModel):
 
     @num_trees.setter
     def num_trees(self, value: int | None) -> None:
-        self._num_trees = check_optional_integer("num_trees", value, 1)
+        self._num_trees = value
 
     @property
     def learner_config(self) -> LearnerConfig:
@@ -186,7 +187,7 @@ class BoostedTreesModel(TreeExportModel):
             weighted_metrics=weighted,
             run_eagerly=bool(run_eagerly),
         )
-        self.loss = loss
+        self._set("loss", loss)
         if optimizer is not None and optimizer is not self.boosting_rate:
             self._use_optimizer(optimizer)
         if jit_compile is True:
@@ -220,6 +221,22 @@ class BoostedTreesModel(TreeExportModel):
         scorecard = metadata and self._plan.scorecard(metadata.labels)
         return [*super().metrics, *([scorecard.group] if scorecard else [])]
 
+    def get_metrics_result(self) -> dict[str, Any]:
+        return dict(self._session.logs)
+
+    def reset_metrics(self) -> None:
+        super().reset_metrics()
+        self._record(dict.fromkeys(self._session.logs, 0.0))
+
+    def _record(self, logs: evaluation.Logs) -> evaluation.Logs:
+        """Keeps a copy for `get_metrics_result`, since callbacks add to the logs."""
+        self._session.logs = dict(logs)
+        return logs
+
+    def _check_trainable(self) -> None:
+        if not self.trainable:
+            raise ValueError("This model is frozen. To train it, set model.trainable = True.")
+
     def _learning_rate(self) -> float:
         return float(read_scalar(self.boosting_rate.learning_rate))
 
@@ -243,7 +260,7 @@ class BoostedTreesModel(TreeExportModel):
     def _as_team(self, **given: Any) -> Iterator[None]:
         """Surrounds each call that all workers make together, with arguments that must match."""
         team = self._plan.team
-        with outside_strategy(), team.together():
+        with delaying_exit(), outside_strategy(), team.together():
             if team.size > 1:
                 team.agree({**self._settings(), **given})
                 chief.follow(team, self)
@@ -322,6 +339,7 @@ class BoostedTreesModel(TreeExportModel):
             validation_split=validation_split,
             validation_data="none" if validation_data is None else "some",
         ):
+            self._check_trainable()
             batch_size = check_optional_integer("batch_size", batch_size, 1)
             loop = self._loop(callbacks, epochs, initial_epoch, validation_freq, verbose)
             if loop.is_complete():
@@ -364,7 +382,9 @@ class BoostedTreesModel(TreeExportModel):
         Sets `model.stop_training` once the model has its `num_trees`, and then only evaluates.
         """
         with self._as_team():
-            return report(self._train_on((x, y, sample_weight), class_weight), return_dict)
+            self._check_trainable()
+            logs = self._train_on((x, y, sample_weight), class_weight)
+        return report(self._record(logs), return_dict)
 
     def _train_on(self, data: tuple[Any, Any, Any], class_weight: Any) -> evaluation.Logs:
         plan, limit = self._plan, own_limit(self)
@@ -397,7 +417,7 @@ class BoostedTreesModel(TreeExportModel):
         with self._as_team():
             batches = Source(plan.task, x, y, sample_weight, steps, team=plan.team).one_pass()
             listeners = keras.callbacks.CallbackList(
-                chief.own_callbacks(plan.team, callbacks),
+                self._heeded(chief.own_callbacks(plan.team, callbacks)),
                 add_progbar=verbose != 0,
                 model=self,
                 verbose=verbose,
@@ -406,7 +426,7 @@ class BoostedTreesModel(TreeExportModel):
             )
             listeners.on_test_begin()
             listeners.on_test_batch_begin(0)
-            logs = evaluation.evaluate(self._store.state, plan, batches)
+            logs = self._record(evaluation.evaluate(self._store.state, plan, batches))
             listeners.on_test_batch_end(0, logs)
             listeners.on_test_end(logs)
         return report(logs, return_dict)

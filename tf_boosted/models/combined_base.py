@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -49,6 +49,7 @@ class _Parts:
     learner: NetworkLearner | None = None
     is_current: bool = True
     built_optimizer: Any = None
+    optimized: Sequence[keras.Variable] = ()  # What it was built for.
 
     def before_read(self) -> None:
         """The weight is always up to date."""
@@ -96,6 +97,12 @@ def _make_network(dnn: Any, given: Mapping[str, Any], seed: int) -> Network:
 class CombinedModel(BoostedTreesModel):
     """A network, and trees boosted on top of it. `docs/networks.md` describes the arguments."""
 
+    _withheld = (*_RENAMED, *_REFUSED)
+    _assignable: ClassVar[Mapping[str, Callable[[str, Any], Any]]] = {
+        **BoostedTreesModel._assignable,
+        "dnn_steps_to_train": functools.partial(check_optional_integer, low=0),
+    }
+
     def __init__(
         self,
         head: Head,
@@ -117,9 +124,8 @@ class CombinedModel(BoostedTreesModel):
         tree_center_bias: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        for name in kwargs.keys() & {*_RENAMED, *_REFUSED}:
-            hint = f" Did you mean {_RENAMED[name]!r}?" if name in _RENAMED else ""
-            raise TypeError(f"{type(self).__name__} has no argument {name!r}.{hint}")
+        for name in kwargs.keys() & self._withheld:
+            raise arguments.unknown_argument(type(self), name)
         given = {
             "dnn_hidden_units": dnn_hidden_units,
             "dnn_feature_columns": arguments.column_names(
@@ -161,20 +167,29 @@ class CombinedModel(BoostedTreesModel):
             **kwargs,
         )
         self._parts = _Parts(network, given)
-        self.dnn_steps_to_train = check_optional_integer(
-            "dnn_steps_to_train", dnn_steps_to_train, 0
-        )
         with outside_strategy(), tf.device("/CPU:0"):
             self.phase = self.add_weight(
                 shape=(), initializer="zeros", dtype="int64", trainable=False, name="phase"
             )
         self.dnn_description = GrowingWeight(np.empty(0, np.uint8), "dnn_description", self._parts)
-        self.dnn = network.layer
+        self.dnn_steps_to_train = dnn_steps_to_train
+        self._set("dnn", network.layer)
         if not self.trainable:
             self.dnn.trainable = False
         self._use_optimizer(
             keras.optimizers.Adam(_DEFAULT_RATE) if dnn_optimizer is None else dnn_optimizer
         )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_networks = name == "dnn_steps_to_train" or (
+            name in ("dnn_optimizer", "optimizer") and value is not None
+        )
+        if is_networks and self._is_constructed and self.is_boosting:
+            raise AttributeError(
+                f"Assigning {name} would have no effect, as the network's training is over. "
+                "Pass it to a new model."
+            )
+        super().__setattr__(name, value)
 
     @property
     def is_boosting(self) -> bool:
@@ -203,7 +218,7 @@ class CombinedModel(BoostedTreesModel):
 
     @outside_strategy()
     def _use_optimizer(self, optimizer: Any) -> None:
-        self.dnn_optimizer = keras.optimizers.get(optimizer)
+        self._set("dnn_optimizer", keras.optimizers.get(optimizer))
         make_local(self.dnn_optimizer)
         self._parts.learner = None
         self._build_optimizer()
@@ -213,8 +228,10 @@ class CombinedModel(BoostedTreesModel):
         if self._network.description is None or optimizer is self._parts.built_optimizer:
             return
         if optimizer.built:  # For another model's weights.
-            optimizer = self.dnn_optimizer = optimizer.from_config(optimizer.get_config())
-        optimizer.build([variable for variable in self.dnn.variables if variable.trainable])
+            optimizer = optimizer.from_config(optimizer.get_config())
+            self._set("dnn_optimizer", optimizer)
+        self._parts.optimized = [variable for variable in self.dnn.variables if variable.trainable]
+        optimizer.build(self._parts.optimized)
         self._parts.built_optimizer = optimizer
 
     @property
@@ -256,6 +273,15 @@ class CombinedModel(BoostedTreesModel):
         return not self.dnn.trainable_variables or (
             steps is not None and self.global_step.numpy() >= steps
         )
+
+    def _average_network(self) -> None:
+        """With `use_ema`, the weights become their moving average, as at the end of any `fit`."""
+        if self.dnn_optimizer.iterations.numpy():  # Until the first step, the average is zero.
+            self.dnn_optimizer.finalize_variable_values(self._parts.optimized)
+
+    def _heeded(self, callbacks: list[keras.callbacks.Callback]) -> list[keras.callbacks.Callback]:
+        swap = keras.callbacks.SwapEMAWeights
+        return [c for c in callbacks if not (isinstance(c, swap) and self.is_boosting)]
 
     def _freeze_network(self) -> None:
         self.phase.assign(1)
@@ -327,5 +353,6 @@ class CombinedModel(BoostedTreesModel):
                 logs = trainer.step(next(trainer.epoch()))
                 self._count_step()
                 return logs
+            self._average_network()
             self._freeze_network()
         return super()._train_on(data, class_weight)

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tf_boosted._checks import check_optional_integer
 from tf_boosted._keras_internals import accept_raw_inputs
+from tf_boosted._shutdown import delays_exit
 from tf_boosted.data.examples import finite_batches, is_stream
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import Table
@@ -65,6 +66,11 @@ class TreeInferenceModel(TreeWeightsModel):
             )
             raise ValueError(f"These weights are of a model with {kind}, which this one is not.")
 
+    def _heeded(self, callbacks: list[keras.callbacks.Callback]) -> list[keras.callbacks.Callback]:
+        """Those that still have something to do."""
+        return callbacks
+
+    @delays_exit
     def _each_batch(
         self,
         x: Any,
@@ -79,7 +85,11 @@ class TreeInferenceModel(TreeWeightsModel):
         steps = check_optional_integer("steps", steps, 1)
         batches = finite_batches(x, steps, "steps") if is_stream(x) else iter([(x, None, None)])
         listeners = keras.callbacks.CallbackList(
-            callbacks, model=self, verbose=0, epochs=1, steps=steps
+            self._heeded(keras.tree.flatten(callbacks or [])),
+            model=self,
+            verbose=0,
+            epochs=1,
+            steps=steps,
         )
         listeners.on_predict_begin()
         results = []
@@ -151,6 +161,7 @@ class TreeInferenceModel(TreeWeightsModel):
             x, steps, lambda state, table: prediction.leaves_of(state, table, rounds)
         )
 
+    @delays_exit
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if tf.executing_eagerly() and not _is_symbolic(inputs):
             # Keras would take tables and lists apart, element by element.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tf_boosted._checks import check_choice, check_integer, check_optional_integer
+from tf_boosted._shutdown import delays_exit
 from tf_boosted.data.columns import Numbers
 from tf_boosted.data.examples import Examples, finite_batches, is_stream
 from tf_boosted.data.table import Table, read_table
@@ -57,6 +58,7 @@ class TreeInspectionModel(TreeInferenceModel):
         outputs = inspection.output_names(known.labels)
         return Explanation(values, base_values, attribution.names, data, specs, outputs)
 
+    @delays_exit
     def feature_importances(
         self,
         kind: str = "gain",
@@ -96,6 +98,7 @@ class TreeInspectionModel(TreeInferenceModel):
         subject = self._subject(items.table)
         return perturbation.permutation_importances(subject, loss_of, repeats, seed)
 
+    @delays_exit
     def partial_dependence(
         self, x: Any, column: Any, *, num_points: int = 40
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -188,5 +191,8 @@ class TreeInspectionModel(TreeInferenceModel):
         self, line_length: Any = None, positions: Any = None, print_fn: Any = None, **kwargs: Any
     ) -> None:
         """Prints how each column is read, and the size of the ensemble."""
-        lines = [f'Model: "{self.name}"', *inspection.summary_lines(self._store.state)]
+        lines = [
+            f'Model: "{inspection.printable(self.name)}"',
+            *inspection.summary_lines(self._store.state),
+        ]
         (print_fn or print)("\n".join(lines))

@@ -47,6 +47,7 @@ class TwoPhaseLoop(FitLoop):
             epoch = self._train_network(first, trainer, callbacks, progress, has_validation)
             if model.stop_training:
                 return
+        callbacks.callbacks = model._heeded(callbacks.callbacks)
         assert self._tree_trainer is not None
         trees = self._tree_trainer()
         try:
@@ -65,11 +66,17 @@ class TwoPhaseLoop(FitLoop):
     ) -> int:
         model, last, first = self._model, self._network_epochs, epoch
         progress.begin(last, "epoch", lambda: epoch)
+        swaps = [c for c in self._callbacks if isinstance(c, keras.callbacks.SwapEMAWeights)]
+        for swap in swaps:  # It prepares for the averaging in the epoch that it takes for the last.
+            swap.set_params({**swap.params, "epochs": 0})
         while not (
             self._is_stopping() or model._network_is_done() or (last is not None and epoch >= last)
         ):
             self._epoch(epoch, trainer, callbacks, has_validation)
             epoch += 1
+        for swap in swaps:
+            swap.on_epoch_begin(epoch)  # Gives the average back to the optimizer.
+        model._average_network()
         stopped_early = any(
             getattr(c, "stopped_epoch", 0) > 0 for c in self._callbacks if isinstance(c, _RESTARTED)
         )

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -90,14 +91,18 @@ class NetworkLearner:
             total = tf.reduce_sum(objective.losses(logits, labels, None, "train") * weights)
             loss = total / tf.cast(tf.size(weights), total.dtype)
             loss += sum(tf.cast(penalty, loss.dtype) for penalty in network.layer.losses)
+            loss = model.dnn_optimizer.scale_loss(loss)
         return total, logits, tape.gradient(loss, variables)
 
     def _apply(self, gradients: list[Any]) -> tf.Tensor:
-        model = self._model
+        model, optimizer = self._model, self._model.dnn_optimizer
         # A ReLU can hide NaN from the output, while its gradient still ruins the weights.
         is_sound = tf.math.is_finite(tf.linalg.global_norm([g for g in gradients if g is not None]))
+        if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+            # It finds its scale by overflowing: it then skips the step, and halves the scale.
+            is_sound |= optimizer.scale_loss(1.0) > 1
         if is_sound:
-            model.dnn_optimizer.apply(gradients, model.dnn.trainable_variables)
+            optimizer.apply(gradients, model.dnn.trainable_variables)
         return is_sound
 
     def _descend(self, *arguments: Any) -> tuple[Any, ...]:

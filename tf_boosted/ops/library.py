@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import os
 import re
 import weakref
@@ -14,10 +13,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_boosted import _cgroups
+from tf_boosted._shutdown import delaying_exit
 from tf_boosted.ops.batch import Batch
 
 LIBRARY_PATH = Path(__file__).with_name("_tfbt_ops.so")
 _MAX_THREADS = 1024
+_STEPS_PER_THREAD = 1 << 25
 _DECORATION = re.compile(r"\{\{.*?\}\} ?| ?\[Op:.*", re.DOTALL)
 
 
@@ -34,22 +36,10 @@ def load() -> Any:
         ) from None
 
 
-def _cgroup_cpus() -> float:
-    for paths in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            text = " ".join(Path("/sys/fs/cgroup", path).read_text() for path in paths)
-            quota, period = map(int, text.split())
-        except (OSError, ValueError):  # No such file, or the quota is "max".
-            continue
-        if quota > 0:
-            return math.ceil(quota / period)
-    return math.inf
-
-
 @functools.cache
 def _usable_cpus() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(min(allowed or 1, _cgroup_cpus()))
+    return int(min(allowed or 1, _cgroups.cpus()))
 
 
 @functools.cache
@@ -75,13 +65,21 @@ def num_threads() -> int:
     return max(1, min(chosen, _MAX_THREADS))
 
 
+def rows_per_call(steps_per_row: float) -> int:
+    """Python sees Ctrl-C only between ops, so each is given some tenths of a second of work.
+
+    A step takes a few nanoseconds. Each thread has whole tasks of 64 rows, and at least two.
+    """
+    return 64 * num_threads() * max(2, int(_STEPS_PER_THREAD / max(steps_per_row, 1) / 64))
+
+
 def run(op: str, batch: Batch | None = None, /, **inputs: Any) -> Any:
     """Runs `tfbt_<op>` on the CPU. Returns an array, or a dict of them if there are several.
 
     The arrays are read-only views of the op's outputs.
     """
     try:
-        with tf.device("/CPU:0"):
+        with delaying_exit(), tf.device("/CPU:0"):
             if batch is not None:
                 inputs.update(batch._asdict() if len(batch.row_splits) else _dense_only(batch))
             outputs = getattr(load(), f"tfbt_{op}")(**inputs)
@@ -137,7 +135,7 @@ def _release(handle: int) -> None:
     # The collector may strike while a graph is being built. Not even `init_scope` leaves that of a
     # SavedModel, where the op would be saved, so then the handle waits for the next release.
     _unreleased.append(handle)
-    with tf.init_scope(), contextlib.suppress(IndexError):
+    with tf.init_scope(), contextlib.suppress(IndexError, SystemExit):
         while tf.executing_eagerly():
             run("release", handle=_unreleased.pop())
 

@@ -8,8 +8,21 @@ from typing import Any
 import numpy as np
 
 from tf_boosted._checks import check_integer
-from tf_boosted.ops.batch import Batch, Kind
-from tf_boosted.ops.library import Handle, constant, num_threads, run
+from tf_boosted.ops.batch import Batch, Kind, blocks
+from tf_boosted.ops.library import Handle, constant, num_threads, rows_per_call, run
+
+
+def _part(batch: Batch, rows: slice) -> Batch:
+    if not len(batch.row_splits):
+        return Batch(batch.dense[rows])
+    splits = batch.row_splits[rows.start : rows.stop + 1]
+    held = slice(splits[0], splits[-1])
+    return Batch(
+        batch.dense[rows],
+        splits - splits[0],
+        batch.sparse_features[held],
+        batch.sparse_values[held],
+    )
 
 
 class Predictor:
@@ -20,15 +33,21 @@ class Predictor:
     ) -> None:
         self._handle = Handle(run("predictor_create", kinds=kinds, bias=bias, **trees))
 
+    def _run(self, op: str, batch: Batch, steps_per_row: int, **inputs: Any) -> np.ndarray:
+        inputs["handle"] = constant(self._handle.id, "int64")
+        inputs["num_threads"] = constant(num_threads(), "int32")
+        num_rows, size = len(batch.dense), rows_per_call(steps_per_row)
+        if num_rows <= size:
+            return run(op, batch, **inputs)
+        return np.concatenate([run(op, _part(batch, r), **inputs) for r in blocks(num_rows, size)])
+
     def logits(self, batch: Batch, tree_weights: np.ndarray) -> np.ndarray:
         """float64 [rows, outputs], from as many trees as there are weights."""
-        handle, threads = constant(self._handle.id, "int64"), constant(num_threads(), "int32")
-        return run("predict", batch, handle=handle, tree_weights=tree_weights, num_threads=threads)
+        return self._run("predict", batch, len(tree_weights), tree_weights=tree_weights)
 
     def leaves(self, batch: Batch, num_trees: int) -> np.ndarray:
         """int32 [rows, num_trees]: node ids within each tree."""
-        handle, threads = constant(self._handle.id, "int64"), constant(num_threads(), "int32")
-        return run("predict_leaves", batch, handle=handle, num_trees=num_trees, num_threads=threads)
+        return self._run("predict_leaves", batch, num_trees, num_trees=num_trees)
 
 
 def predict(features: Any, trees: Sequence[Any], bias: Any = 0.0) -> np.ndarray:

@@ -5,27 +5,23 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_boosted import _cgroups
 from tf_boosted.data.columns import Group
 from tf_boosted.data.examples import Examples
 
 MOST_BATCHES = 100_000
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def most_bytes() -> int:
     """A third of the memory, as joining the batches copies them, and then they are binned."""
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for path in map(Path, _CGROUP_LIMITS):
-        if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdecimal():
-            limits.append(int(text))
-    return min(limits) // 3
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return int(min(installed, _cgroups.memory_bytes())) // 3
 
 
 def arrays_in(column: Any) -> Iterator[np.ndarray]:

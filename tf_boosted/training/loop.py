@@ -139,7 +139,9 @@ class FitLoop:
         if self._epochs is not None and not self._streaming:
             targets.append(rounds + self._epochs - self._first_epoch)
         target = min(targets, default=None)
-        progress = TreeProgress(self._verbose)
+        # As in Keras, a ProgbarLogger takes the place of the usual bar.
+        bars = [c for c in self._callbacks if isinstance(c, keras.callbacks.ProgbarLogger)]
+        progress = TreeProgress(0 if bars else self._verbose)
         progress.begin(target, "tree", lambda: model.num_rounds)
         expected = self._epochs
         if expected is None and target is not None and not self._streaming:
@@ -152,6 +154,9 @@ class FitLoop:
             epochs=expected,
             steps=trainer.steps_per_epoch,
         )
+        if expected is None or not self._epochs_count_rounds:
+            for bar in bars:  # It cannot take None, and shows no count of epochs for 1.
+                bar.set_params({**callbacks.params, "epochs": 1})
         model.stop_training = False
         try:
             before = model._store.state
@@ -192,7 +197,7 @@ class FitLoop:
         callbacks.on_epoch_begin(epoch)
         for index, batch in enumerate(trainer.epoch()):
             callbacks.on_train_batch_begin(index)
-            logs = trainer.step(batch)
+            logs = model._record(trainer.step(batch))
             model._count_step()
             callbacks.on_train_batch_end(index, logs)
             if trainer.steps_per_epoch != 1 and self._is_stopping():
@@ -207,7 +212,7 @@ class FitLoop:
             return
         if has_validation and self._validates(epoch):
             callbacks.on_test_begin()
-            results = trainer.validate() or {}
+            results = model._record(trainer.validate() or {})
             callbacks.on_test_end(results)
             logs = logs | {f"val_{name}": value for name, value in results.items()}
         with plain_comparisons(self._callbacks):
