@@ -358,6 +358,19 @@ def test_an_unregistered_layer_or_loss_loads_as_in_keras_and_pickles(tmp_path):
         pickle.dumps(model)
 
 
+def test_a_lambda_in_a_layer_loads_as_in_keras(tmp_path):
+    model = fitted(engineering(keras.layers.Lambda(lambda x: 2 * x)), X, Y)
+    with pytest.warns(tfbt.BoostedTreesWarning, match="safe_mode=False"):
+        assert_alike(reloaded(model, tmp_path, safe_mode=False), model)
+
+
+def test_a_layer_as_the_compiled_loss_keeps_its_weights(tmp_path):
+    model = Regressor(num_trees=3)
+    model.compile(loss=ShiftedLoss())
+    assert_alike(reloaded(fitted(model, X, Y), tmp_path), model)
+    assert_alike(fitted(keras.models.clone_model(model), X, Y), model)
+
+
 def test_a_config_with_a_layer_is_plain_json(tmp_path):
     model = WITH_LAYERS["adapted"]()
     config = json.loads(json.dumps(model.get_config()))

@@ -31,7 +31,7 @@ def _entry(module: str | None, name: str) -> dict[str, Any]:
 def _entries(config: Any) -> Iterator[dict[str, Any]]:
     """Every function and object that a config describes, the outer ones first."""
     if isinstance(config, dict):
-        if config.keys() >= {"module", "class_name", "config"}:
+        if config.keys() >= {"class_name", "config"}:
             yield config
         config = list(config.values())
     if isinstance(config, (list, tuple)):
@@ -106,7 +106,7 @@ def with_original(entry: dict[str, Any], copy_layer: Callable[[], Any]) -> dict[
 def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:
     config, known = copy.deepcopy(config), dict(custom_objects or {})
     for entry in _entries(config):
-        key = entry["module"], entry["class_name"] == "function" and str(entry["config"])
+        key = entry.get("module"), entry["class_name"] == "function" and str(entry["config"])
         if isinstance(entry.get("original"), _Original):
             if (name := f"layer {entry['shared_object_id']}") not in known:
                 known[name] = entry["original"].copy_layer()
@@ -120,11 +120,11 @@ def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) ->
     return keras.saving.deserialize_keras_object(config, custom_objects=known)
 
 
-def _unregistered(saveable: Any) -> dict[str, str]:
+def _unregistered(config: Any) -> dict[str, str]:
     """The names that loading would not find by itself, and the modules that they are from."""
-    modules = {}
-    for entry in _entries(keras.saving.serialize_keras_object(saveable)):
-        module, name = entry["module"] or "__main__", entry.get("registered_name")
+    modules: dict[Any, str] = {}
+    for entry in _entries(config):
+        module, name = entry.get("module") or "__main__", entry.get("registered_name")
         if entry["class_name"] == "function":
             name, is_found = entry["config"], _function_named(entry) is not None
         else:
@@ -136,7 +136,14 @@ def _unregistered(saveable: Any) -> dict[str, str]:
 
 
 def check_saveable(model: keras.Model) -> None:
-    if names := _unregistered(model):
+    """Refuses what could never be loaded, and says what else `load_model` will need."""
+    config = keras.saving.serialize_keras_object(model)
+    if any(entry["class_name"] == "__lambda__" for entry in _entries(config)):
+        warn(
+            "load_model will need safe_mode=False, as a part of this model holds a lambda. To do "
+            f"without, use a function decorated with {_REGISTER}."
+        )
+    if names := _unregistered(config):
         warn(
             f"load_model will need custom_objects for {preview(names)}. To do without, decorate "
             f"each with {_REGISTER}."
@@ -146,7 +153,7 @@ def check_saveable(model: keras.Model) -> None:
 def for_pickle(saveable: Any, reduce: Callable[[], Any]) -> Any:
     """Keras's `__reduce__`, together with the classes and functions that it would not find."""
     objects = {}
-    for name, module in _unregistered(saveable).items():
+    for name, module in _unregistered(keras.saving.serialize_keras_object(saveable)).items():
         objects[name] = getattr(sys.modules.get(module), name, None)
         if getattr(objects[name], "__qualname__", None) != name:
             raise ValueError(

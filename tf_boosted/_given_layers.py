@@ -39,6 +39,13 @@ def _refresh(layer: keras.layers.Layer) -> None:
         _refresh(inner)
 
 
+def lookup_tables(layer: keras.layers.Layer) -> list[Any]:
+    """Those of the layer and the layers in it, which a SavedModel has to be told of."""
+    parts = tf.train.TrackableView(layer).descendants()
+    own = [p for p in parts if isinstance(p, tf.saved_model.experimental.TrackableResource)]
+    return own + [table for inner in sublayers(layer) for table in lookup_tables(inner)]
+
+
 @keras.saving.register_keras_serializable("tf_boosted")
 class GivenLayers(keras.layers.Layer):
     """Has Keras track and save them. The weight `builds` says how to build them for loading."""
@@ -112,9 +119,9 @@ class GivenLayers(keras.layers.Layer):
         return _configs.for_pickle(self, super().__reduce__)
 
 
-def serialize(name: str, function: Any) -> Any:
+def serialize(name: str, function: Any, is_compiled: bool = False) -> Any:
     """As `_configs.serialize`. No `fit` trains such a layer, so a clone gets its weights."""
-    entry = _configs.serialize(name, function)
+    entry = _configs.serialize(name, function, is_compiled)
     if not isinstance(function, keras.layers.Layer):
         return entry
     # Keras adds this on meeting a layer again, by when it may have copied this entry.

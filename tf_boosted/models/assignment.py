@@ -39,8 +39,9 @@ class TreeSettingsModel(TreeExportModel):
     _is_constructed = False
 
     def __setattr__(self, name: str, value: Any) -> None:
+        model_class: type = type(self)
         # A user's subclass may have attributes of its own under any names.
-        is_ours = type(self).__module__.startswith("tf_boosted.")
+        is_ours = model_class.__module__.startswith("tf_boosted.")
         if name in self._assignable:
             self._set(name, self._assignable[name](name, value))
         elif not self._is_constructed:
@@ -51,7 +52,7 @@ class TreeSettingsModel(TreeExportModel):
         elif name == "run_eagerly":
             self._plan = dataclasses.replace(self._plan, run_eagerly=bool(value))
             self._set(name, value)
-        elif is_ours and (remedy := _refusal(type(self), name)):
+        elif is_ours and (remedy := _refusal(model_class, name)):
             raise AttributeError(f"Assigning {name} to a model would have no effect. {remedy}")
         else:
             self._set(name, value)

@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_boosted import _configs
+from tf_boosted import _configs, _given_layers
 from tf_boosted._checks import check_optional_integer, warn
 from tf_boosted._head import Head
 from tf_boosted._keras_internals import make_local, outside_strategy
@@ -206,7 +206,7 @@ class BoostedTreesModel(TreeSettingsModel):
             "metrics": plan.metrics,
             "weighted_metrics": plan.weighted_metrics,
         }
-        saved = {name: _configs.serialize(name, v, is_compiled=True) for name, v in given.items()}
+        saved = {k: _given_layers.serialize(k, v, is_compiled=True) for k, v in given.items()}
         own = _configs.serialize("loss", self._session.own_loss)
         return {**saved, "run_eagerly": plan.run_eagerly, "own_loss": own}
 
