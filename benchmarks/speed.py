@@ -8,13 +8,16 @@ a fifth longer than the fastest peer, as it can no longer be the one to beat.
 from __future__ import annotations
 
 import argparse
+import bisect
 import dataclasses
+import functools
 import json
 import math
 import multiprocessing
 import os
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +48,7 @@ def _run(key: str, name: str, folder: Path, limit: float, goals: list[float], pi
     import pandas as pd
 
     work = WORKS[key]
-    fit, splits = _library(work, name), work.data(folder)
+    fit, raw = _library(work, name), work.data(folder)
     added_memory, start = watch_memory(), time.perf_counter()
 
     def give_up() -> None:
@@ -56,16 +59,21 @@ def _run(key: str, name: str, folder: Path, limit: float, goals: list[float], pi
         timer = threading.Timer(limit, give_up)
         timer.daemon = True
         timer.start()
-    used = ["train", "valid"][: 1 + work.validates]
+    splits, used = raw, ["train", "valid"][: 1 + work.validates]
     if name in boosters.PEERS:  # They take no text, so turning it into categories is their work.
-        splits |= as_categories({split: splits[split] for split in used})
+        splits = as_categories({split: raw[split] for split in used})
     fitted = fit(splits["train"], splits["valid"] if work.validates else None)
     result = {"seconds": time.perf_counter() - start, "megabytes": added_memory()}
     if work.timed == "fit" and limit < math.inf:
         timer.cancel()
-    x, y = splits["test"]
     if name in boosters.PEERS:
-        x = as_categories({"train": splits["train"], "test": (x, y)})["test"][0]
+        splits = as_categories(raw)
+    x = splits["test"][0]
+
+    def loss(split: str, **rounds: int) -> float:
+        x, y = splits[split]
+        return loss_of(y, fitted.predict(x, **rounds), work.settings.classes)
+
     if work.timed == "predict":
         result["seconds"] = _seconds(fitted.predict, x)
     elif work.timed.endswith("row"):
@@ -73,18 +81,20 @@ def _run(key: str, name: str, folder: Path, limit: float, goals: list[float], pi
         result["seconds"] = np.median(
             [_seconds(fitted.predict, rows[i : i + 1]) for i in range(300)]
         )
-    elif work.timed == "reach" and name == OURS:
-        result["reached"] = [_time_to(goal, fitted, x, y, work) - start for goal in goals]
-    pipe.send({**result, "loss": loss_of(y, fitted.predict(x), work.settings.classes)})
+    elif work.timed == "reach" and name != OURS:
+        result["goal"] = loss("valid")
+    elif work.timed == "reach":
+        ends = [*fitted.round_ends, math.inf]
+        rounds = [_first_round(goal, functools.partial(loss, "valid"), len(ends)) for goal in goals]
+        result["reached"] = [
+            {"seconds": ends[n - 1] - start, "loss": loss("test", num_trees=min(n, len(ends) - 1))}
+            for n in rounds
+        ]
+    pipe.send({**result, "loss": loss("test")})
 
 
-def _time_to(goal: float, fitted: boosters.Fitted, x: Any, y: np.ndarray, work: Work) -> float:
-    low, high = 1, len(fitted.round_ends) + 1
-    while low < high:
-        middle = (low + high) // 2
-        reached = loss_of(y, fitted.predict(x, num_trees=middle), work.settings.classes) <= goal
-        low, high = (low, middle) if reached else (middle + 1, high)
-    return [*fitted.round_ends, math.inf][low - 1]
+def _first_round(goal: float, loss: Callable[..., float], never: int) -> int:
+    return bisect.bisect_left(range(never), True, 1, key=lambda n: loss(num_trees=n) <= goal)
 
 
 def run(*arguments: Any) -> dict[str, Any]:
@@ -106,11 +116,12 @@ def compare(key: str, folder: Path | None, repeats: int) -> dict[str, Any]:
         for name in peers:
             runs[name].append(run(key, name, folder, _SLACK * fastest, []))
             fastest = min(fastest, runs[name][-1]["seconds"])
-        runs[OURS].append(run(key, OURS, folder, math.inf, [runs[p][-1]["loss"] for p in peers]))
-        own, ratios = runs[OURS][-1], {}
-        for name, seconds in zip(peers, own.get("reached", [own["seconds"]] * 9), strict=False):
-            runs[name][-1]["ours"] = seconds
-            ratios[name] = runs[name][-1]["seconds"] / seconds
+        goals = [runs[name][-1].get("goal") for name in peers]
+        runs[OURS].append(own := run(key, OURS, folder, math.inf, goals))
+        ratios = {}
+        for name, ours in zip(peers, own.get("reached", [own] * len(peers)), strict=True):
+            runs[name][-1] |= {"ours": ours["seconds"], "our loss": ours["loss"]}
+            ratios[name] = runs[name][-1]["seconds"] / ours["seconds"]
         peers = [name for name in peers if ratios[name] <= _SLACK * min(ratios.values())]
 
     def median(name: str, field: str) -> float:
@@ -123,7 +134,7 @@ def compare(key: str, folder: Path | None, repeats: int) -> dict[str, Any]:
         "ours": median(peer, "ours"),
         "theirs": median(peer, "seconds"),
         "target": work.target,
-        "loss": 1.0 if work.timed == "reach" else median(OURS, "loss") / median(peer, "loss"),
+        "loss": median(peer, "our loss") / median(peer, "loss"),
         "megabytes": {name: round(median(name, "megabytes")) for name in runs},
     }
 

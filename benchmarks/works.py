@@ -18,7 +18,8 @@ _DEFAULT = Settings()
 
 
 def dense(rows: int, columns: int, folder: Path | None, regression: bool = False) -> Splits:
-    sizes = {"train": rows, "test": min(TEST_ROWS, 10_000_000 // columns)}
+    held_out = min(TEST_ROWS, 10_000_000 // columns)
+    sizes = {"train": rows, "test": held_out, "valid": held_out}
     splits = {name: generated(n, columns, seed) for seed, (name, n) in enumerate(sizes.items())}
     if regression:
         return {name: (x, y + x[:, 3] * np.abs(x[:, 4])) for name, (x, y) in splits.items()}
@@ -52,7 +53,7 @@ class Work:
     target: float | None
     data: Callable[[Any], Splits]
     settings: Settings = _DEFAULT
-    # "fit"; "reach", our time to a peer's final test loss; "predict"; "row"; or "frame row".
+    # "fit"; "reach", our time to a peer's final validation loss; "predict"; "row"; or "frame row".
     timed: str = "fit"
     validates: bool = False
     peers: tuple[str, ...] = ("lightgbm-quantised", "lightgbm", "xgboost", "catboost")

@@ -165,6 +165,30 @@ def test_a_normalization_follows_the_weights_that_it_is_given(tmp_path):
         assert_alike(other, model)
 
 
+@pytest.mark.parametrize(
+    ("layer", "x"),
+    [(keras.layers.Normalization, X), (keras.layers.StringLookup, WORDS)],
+    ids=["weights", "vocabulary"],
+)
+def test_an_adapted_layer_is_exported(layer, x, tmp_path):
+    model = fitted(engineering(adapted(layer(), x)), x, Y)
+    inputs = tf.constant(x)
+    signature = [tf.TensorSpec([None, x.shape[1]], inputs.dtype)]
+    model.export(tmp_path / "served", verbose=False, input_signature=signature)
+    served = tf.saved_model.load(tmp_path / "served").serve(inputs)
+    np.testing.assert_allclose(served, model.predict(x), atol=1e-6)
+
+
+@pytest.mark.parametrize("container", [list, tuple])
+def test_every_output_of_a_layer_is_a_feature_and_none_is_the_label(container):
+    class Halves(keras.layers.Layer):
+        def call(self, inputs):
+            return container([inputs[:, :3], inputs[:, 3:]])
+
+    expected = fitted(Regressor(num_trees=3), X, Y).predict(X)
+    np.testing.assert_array_equal(fitted(engineering(Halves()), X, Y).predict(X), expected)
+
+
 def test_an_adapted_vocabulary_is_saved_and_cloned(tmp_path):
     layer = adapted(keras.layers.StringLookup(output_mode="one_hot"), WORDS)
     model = fitted(engineering(layer), WORDS, Y)
@@ -310,8 +334,6 @@ class WithoutFromConfig:
 @pytest.mark.parametrize(
     "function",
     [
-        shifted,
-        times(2),
         functools.partial(shifted, by=2.0),
         functools.wraps(tf.exp)(times(2)),
         replaced_by_another_of_its_name(),
@@ -343,6 +365,23 @@ def test_a_function_that_was_defined_again_is_still_saved(tmp_path):
     model = fitted(engineering(define()), X, Y)
     define()
     assert_alike(reloaded(model, tmp_path), model)
+
+
+def test_an_unregistered_function_is_saved_with_a_warning(tmp_path):
+    model = fitted(engineering(shifted), X, Y)
+    with pytest.warns(tfbt.BoostedTreesWarning, match="custom_objects for 'shifted'"):
+        assert_alike(reloaded(model, tmp_path), model)
+    assert_alike(pickle.loads(pickle.dumps(model)), model)
+
+
+def test_of_two_unregistered_functions_of_one_name_neither_is_taken_for_the_other(tmp_path):
+    models = [fitted(engineering(times(factor)), X, Y) for factor in (2, 3)]
+    for index, model in enumerate(models):
+        with pytest.warns(tfbt.BoostedTreesWarning, match="custom_objects for 'scaled'"):
+            model.save(tmp_path / f"{index}.keras")
+    with pytest.raises(TypeError, match="scaled"):
+        keras.saving.load_model(tmp_path / "0.keras")
+    assert_alike(keras.saving.load_model(tmp_path / "0.keras", {"scaled": times(2)}), models[0])
 
 
 def test_an_unregistered_layer_or_loss_loads_as_in_keras_and_pickles(tmp_path):

@@ -12,6 +12,7 @@ import pytest
 from support import Classifier, Ranker, Regressor, assert_same_bytes, fitted, mixed, numeric
 
 import tf_boosted as tfbt
+from tf_boosted.sklearn import BoostedTreesRegressor
 
 ONE = {"num_trees": 1, "max_tree_depth": 2}
 RNG = np.random.default_rng(0)
@@ -105,6 +106,7 @@ def test_one_index_in_two_orders():
     y, model = pd.Series(y), Regressor(**ONE)
     ordered = x.sort_values("count")
     assert_one_warning(lambda: fitted(model, ordered, y), "y.loc[x.index]")
+    assert_one_warning(lambda: BoostedTreesRegressor(**ONE).fit(ordered, y), "y.loc[x.index]")
     weights = y.abs()[::-1]
     assert_one_warning(lambda: model.evaluate(x, y, verbose=0, sample_weight=weights), "sample_w")
     for labels in (y.loc[ordered.index], y.to_numpy(), y.set_axis(y.index + 400)):
@@ -202,6 +204,9 @@ def test_pandas_s_index_in_an_arrow_table_is_no_feature(name):
     table, column = pa.Table.from_pandas(x), name or "__index_level_0__"
     assert column in table.column_names
     assert_same_bytes(fitted(Regressor(**ONE), table, y), fitted(Regressor(**ONE), x, y))
+    wrapper = BoostedTreesRegressor(**ONE).fit(table, y)
+    assert list(wrapper.feature_names_in_) == list(x)
+    np.testing.assert_array_equal(wrapper.predict(table), wrapper.predict(x))
     asked = fitted(Regressor(feature_columns=[column], **ONE), table, y)
     assert np.corrcoef(asked.predict(table)[:, 0], y)[0, 1] > 0.9
 

@@ -15,6 +15,8 @@ import tensorflow as tf
 from tf_boosted._checks import preview, warn
 
 _REGISTER = "@keras.saving.register_keras_serializable()"
+# The unregistered functions that this process has put into configs. None if two had one name.
+_described: dict[str, Any] = {}
 
 
 @functools.cache
@@ -41,7 +43,7 @@ def _entries(config: Any) -> Iterator[dict[str, Any]]:
 
 def _function_named(entry: Mapping[str, Any]) -> Any:
     try:
-        return deserialize(entry)
+        return _deserialize(entry, {})
     except (TypeError, ValueError):
         return None
 
@@ -64,13 +66,10 @@ def _refusal(name: str, value: Any) -> ValueError:
     )
 
 
-def serialize(name: str, value: Any, is_compiled: bool = False) -> Any:
-    """A config for `value`, refusing callables that could be saved but never loaded.
-
-    What `compile` is given may go unregistered, as in any Keras model.
-    """
+def serialize(name: str, value: Any) -> Any:
+    """A config for `value`, refusing callables that could be saved but never loaded."""
     if isinstance(value, (list, tuple)):
-        return [serialize(name, item, is_compiled) for item in value]
+        return [serialize(name, item) for item in value]
     if not callable(value) or (hasattr(value, "get_config") and hasattr(value, "from_config")):
         return keras.saving.serialize_keras_object(value)
     if not inspect.isfunction(value) or value.__name__ == "<lambda>":
@@ -79,7 +78,10 @@ def serialize(name: str, value: Any, is_compiled: bool = False) -> Any:
     is_tensorflows = _tensorflow_functions().get(key) is value
     entry = _entry(*key) if is_tensorflows else keras.saving.serialize_keras_object(value)
     found = _function_named(entry)
-    if not (is_compiled if found is None else _is_same(value, found)):
+    if found is None:
+        earlier = _described.get(value.__name__, value)
+        _described[value.__name__] = value if _is_same(value, earlier) else None
+    elif not _is_same(value, found):
         raise _refusal(name, value)
     return entry
 
@@ -104,7 +106,13 @@ def with_original(entry: dict[str, Any], copy_layer: Callable[[], Any]) -> dict[
 
 
 def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:
-    config, known = copy.deepcopy(config), dict(custom_objects or {})
+    """Besides what Keras finds, this finds the functions that this process has described."""
+    described = {name: function for name, function in _described.items() if function}
+    return _deserialize(config, {**described, **(custom_objects or {})})
+
+
+def _deserialize(config: Any, known: dict[str, Any]) -> Any:
+    config = copy.deepcopy(config)
     for entry in _entries(config):
         key = entry.get("module"), entry["class_name"] == "function" and str(entry["config"])
         if isinstance(entry.get("original"), _Original):
@@ -145,8 +153,8 @@ def check_saveable(model: keras.Model) -> None:
         )
     if names := _unregistered(config):
         warn(
-            f"load_model will need custom_objects for {preview(names)}. To do without, decorate "
-            f"each with {_REGISTER}."
+            f"Another program will need custom_objects for {preview(names)} to load this model. "
+            f"To do without, decorate each with {_REGISTER}."
         )
 
 

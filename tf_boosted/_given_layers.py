@@ -119,9 +119,9 @@ class GivenLayers(keras.layers.Layer):
         return _configs.for_pickle(self, super().__reduce__)
 
 
-def serialize(name: str, function: Any, is_compiled: bool = False) -> Any:
+def serialize(name: str, function: Any) -> Any:
     """As `_configs.serialize`. No `fit` trains such a layer, so a clone gets its weights."""
-    entry = _configs.serialize(name, function, is_compiled)
+    entry = _configs.serialize(name, function)
     if not isinstance(function, keras.layers.Layer):
         return entry
     # Keras adds this on meeting a layer again, by when it may have copied this entry.

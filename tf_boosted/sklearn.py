@@ -16,9 +16,10 @@ from tf_boosted._checks import check_flag, check_integer, check_number, warn
 from tf_boosted._extras import import_extra
 from tf_boosted._hints import hint
 from tf_boosted.config import LearnerConfig
+from tf_boosted.data import slips
 from tf_boosted.data.examples import check_weights
 from tf_boosted.data.readers import library_of
-from tf_boosted.data.table import BARE, named_columns
+from tf_boosted.data.table import BARE, index_names, named_columns
 from tf_boosted.ensemble.attribution import user_columns
 from tf_boosted.models.estimators import (
     GradientBoostedDecisionTreeClassifier,
@@ -131,6 +132,8 @@ class _BoostedTrees(BaseEstimator):
     def _features(self, X: Any, reset: bool) -> Any:
         """A table keeps its columns' own types. All else is checked as scikit-learn does."""
         if _is_table(X):
+            if library_of(X) == "pyarrow":
+                X = X.drop_columns(list(index_names(X, X.column_names)))
             if 0 in X.shape:
                 raise ValueError(f"X must have at least one row and column; received {X.shape}.")
             validation.validate_data(self, X, reset=reset, skip_check_array=True)
@@ -155,6 +158,7 @@ class _BoostedTrees(BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
+        slips.check_alignment(X, y, sample_weight)
         X = self._features(X, reset)
         if reset:
             self._columns_in = _column_labels(X)

@@ -121,7 +121,7 @@ def _frame_columns(frame: Any) -> list[tuple[Any, Any]]:
     return [(name, found[place]) for place, name in enumerate(frame.columns.tolist())]
 
 
-def _index_names(x: Any, names: Iterable[str]) -> frozenset[str]:
+def index_names(x: Any, names: Iterable[str]) -> frozenset[str]:
     """Arrow's metadata lists them. An unnamed index is known by its column's name anywhere."""
     written = x.schema.pandas_metadata or {} if library_of(x) == "pyarrow" else {}
     listed = written.get("index_columns", ())
@@ -164,7 +164,7 @@ def read_table(x: Any, wanted: Iterable[str] | None = None) -> Table:
     if len(lengths) > 1:
         sizes = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
         raise ValueError(f"All columns must have the same number of rows, but {sizes}.")
-    return Table(read, next(iter(lengths)), _index_names(x, read))
+    return Table(read, next(iter(lengths)), index_names(x, read))
 
 
 def _to_tensor(name: str, column: Column) -> Any:

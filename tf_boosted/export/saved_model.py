@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_boosted._callables import layer_behind
 from tf_boosted._checks import preview, warn
+from tf_boosted._given_layers import lookup_tables
 from tf_boosted.data.table import BARE
 from tf_boosted.data.tensors import Members, TensorRows
 from tf_boosted.ensemble.graph import graph_leaves, graph_logits
@@ -217,10 +219,10 @@ class SavedModelWriter:
         root.serve = self._endpoint(inputs)
         root.weights = list(signatures["serving_default"].variables)
         task = self._plan.task
-        if isinstance(task, NetworkTask):  # The tables of its lookup layers.
-            parts = tf.train.TrackableView(task.get_network().layer).descendants()
-            resource = tf.saved_model.experimental.TrackableResource
-            root.resources = [part for part in parts if isinstance(part, resource)]
+        parts = [*vars(task).values(), *vars(task.head).values()]
+        parts += [task.get_network().layer] if isinstance(task, NetworkTask) else []
+        layers = [layer_behind(part) for part in parts if callable(part)]
+        root.resources = [t for layer in layers if layer is not None for t in lookup_tables(layer)]
         tf.saved_model.save(root, path, signatures)
         extras = {"columns": describe_inputs(inputs), "feature_importances": importances}
         for name, content in extras.items():

@@ -206,7 +206,7 @@ class BoostedTreesModel(TreeSettingsModel):
             "metrics": plan.metrics,
             "weighted_metrics": plan.weighted_metrics,
         }
-        saved = {k: _given_layers.serialize(k, v, is_compiled=True) for k, v in given.items()}
+        saved = {k: _given_layers.serialize(k, v) for k, v in given.items()}
         own = _configs.serialize("loss", self._session.own_loss)
         return {**saved, "run_eagerly": plan.run_eagerly, "own_loss": own}
 

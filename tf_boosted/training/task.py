@@ -63,7 +63,11 @@ class Task:
         function = self.feature_engineering_fn
         if function is None:
             return features, labels
-        result = function(*(features, labels)[: _callables.arity(function, 2)])
+        arguments = (features, labels)[: _callables.arity(function, 2)]
+        result = function(*arguments)
+        is_blind = len(arguments) == 1 and _callables.layer_behind(function) is not None
+        if is_blind and isinstance(result, (list, tuple)):  # A layer's several outputs.
+            result = {f"output_{index}": part for index, part in enumerate(result)}
         return result if isinstance(result, tuple) else (result, labels)
 
     def read(self, x: Any, y: Any, sample_weight: Any) -> Examples:
