@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import tf_boosted as tfbt
 
@@ -18,6 +19,8 @@ Ranker = tfbt.GradientBoostedDecisionTreeRanker
 Estimator = tfbt.GradientBoostedDecisionTreeEstimator
 # Without the randomness that the defaults add.
 PLAIN = {"subsample": 1.0, "split_noise": 0.0}
+# For a test that fits a column on purpose, because the right answer is then known.
+label_is_a_column = pytest.mark.filterwarnings("ignore:Column .* holds the labels")
 ROOT = Path(__file__).parent.parent
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import tensorflow as tf
-from support import fitted, mixed, numeric, run_python, three_classes
+from support import fitted, label_is_a_column, mixed, numeric, run_python, three_classes
 
 import tf_boosted as tfbt
 
@@ -404,6 +404,7 @@ def test_class_weights_and_a_shared_optimizer():
     np.testing.assert_allclose(by_class.predict(X), by_row.predict(X), atol=1e-6)
 
 
+@label_is_a_column
 def test_images_for_the_network_beside_columns_for_the_trees():
     network = image_network()
     x = {network.input.name: IMAGES, "size": X[:, 0]}

@@ -11,6 +11,7 @@ from support import (
     Ranker,
     Regressor,
     fitted,
+    label_is_a_column,
     mixed,
     numeric,
 )
@@ -147,6 +148,7 @@ def test_bad_prediction_input(trained_on, given, message, traced):
         (tf.function(model) if traced else model.predict)(given)
 
 
+@label_is_a_column
 def test_a_sparse_matrix_of_the_wrong_width_is_never_made_dense():
     model = fitted(Regressor(num_trees=2), {"a": Y, "b": Y}, Y)
     with pytest.raises(ValueError, match="columns; this model expects 2"):

@@ -13,6 +13,7 @@ from support import (
     Ranker,
     Regressor,
     fitted,
+    label_is_a_column,
     mixed,
     numeric,
     three_classes,
@@ -139,6 +140,7 @@ def test_every_kind_of_model(name, tmp_path):
         assert ("classes" in found) == (isinstance(model, Classifier) and format != "json")
 
 
+@label_is_a_column
 def test_onnx_tells_apart_categories_whose_leaves_are_alike(tmp_path):
     x = {"s": np.array(list("abcdef") * 100, object)}
     model = fitted(Classifier(num_trees=50), x, x["s"])

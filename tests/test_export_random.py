@@ -33,7 +33,7 @@ def shell(sizes, num_outputs):
         category_statistics=False,
         output_leaf_index=True,
     )
-    return fitted(model, x, np.tile(x[:, :1], num_outputs))
+    return fitted(model, x, np.tile(x[:, :1] + 1, num_outputs))
 
 
 def random_split(rng, sizes, thresholds):

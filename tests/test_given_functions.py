@@ -175,8 +175,8 @@ def test_an_adapted_layer_is_exported(layer, x, tmp_path):
     inputs = tf.constant(x)
     signature = [tf.TensorSpec([None, x.shape[1]], inputs.dtype)]
     model.export(tmp_path / "served", verbose=False, input_signature=signature)
-    served = tf.saved_model.load(tmp_path / "served").serve(inputs)
-    np.testing.assert_allclose(served, model.predict(x), atol=1e-6)
+    served = tf.saved_model.load(tmp_path / "served")
+    np.testing.assert_allclose(served.serve(inputs), model.predict(x), atol=1e-6)
 
 
 @pytest.mark.parametrize("container", [list, tuple])

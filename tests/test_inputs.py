@@ -17,6 +17,7 @@ from support import (
     assert_same_bytes,
     assert_same_trees,
     fitted,
+    label_is_a_column,
     mixed,
     numeric,
 )
@@ -130,9 +131,9 @@ def test_awkward_names_survive_saving(tmp_path):
 
 def test_unseen_categories_go_with_missing_ones():
     model = small(FRAME, TARGET)
-    predictions = [
-        model.predict(FRAME.assign(city=city)) for city in (None, "", np.nan, "Graz", 17)
-    ]
+    predictions = [model.predict(FRAME.assign(city=city)) for city in (None, "", np.nan)]
+    with pytest.warns(tfbt.BoostedTreesWarning, match="No value of column 'city'"):
+        predictions += [model.predict(FRAME.assign(city=city)) for city in ("Graz", 17)]
     assert all(np.array_equal(found, predictions[0]) for found in predictions)
 
 
@@ -155,6 +156,7 @@ def test_a_set_split_can_hold_more_than_255_categories():
     assert np.sum(model.ensemble_categories.numpy() >> 32 == 0) == 500
 
 
+@pytest.mark.filterwarnings("ignore:Column 'id' is of no use")
 def test_an_id_column_does_no_harm():
     (train, y), (test, y_test) = mixed(3000), mixed(1000, seed=1)
     losses = [
@@ -220,6 +222,7 @@ def test_values_with_gaps_read_alike_in_every_container(values):
         assert model.predict({"a": []}).shape == model.predict([]).shape == (0, 1)
 
 
+@label_is_a_column
 def test_arrays_of_unusual_kinds(tmp_path):
     np.save(tmp_path / "x.npy", LEVELS)
     moments = np.datetime64("2024-01-01", "ns") + LEVELS.astype(int)
@@ -253,6 +256,7 @@ def test_dates_too_far_to_tell_apart_get_a_warning():
         small({"at": np.array(["1400", "1500", "2000", "2001"] * 10, "M8[D]")}, LEVELS)
 
 
+@label_is_a_column
 def test_a_drifted_column_is_judged_by_the_values_that_it_holds():
     ids = LEVELS.astype(int)
     model = fits_exactly({"a": LEVELS, "v": np.c_[LEVELS, LEVELS]}, LEVELS, feature_columns=["v"])
@@ -267,6 +271,7 @@ def test_a_table_with_numbered_columns_suits_a_combined_model_fitted_on_a_matrix
     np.testing.assert_array_equal(model.predict(pd.DataFrame(X)[[3, 1, 2, 0]]), expected)
 
 
+@label_is_a_column
 def test_classes_that_numpy_would_round_come_back_whole():
     labels = [5, 2**63 + 1] * 20
     assert (
@@ -403,6 +408,7 @@ def test_light_rows_still_count(cause):
     np.testing.assert_allclose(model.predict(x)[light, 0], y[light], atol=1e-3)
 
 
+@label_is_a_column
 def test_one_positive_in_ten_thousand():
     x = np.random.default_rng(0).standard_normal((60_000, 2))
     x[:, 1] = np.arange(len(x)) % 10_000 == 0

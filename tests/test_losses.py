@@ -12,6 +12,7 @@ from support import (
     Regressor,
     assert_same_bytes,
     fitted,
+    label_is_a_column,
     numeric,
     three_classes,
 )
@@ -40,6 +41,7 @@ def skewed_groups(scale):
 
 @pytest.mark.parametrize("strategy", ["diagonal_hessian", "full_hessian"])
 @pytest.mark.parametrize("name", HEADS)
+@label_is_a_column
 def test_fused_and_differentiated_losses_agree(name, strategy):
     head, y = HEADS[name]
     options = {
@@ -73,6 +75,7 @@ def test_fused_and_differentiated_losses_agree(name, strategy):
         ("poisson", keras.losses.poisson),
     ],
 )
+@label_is_a_column
 def test_reported_losses_are_keras_losses(name, loss):
     head, y = HEADS[name]
     model = fitted(Estimator(head=head, num_trees=5), X, y)
@@ -108,6 +111,7 @@ def test_every_spelling_of_cross_entropy_gives_one_model(y, loss):
 
 
 @pytest.mark.parametrize("from_logits", [False, True])
+@label_is_a_column
 def test_label_smoothing_bounds_the_probabilities(from_logits):
     model = Classifier(num_trees=30, learning_rate=0.5)
     model.compile(loss=keras.losses.BinaryCrossentropy(from_logits, label_smoothing=0.2))

@@ -15,7 +15,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from support import Regressor, fitted, mixed, numeric, three_classes
+from support import Regressor, fitted, label_is_a_column, mixed, numeric, three_classes
 
 import tf_boosted as tfbt
 from tf_boosted.sklearn import BoostedTreesClassifier, BoostedTreesRegressor
@@ -145,6 +145,7 @@ def test_categories_by_position_or_mask(given):
         assert kinds_read(x, given) == ["number", "category"]
 
 
+@label_is_a_column
 def test_categories_by_label():
     assert kinds_read(CODES, ["k"]) == ["number", "category"]
     assert kinds_read(CODES.set_axis([10, 20], axis=1), [20]) == ["number", "category"]

@@ -2,7 +2,16 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import Classifier, Regressor, assert_same_bytes, fitted, mixed, numeric, three_classes
+from support import (
+    Classifier,
+    Regressor,
+    assert_same_bytes,
+    fitted,
+    label_is_a_column,
+    mixed,
+    numeric,
+    three_classes,
+)
 
 import tf_boosted as tfbt
 
@@ -72,6 +81,7 @@ def test_vocabularies_that_grow_within_a_layer_lose_nothing(wrap):
     )
 
 
+@label_is_a_column
 def test_cuts_follow_a_stream_that_is_sorted_by_a_feature():
     x = np.linspace(0, 1, 40_000)
     with pytest.warns(tfbt.BoostedTreesWarning, match="Shuffle the data"):

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from support import label_is_a_column
 
 import tf_boosted as tfbt
 
@@ -134,6 +135,7 @@ def test_traced_call_matches(key):
 
 
 @pytest.mark.parametrize(("key", "step"), [("01", 5), ("02", 10_000_000)])
+@label_is_a_column
 def test_global_step_is_read_back_from_a_checkpoint(key, step, tmp_path):
     path = str(tmp_path / "model.weights.h5")
     model = streamed(key, [keras.callbacks.ModelCheckpoint(path, save_weights_only=True)])

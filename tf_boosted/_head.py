@@ -53,6 +53,10 @@ class Head:
         """float64 [rows, width], checked."""
         raise NotImplementedError
 
+    def with_classes(self, spec: LabelSpec) -> LabelSpec:
+        """The labels with the classes that predictions choose among, if there are any."""
+        return spec
+
     def example_losses(self, y: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         """The loss in TensorFlow ops, for when it has to be differentiated through something."""
         raise NotImplementedError

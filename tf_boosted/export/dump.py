@@ -109,7 +109,7 @@ def dump_bytes(state: State, plan: Plan, inputs: Sequence[Input], with_leaves: b
         "offset_column": plan.task.offset_column_name,
         "link": link,
         "order": sort_order(plan) if link == "sort" else None,
-        "classes": labels.classes if plan.task.items_per_example == 1 else (),
+        "classes": plan.task.with_classes(labels).classes,
         "trees": listed_trees(state, plan),
     }
     return json.dumps(_finite(dump)).encode()

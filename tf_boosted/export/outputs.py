@@ -38,7 +38,8 @@ def sort_order(plan: Plan) -> list[int]:
 
 def class_labels(spec: LabelSpec, plan: Plan) -> np.ndarray | None:
     """A label for each column of scores, as bytes unless all are numbers; None without classes."""
-    if not spec.classes or plan.task.items_per_example > 1:
+    spec = plan.task.with_classes(spec)
+    if not spec.classes:
         return None
     labels = spec.class_array()
     if labels.dtype.kind not in "bif":

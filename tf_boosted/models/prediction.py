@@ -46,8 +46,8 @@ def leaves_of(state: State, table: Table, num_rounds: int | None) -> np.ndarray:
 
 
 def classes_of(state: State, plan: Plan, logits: np.ndarray) -> np.ndarray:
-    spec = state.known.labels
-    if not spec.classes or plan.task.items_per_example > 1:
+    spec = plan.task.with_classes(state.known.labels)
+    if not spec.classes:
         raise ValueError("This model has no classes. Use predict.")
     indices = logits.argmax(axis=1) if spec.num_outputs > 1 else (logits[:, 0] > 0).astype(int)
     return spec.class_array()[np.minimum(indices, len(spec.classes) - 1)]

@@ -33,6 +33,10 @@ class NetworkTask(Task):
         return [*super().reserved_columns, LOGITS]
 
     @property
+    def added_columns(self) -> list[str]:
+        return [FEATURES]
+
+    @property
     def has_extra_loss(self) -> bool:
         return self.distillation_weight > 0
 

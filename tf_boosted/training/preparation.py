@@ -91,7 +91,7 @@ def _first_state(plan: Plan, spec: LabelSpec, items: Items, whole_data: bool) ->
     features = {
         s.name: column
         for s, column in zip(schema.columns, found, strict=True)
-        if s.kind in ("number", "category")
+        if s.kind in ("number", "category") and s.source not in plan.task.added_columns
     }
     slips.check_label_copies(features, items.labels, bool(spec.classes))
     if not spec.classes:

@@ -58,6 +58,16 @@ class Task:
         """Those that are no features."""
         return [c for c in (self.weight_column_name, self.offset_column_name) if c is not None]
 
+    @property
+    def added_columns(self) -> list[str]:
+        """The features that `extend` makes, which are not the user's."""
+        return []
+
+    def with_classes(self, spec: LabelSpec) -> LabelSpec:
+        """As the head's. One item of a pair has a score, but no class."""
+        is_whole = self.items_per_example == 1
+        return self.head.with_classes(spec) if is_whole else dataclasses.replace(spec, classes=())
+
     def engineer(self, features: Any, labels: Any) -> tuple[Any, Any]:
         """Applies `feature_engineering_fn` to tensors. Outside training, `labels` is None."""
         function = self.feature_engineering_fn
