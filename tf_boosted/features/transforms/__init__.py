@@ -1,0 +1,1 @@
+"""The rules that make features, each written once against `Operations`."""

@@ -1,0 +1,1 @@
+"""From what `fit` was given to rows that are ready for binning."""

@@ -1,0 +1,1 @@
+"""The loop behind `fit`, with its callbacks."""

@@ -1,0 +1,1 @@
+"""From a head and what `compile` was given to derivatives, losses and metrics."""

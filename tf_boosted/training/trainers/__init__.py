@@ -1,0 +1,1 @@
+"""Drives the native booster, in memory and on a stream."""
