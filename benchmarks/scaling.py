@@ -40,7 +40,7 @@ def work(addresses: list[str], rank: int, options: argparse.Namespace) -> dict[s
         model = tfbt.GradientBoostedDecisionTreeClassifier(
             num_trees=options.trees, max_tree_depth=6, learning_rate=0.1, subsample=1.0
         )
-    team: Any = model._plan.team
+    team: Any = model._fitter.run.team
     traffic: list[tuple[int, int]] = []
 
     def note(*_: Any) -> None:

@@ -27,7 +27,7 @@ def signature(thing: Any) -> str:
 
 def _members(cls: type) -> Iterator[tuple[str, Any]]:
     """Those that the package adds or documents. A head's methods are the learner's alone."""
-    if cls.__module__ == "tf_boosted.heads":
+    if cls.__module__.startswith("tf_boosted.heads"):
         return
     for name in dir(cls):
         owner = next((base for base in cls.__mro__ if name in vars(base)), object)

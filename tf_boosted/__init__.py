@@ -1,11 +1,13 @@
 """Gradient boosted trees as native Keras 3 models on TensorFlow 2."""
 
+import sys as _sys
+
 import keras as _keras
 
-from tf_boosted import callbacks, distillation, heads, metrics, ops
-from tf_boosted._checks import BoostedTreesWarning
+from tf_boosted import _moved, callbacks, distillation, heads, metrics, ops
+from tf_boosted._native.library import load as _load_ops
+from tf_boosted._util.checks import BoostedTreesWarning
 from tf_boosted.config import LearnerConfig
-from tf_boosted.importing.models import from_lightgbm, from_xgboost
 from tf_boosted.models.combined import (
     DNNBoostedTreeCombinedClassifier,
     DNNBoostedTreeCombinedEstimator,
@@ -18,11 +20,12 @@ from tf_boosted.models.estimators import (
     GradientBoostedDecisionTreeRanker,
     GradientBoostedDecisionTreeRegressor,
 )
-from tf_boosted.ops.library import load as _load_ops
+from tf_boosted.models.imported import from_lightgbm, from_xgboost
 
 if _keras.backend.backend() != "tensorflow":
     raise ImportError("tf_boosted needs Keras's TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
 _load_ops()
+_sys.modules.update(_moved.MODULES)
 
 __version__ = "0.1.0"
 __all__ = [

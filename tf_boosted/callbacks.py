@@ -8,12 +8,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_boosted._checks import check_integer, check_optional_integer
+from tf_boosted._util.checks import check_integer, check_optional_integer
 
 __all__ = ["FeatureImportanceSummarySaver", "StopAfterNTrees"]
 
 
-def _check_model(callback: keras.callbacks.Callback, model: Any) -> None:
+def _check_model(callback: keras.callbacks.Callback, model: keras.Model) -> None:
     if not hasattr(model, "num_finalized_trees"):
         raise TypeError(
             f"{type(callback).__name__} needs a tf_boosted model; received {type(model).__name__}."
@@ -39,7 +39,7 @@ class StopAfterNTrees(keras.callbacks.Callback):
             "override_global_step_value", override_global_step_value, 0
         )
 
-    def set_model(self, model: Any) -> None:
+    def set_model(self, model: keras.Model) -> None:
         _check_model(self, model)
         super().set_model(model)
 
@@ -51,7 +51,7 @@ class StopAfterNTrees(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self.is_reached():
-            self.model._stop_growing(self.override_global_step_value)
+            self.model.stop_growing(self.override_global_step_value)
 
 
 class FeatureImportanceSummarySaver(keras.callbacks.Callback):
@@ -68,7 +68,7 @@ class FeatureImportanceSummarySaver(keras.callbacks.Callback):
         self.every_n_steps = check_integer("every_n_steps", every_n_steps, 1)
         self._last_step = 0
 
-    def set_model(self, model: Any) -> None:
+    def set_model(self, model: keras.Model) -> None:
         _check_model(self, model)
         super().set_model(model)
 

@@ -8,13 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tf_boosted._checks import (
-    check_choice,
-    check_flag,
-    check_integer,
-    check_number,
-    suggest,
-)
+from tf_boosted._util.checks import check_choice, check_flag, check_integer, check_number, suggest
 
 MAX_DEPTH = 64
 _CHOICES = {

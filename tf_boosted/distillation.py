@@ -11,8 +11,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_boosted._checks import check_integer
-from tf_boosted._head import logistic_losses
+from tf_boosted._util.checks import check_integer
+from tf_boosted.heads.classes import logistic_losses
 
 __all__ = ["create_dnn_to_tree_cross_entropy_loss_fn", "create_dnn_to_tree_squared_loss_fn"]
 

@@ -12,15 +12,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from tf_boosted._checks import check_flag, check_integer, check_number, warn
-from tf_boosted._extras import import_extra
-from tf_boosted._hints import hint
+from tf_boosted._util.checks import check_flag, check_integer, check_number, warn
+from tf_boosted._util.extras import import_extra
+from tf_boosted._util.hints import hint
 from tf_boosted.config import LearnerConfig
 from tf_boosted.data import slips
 from tf_boosted.data.examples import check_weights
 from tf_boosted.data.readers import library_of
 from tf_boosted.data.table import BARE, index_names, named_columns
-from tf_boosted.ensemble.attribution import user_columns
+from tf_boosted.features.attribution import user_columns
+from tf_boosted.models.base import trained_model
 from tf_boosted.models.estimators import (
     GradientBoostedDecisionTreeClassifier,
     GradientBoostedDecisionTreeRegressor,
@@ -150,7 +151,7 @@ class _BoostedTrees(BaseEstimator):
         if hasattr(self, "_columns_in"):
             return self._columns_in
         # A pickle may lack them.
-        sources = list(self.model_._store.state.known.schema.widths)
+        sources = list(trained_model(self.model_).schema.widths)
         return list(range(self.n_features_in_)) if BARE in sources else sources
 
     def _data(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> _Data:
@@ -268,7 +269,7 @@ class _BoostedTrees(BaseEstimator):
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the gain."""
         validation.check_is_fitted(self)
-        gains, schema = self.model_.feature_importances(), self.model_._store.state.known.schema
+        gains, schema = self.model_.feature_importances(), trained_model(self.model_).schema
         position = {source: index for index, source in enumerate(schema.widths)}
         totals = np.zeros(self.n_features_in_)
         for name, spec, member, _ in user_columns(schema):

@@ -8,7 +8,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_boosted._keras_internals import quiet_function
+
+def quiet_function(function: Callable[..., Any], **options: Any) -> Any:
+    """A `tf.function` with no warning on retracing, which counts all models' traces as one's."""
+    traced = tf.function(function, **options)
+    traced._omit_frequent_tracing_warning = True
+    return traced
 
 
 class Traced:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tf_boosted.ops.batch import Batch
-from tf_boosted.ops.library import num_threads, run
+from tf_boosted._native.batch import Batch
+from tf_boosted._native.library import num_threads, run
 
 
 def shapley_values(

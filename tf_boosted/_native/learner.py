@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tf_boosted.ops.batch import Batch, blocks
-from tf_boosted.ops.library import Handle, as_tensor, constant, num_threads, run, weights_input
-from tf_boosted.ops.losses import Derivatives
+from tf_boosted._native.batch import Batch, blocks
+from tf_boosted._native.library import Handle, as_tensor, constant, num_threads, run, weights_input
+from tf_boosted._native.losses import Derivatives
 
 TRAINING_SET, VALIDATION_SET, SAMPLE_SET = range(3)
 

@@ -10,14 +10,15 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted import _cgroups
-from tf_boosted._shutdown import delaying_exit
-from tf_boosted.ops.batch import Batch
+from tf_boosted._native.batch import Batch
+from tf_boosted._util import cgroups
+from tf_boosted._util.shutdown import delaying_exit
 
-LIBRARY_PATH = Path(__file__).with_name("_tfbt_ops.so")
+LIBRARY_PATH = Path(__file__).parent.parent / "ops" / "_tfbt_ops.so"
 _MAX_THREADS = 1024
 _STEPS_PER_THREAD = 1 << 25
 _DECORATION = re.compile(r"\{\{.*?\}\} ?| ?\[Op:.*", re.DOTALL)
@@ -39,7 +40,7 @@ def load() -> Any:
 @functools.cache
 def _usable_cpus() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(min(allowed or 1, _cgroups.cpus()))
+    return int(min(allowed or 1, cgroups.cpus()))
 
 
 @functools.cache
@@ -142,3 +143,14 @@ def _release(handle: int) -> None:
 
 def weights_input(weights: np.ndarray | None) -> np.ndarray:
     return np.empty(0, np.float32) if weights is None else np.asarray(weights, np.float32)
+
+
+def read_scalar(weight: keras.Variable) -> np.ndarray:
+    variable = weight.value
+    return as_array(
+        tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
+    ).copy()
+
+
+def increment(weight: keras.Variable) -> None:
+    tf.raw_ops.AssignAddVariableOp(resource=weight.value.handle, value=constant(1, weight.dtype))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_boosted.ops.library import num_threads, run, weights_input
+from tf_boosted._native.library import num_threads, run, weights_input
 
 
 class Derivatives(NamedTuple):

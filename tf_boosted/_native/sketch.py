@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_boosted.ops.batch import Batch, Kind
-from tf_boosted.ops.library import num_threads, run, weights_input
+from tf_boosted._native.batch import Batch, Kind
+from tf_boosted._native.library import num_threads, run, weights_input
 
 
 class Cuts(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_boosted._checks import preview, warn
+from tf_boosted._util.checks import preview, warn
 
 _REGISTER = "@keras.saving.register_keras_serializable()"
 # The unregistered functions that this process has put into configs. None if two had one name.

@@ -1,4 +1,4 @@
-"""Puts an export in place only once it is whole."""
+"""Puts a file or a SavedModel in place only once it is whole."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _place_folder(draft: str, path: str) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: str, is_folder: bool) -> Iterator[str]:
+def replacing(path: str, is_folder: bool = False, suffix: str = "") -> Iterator[str]:
     """A path to write to. A URL is written in place, as object stores cannot rename."""
     if "://" in path:
         yield path
@@ -55,8 +55,8 @@ def replacing(path: str, is_folder: bool) -> Iterator[str]:
         found, needed = ("file", "folder") if is_folder else ("folder", "file")
         raise FileExistsError(f"{path} is a {found}, but this format is a {needed}.")
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=os.path.dirname(path), prefix=".exporting-") as folder:
-        draft = os.path.join(folder, "draft")
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(path), prefix=".writing-") as folder:
+        draft = os.path.join(folder, f"draft{suffix}")
         yield draft
         if os.path.isdir(path):
             _place_folder(draft, path)

@@ -11,9 +11,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted import _configs
-from tf_boosted._checks import preview, warn
-from tf_boosted._keras_internals import GrowingWeight, make_local, outside_strategy, sublayers
+from tf_boosted._compat.growing_weight import GrowingWeight
+from tf_boosted._compat.keras_names import sublayers
+from tf_boosted._compat.strategies import make_local, outside_strategy
+from tf_boosted._util import configs
+from tf_boosted._util.checks import preview, warn
 
 _PART = "part_"
 
@@ -109,23 +111,23 @@ class GivenLayers(keras.layers.Layer):
         return [n for n in super().__dir__() if not (self._is_absent and n.startswith(_PART))]
 
     def get_config(self) -> dict[str, Any]:
-        return {"parts": _configs.serialize("A layer", sublayers(self))}
+        return {"parts": configs.serialize("A layer", sublayers(self))}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> GivenLayers:
-        return cls(_configs.deserialize(config["parts"]))
+        return cls(configs.deserialize(config["parts"]))
 
     def __reduce__(self) -> Any:
-        return _configs.for_pickle(self, super().__reduce__)
+        return configs.for_pickle(self, super().__reduce__)
 
 
 def serialize(name: str, function: Any) -> Any:
-    """As `_configs.serialize`. No `fit` trains such a layer, so a clone gets its weights."""
-    entry = _configs.serialize(name, function)
+    """As `configs.serialize`. No `fit` trains such a layer, so a clone gets its weights."""
+    entry = configs.serialize(name, function)
     if not isinstance(function, keras.layers.Layer):
         return entry
     # Keras adds this on meeting a layer again, by when it may have copied this entry.
     entry["shared_object_id"] = id(function)
-    return _configs.with_original(
+    return configs.with_original(
         entry, lambda: sublayers(copy.deepcopy(GivenLayers([function])))[0]
     )

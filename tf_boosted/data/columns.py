@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted._checks import preview
+from tf_boosted._util.checks import preview
 from tf_boosted.data import times
 from tf_boosted.data.times import NOT_A_TIME
 
@@ -37,15 +37,9 @@ class Numbers:
         missing = None if self.missing is None else self.missing[rows]
         return Numbers(self.values[rows], missing, self.is_date)
 
-    def relative_to(self, origin: int) -> np.ndarray:
-        """Values less `origin`, rounded only after the subtraction, with NaN for missing."""
-        values = self.values
-        if origin and values.dtype.kind in "iu" and values.itemsize == 8:
-            high = (values >> 32).astype(np.int64) - (origin >> 32)
-            low = (values & 0xFFFFFFFF).astype(np.int64) - (origin & 0xFFFFFFFF)
-            values = high * 2.0**32 + low
-        elif origin:
-            values = values.astype(np.float64) - float(origin)
+    def with_nan(self, values: np.ndarray | None = None) -> np.ndarray:
+        """The values, or others made from them, with NaN for missing."""
+        values = self.values if values is None else values
         return values if self.missing is None else np.where(self.missing, np.nan, values)
 
 

@@ -1,15 +1,13 @@
-"""Features with their labels and weights, from arrays or from a stream of batches."""
+"""Features with their labels and weights: as the user gave them, and encoded for a loss."""
 
 from __future__ import annotations
 
 import dataclasses
-import itertools
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 from tf_boosted.data import columns
 from tf_boosted.data.columns import Column, Rows
@@ -67,13 +65,29 @@ class Examples:
         return cls(Table.concatenate([part.table for part in parts]), labels, weights)
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class EncodedExamples:
+    """A row for each thing that the trees score, so two for an example that is a pair."""
+
+    table: Table
+    labels: np.ndarray  # float64 [rows, width]
+    weights: np.ndarray | None  # float32 [rows], in units of weight_unit
+    weight_unit: float
+    offsets: np.ndarray | None  # float64 [rows, outputs]
+    query_splits: np.ndarray | None = None
+
+    @functools.cached_property
+    def tensors(self) -> Any:
+        return self.table.to_tensors()
+
+
 def _lacks_label(y: Column) -> np.ndarray:
     if isinstance(y, columns.Group):
         return np.any([_lacks_label(member) for member in y.members], axis=0)
     if isinstance(y, columns.Categories):
         return np.array([*map(columns.is_missing, y.values), True])[y.codes]
     if isinstance(y, columns.Numbers):
-        return ~np.isfinite(y.relative_to(0)).reshape(len(y), -1).all(axis=1)
+        return ~np.isfinite(y.with_nan()).reshape(len(y), -1).all(axis=1)
     return np.zeros(len(y), bool)
 
 
@@ -107,65 +121,3 @@ def read_weights(weights: Any) -> np.ndarray | None:
         return None
     column = read_column("sample_weight", weights, bare=True)
     return check_weights("sample_weight", real_values("sample_weight", column))
-
-
-def is_stream(x: Any) -> bool:
-    return isinstance(x, (tf.data.Dataset, keras.utils.PyDataset, Iterator))
-
-
-def is_endless(x: Any) -> bool:
-    if isinstance(x, tf.data.Dataset):
-        return bool(x.cardinality() == tf.data.INFINITE_CARDINALITY)
-    return isinstance(x, keras.utils.PyDataset) and x.num_batches is None
-
-
-def unpack(data: Any, name: str) -> tuple[Any, Any, Any]:
-    """Features, labels and weights; the last two may be None."""
-    if not isinstance(data, tuple):
-        return data, None, None
-    if not 1 <= len(data) <= 3:
-        raise ValueError(f"{name} must be (x, y) or (x, y, weights); received {len(data)} items.")
-    x, y, weights, *_ = *data, None, None
-    return x, y, weights
-
-
-def _check_batched(dataset: tf.data.Dataset) -> None:
-    specs = tf.nest.flatten(dataset.element_spec)
-    shapes = [spec.shape for spec in specs if getattr(spec, "shape", None) is not None]
-    sizes = {shape[0] for shape in shapes if shape.rank} - {None}
-    if len(sizes) > 1 or any(shape.rank == 0 for shape in shapes):
-        raise ValueError(
-            "The dataset's parts do not share a first dimension, so it seems to yield single "
-            "examples. Batch it: dataset.batch(1024)."
-        )
-    x = unpack(dataset.element_spec, "A batch")[0]
-    shape = getattr(x, "shape", None)
-    if shape is not None and shape.rank == 1 and (shape[0] or 0) > 1:
-        raise ValueError(
-            f"The dataset yields features of shape {shape}, which may be one example. Batch it: "
-            "dataset.batch(1024). For batches of one column, give them the shape [rows, 1]."
-        )
-
-
-def _py_dataset_batches(dataset: keras.utils.PyDataset) -> Iterator[Any]:
-    dataset.on_epoch_begin()
-    count = dataset.num_batches
-    for index in itertools.count() if count is None else range(count):
-        yield dataset[index]
-    dataset.on_epoch_end()
-
-
-def batches_of(stream: Any) -> Iterator[tuple[Any, Any, Any]]:
-    """One pass over a stream."""
-    if isinstance(stream, tf.data.Dataset):
-        _check_batched(stream)
-    elif isinstance(stream, keras.utils.PyDataset):
-        stream = _py_dataset_batches(stream)
-    for batch in stream:
-        yield unpack(batch, "A batch")
-
-
-def finite_batches(x: Any, steps: int | None, argument: str) -> Iterator[tuple[Any, Any, Any]]:
-    if steps is None and is_endless(x):
-        raise ValueError(f"The dataset never ends. Pass {argument}, or remove its repeat().")
-    return itertools.islice(batches_of(x), steps)

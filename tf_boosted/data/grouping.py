@@ -1,33 +1,80 @@
-"""Ranking, on pairs of items or on the lists that answer queries."""
+"""Which rows belong together: none, the two items of a pair, or those that answer one query."""
 
 from __future__ import annotations
 
 import dataclasses
 import zlib
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
+import tensorflow as tf
 
-from tf_boosted import _head, _links
-from tf_boosted._checks import preview, warn
+from tf_boosted._native.batch import blocks
+from tf_boosted._util.checks import preview, warn
 from tf_boosted.data import columns
 from tf_boosted.data.columns import Categories, Numbers, Rows
 from tf_boosted.data.examples import Examples
-from tf_boosted.data.labels import LabelSpec
+from tf_boosted.data.labels import LabelSpec, real_labels
 from tf_boosted.data.table import Table, check_present
-from tf_boosted.training.task import Items, Task
 
+Logits = TypeVar("Logits", np.ndarray, tf.Tensor)
 _MOST_WATCHED_QUERIES = 1 << 14
 
 
 @dataclasses.dataclass(frozen=True)
-class PairTask(Task):
+class Grouping:
+    """Every row stands alone. Subclasses keep rows together in batches, shards and hold-outs."""
+
+    rows_per_example: ClassVar[int] = 1
+    is_relative: ClassVar[bool] = False  # Whether a row's score counts only beside other rows'.
+    spans_examples: ClassVar[bool] = False  # Whether only `share` can divide them among workers.
+
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        """Those that say which rows belong together, and so are no features."""
+        return ()
+
+    def arrange(self, examples: Examples, spec: LabelSpec) -> tuple[Examples, np.ndarray | None]:
+        """The rows that the trees score, and where any queries begin among them."""
+        return examples, None
+
+    def regroup(self, batches: Iterator[Examples]) -> Iterator[Examples]:
+        """A stream's batches, redrawn where rows have to stay together."""
+        return batches
+
+    def share(self, examples: Examples, rank: int, size: int) -> Examples:
+        """One worker's part of rows that all have."""
+        return examples.take(
+            slice(rank * len(examples) // size, (rank + 1) * len(examples) // size)
+        )
+
+    def hold_out(self, examples: Examples, num_kept: int) -> tuple[Rows, Rows]:
+        """About so many rows to train on, and the rest."""
+        return slice(num_kept), slice(num_kept, None)
+
+    def example_logits(self, item_logits: Logits) -> Logits:
+        """What the head sees."""
+        return item_logits
+
+    def batches(
+        self, examples: Examples, size: int, rng: np.random.Generator | None
+    ) -> Iterator[Rows]:
+        """Divides the rows into batches, in a random order if there is a generator."""
+        if rng is None or size >= len(examples):
+            return blocks(len(examples), size)
+        order = rng.permutation(len(examples))
+        return (np.sort(order[rows]) for rows in blocks(len(examples), size))
+
+
+@dataclasses.dataclass(frozen=True)
+class Pairs(Grouping):
     """Columns `<key>.<name>` describe a pair; other columns are shared by both of its items."""
 
     keys: tuple[str, ...] = ()
 
-    items_per_example: ClassVar[int] = 2
+    rows_per_example: ClassVar[int] = 2
+    is_relative: ClassVar[bool] = True
 
     def _sides(self, table: Table) -> list[Table]:
         prefixes = tuple(f"{key}." for key in self.keys)
@@ -43,39 +90,27 @@ class PairTask(Task):
             )
         return [Table({**shared, **side}, table.num_rows, table.index) for side in sides]
 
-    def items(self, examples: Examples, spec: LabelSpec, weight_unit: float | None = None) -> Items:
+    def arrange(self, examples: Examples, spec: LabelSpec) -> tuple[Examples, np.ndarray | None]:
         if spec.num_outputs != 1:
             raise ValueError(f"A ranker has one logit, but these labels need {spec.num_outputs}.")
         sides = [dataclasses.replace(examples, table=side) for side in self._sides(examples.table)]
         alternating = np.arange(2 * len(examples)).reshape(2, -1).T.ravel()
-        return super().items(Examples.concatenate(sides).take(alternating), spec, weight_unit)
+        return Examples.concatenate(sides).take(alternating), None
 
-    def link(self, spec: LabelSpec) -> _links.Link:
-        return _links.IDENTITY  # The head's link is for a difference of scores.
-
-    def example_logits(self, item_logits: Any) -> Any:
+    def example_logits(self, item_logits: Logits) -> Logits:
         return item_logits[0::2] - item_logits[1::2]
 
 
-class RelevanceHead(_head.ValueHead):
-    """Graded relevance. Its loss depends on the whole query, so it is not the head's."""
-
-    label_range = (0.0, 100.0)
-    step_limit = _head.MAX_LOGIT_STEP
-
-    def _width(self) -> int:
-        return 1
-
-
 @dataclasses.dataclass(frozen=True)
-class QueryTask(Task):
+class Queries(Grouping):
     query_column: str = ""
 
-    groups_rows: ClassVar[bool] = True
+    is_relative: ClassVar[bool] = True
+    spans_examples: ClassVar[bool] = True
 
     @property
-    def reserved_columns(self) -> list[str]:
-        return [*super().reserved_columns, self.query_column]
+    def column_names(self) -> tuple[str, ...]:
+        return (self.query_column,)
 
     def _ids(self, table: Table) -> Categories:
         check_present([self.query_column], table.columns, "for query_column")
@@ -94,12 +129,11 @@ class QueryTask(Task):
         )
         return np.argsort(np.argsort(first_rows))[queries]
 
-    def items(self, examples: Examples, spec: LabelSpec, weight_unit: float | None = None) -> Items:
+    def arrange(self, examples: Examples, spec: LabelSpec) -> tuple[Examples, np.ndarray | None]:
         queries = self._queries(examples.table)
         if (np.diff(queries) < 0).any():
             examples = examples.take(np.argsort(queries, kind="stable"))
-        items = super().items(examples, spec, weight_unit)
-        return dataclasses.replace(items, query_splits=columns.splits_of(queries, 0))
+        return examples, columns.splits_of(queries, 0)
 
     def share(self, examples: Examples, rank: int, size: int) -> Examples:
         """By the query's id, so that its rows meet on one worker whatever batches they are in."""
@@ -124,7 +158,7 @@ class QueryTask(Task):
         """Whether to go on watching. A query may come again, but as a repeat of the same rows."""
         ids = self._ids(batch.table)
         sizes = np.bincount(ids.codes)
-        grades = np.bincount(ids.codes, self.head.encode(batch.labels, LabelSpec(1))[:, 0])
+        grades = np.bincount(ids.codes, real_labels(batch.labels)[:, 0])
         for code in np.flatnonzero(sizes).tolist():
             name, rows = (
                 columns.category_text(ids.values[code]),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted._checks import preview
+from tf_boosted._util.checks import preview
 from tf_boosted.data import columns
 from tf_boosted.data.columns import Categories, Column, Numbers
 from tf_boosted.data.table import real_values
@@ -45,11 +45,12 @@ class LabelSpec:
     def in_order(self, y: Column) -> Column:
         return columns.ordered_by(self.names, "y", y)
 
-    def class_array(self) -> np.ndarray:
-        mixed = len({isinstance(label, str) for label in self.classes}) > 1
-        labels = np.array(self.classes, object if mixed else None)
-        # NumPy rounds large integers to floats, and strips some characters from the end of text.
-        return labels if tuple(labels.tolist()) == self.classes else np.array(self.classes, object)
+
+def class_array(classes: tuple[Any, ...]) -> np.ndarray:
+    mixed = len({isinstance(label, str) for label in classes}) > 1
+    labels = np.array(classes, object if mixed else None)
+    # NumPy rounds large integers to floats, and strips some characters from the end of text.
+    return labels if tuple(labels.tolist()) == classes else np.array(classes, object)
 
 
 def real_labels(y: Column) -> np.ndarray:

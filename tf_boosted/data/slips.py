@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted._checks import preview, warn
+from tf_boosted._util.checks import preview, warn
 from tf_boosted.data import columns
 from tf_boosted.data.columns import Categories, Column, Numbers
 from tf_boosted.data.readers import library_of
@@ -102,7 +102,7 @@ def _is_copy(column: Column, label: np.ndarray, is_class: bool) -> bool:
         with np.errstate(over="ignore"):
             wanted = label.astype(np.float32)
             return isinstance(column, Numbers) and bool(
-                (column.relative_to(0).astype(np.float32) == wanted).all()
+                (column.with_nan().astype(np.float32) == wanted).all()
             )
     if not isinstance(column, (Numbers, Categories)):
         return False

@@ -1,8 +1,9 @@
-"""Stops the reading of a stream that may have no end."""
+"""Reads datasets and generators batch by batch, and stops at one that may have no end."""
 
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -11,17 +12,79 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted import _cgroups
+from tf_boosted._util import cgroups
 from tf_boosted.data.columns import Group
 from tf_boosted.data.examples import Examples
 
 MOST_BATCHES = 100_000
 
 
+def is_stream(x: Any) -> bool:
+    return isinstance(x, (tf.data.Dataset, keras.utils.PyDataset, Iterator))
+
+
+def is_endless(x: Any) -> bool:
+    if isinstance(x, tf.data.Dataset):
+        return bool(x.cardinality() == tf.data.INFINITE_CARDINALITY)
+    return isinstance(x, keras.utils.PyDataset) and x.num_batches is None
+
+
+def unpack(data: Any, name: str) -> tuple[Any, Any, Any]:
+    """Features, labels and weights; the last two may be None."""
+    if not isinstance(data, tuple):
+        return data, None, None
+    if not 1 <= len(data) <= 3:
+        raise ValueError(f"{name} must be (x, y) or (x, y, weights); received {len(data)} items.")
+    x, y, weights, *_ = *data, None, None
+    return x, y, weights
+
+
+def _check_batched(dataset: tf.data.Dataset) -> None:
+    specs = tf.nest.flatten(dataset.element_spec)
+    shapes = [spec.shape for spec in specs if getattr(spec, "shape", None) is not None]
+    sizes = {shape[0] for shape in shapes if shape.rank} - {None}
+    if len(sizes) > 1 or any(shape.rank == 0 for shape in shapes):
+        raise ValueError(
+            "The dataset's parts do not share a first dimension, so it seems to yield single "
+            "examples. Batch it: dataset.batch(1024)."
+        )
+    x = unpack(dataset.element_spec, "A batch")[0]
+    shape = getattr(x, "shape", None)
+    if shape is not None and shape.rank == 1 and (shape[0] or 0) > 1:
+        raise ValueError(
+            f"The dataset yields features of shape {shape}, which may be one example. Batch it: "
+            "dataset.batch(1024). For batches of one column, give them the shape [rows, 1]."
+        )
+
+
+def _py_dataset_batches(dataset: keras.utils.PyDataset) -> Iterator[Any]:
+    dataset.on_epoch_begin()
+    count = dataset.num_batches
+    for index in itertools.count() if count is None else range(count):
+        yield dataset[index]
+    dataset.on_epoch_end()
+
+
+def batches_of(stream: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """One pass over a stream."""
+    if isinstance(stream, tf.data.Dataset):
+        _check_batched(stream)
+    elif isinstance(stream, keras.utils.PyDataset):
+        stream = _py_dataset_batches(stream)
+    for batch in stream:
+        yield unpack(batch, "A batch")
+
+
+def finite_batches(x: Any, steps: int | None, argument: str) -> Iterator[tuple[Any, Any, Any]]:
+    if steps is None and is_endless(x):
+        raise ValueError(f"The dataset never ends. Pass {argument}, or remove its repeat().")
+    return itertools.islice(batches_of(x), steps)
+
+
 def most_bytes() -> int:
     """A third of the memory, as joining the batches copies them, and then they are binned."""
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return int(min(installed, _cgroups.memory_bytes())) // 3
+    return int(min(installed, cgroups.memory_bytes())) // 3
 
 
 def arrays_in(column: Any) -> Iterator[np.ndarray]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted._checks import preview, suggest
+from tf_boosted._util.checks import preview, suggest
 from tf_boosted.data import columns
 from tf_boosted.data.columns import Categories, Column, Numbers, Rows, Sets, SparseNumbers
 from tf_boosted.data.readers import library_of, read_column
@@ -101,7 +101,7 @@ def real_values(name: str, column: Column) -> np.ndarray:
         if isinstance(column, Categories):
             found = preview(columns.not_numbers(column), 3)
         raise TypeError(f"{name} must hold numbers; received {found}.")
-    return np.asarray(numbers.relative_to(0), np.float64)
+    return np.asarray(numbers.with_nan(), np.float64)
 
 
 def _frame_columns(frame: Any) -> list[tuple[Any, Any]]:
@@ -169,7 +169,7 @@ def read_table(x: Any, wanted: Iterable[str] | None = None) -> Table:
 
 def _to_tensor(name: str, column: Column) -> Any:
     if isinstance(column, Numbers):
-        return tf.constant(column.values if column.is_date else column.relative_to(0))
+        return tf.constant(column.values if column.is_date else column.with_nan())
     if isinstance(column, Categories):
         texts = [text.encode("utf-8", "surrogateescape") for text in column.texts()]
         return tf.constant(np.array([*texts, b""], object)[column.codes], tf.string)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted._checks import warn
+from tf_boosted._util.checks import warn
 
 NOT_A_TIME = np.iinfo(np.int64).min
 _DATES = (datetime.date, np.datetime64)

@@ -1,1 +1,1 @@
-"""Training under a `tf.distribute` strategy."""
+"""The workers that train one model together."""

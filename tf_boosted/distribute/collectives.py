@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import functools
 import pickle
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -16,9 +17,9 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted._checks import warn
-from tf_boosted._keras_internals import local_dataset, shuffles_without_seed
-from tf_boosted.training.team import Team
+from tf_boosted._compat.strategies import local_dataset, shuffles_without_seed
+from tf_boosted._util.checks import warn
+from tf_boosted.distribute.team import Team
 
 T = TypeVar("T")
 
@@ -143,3 +144,24 @@ def _out_of_step() -> Exception:
         "The workers are out of step. All must make the same calls to fit, evaluate and "
         "train_on_batch, in the same order, also from callbacks."
     )
+
+
+def has_parameter_servers(strategy: tf.distribute.Strategy) -> bool:
+    return isinstance(strategy, tf.distribute.experimental.ParameterServerStrategy)
+
+
+@functools.cache
+def team_of(strategy: tf.distribute.Strategy) -> Team:
+    """A worker is a process: its threads already share the work that its replicas would.
+
+    All models share one team, as one's callback may call another.
+    """
+    resolver = strategy.cluster_resolver
+    if resolver is None or has_parameter_servers(strategy):
+        return Team()
+    jobs = resolver.cluster_spec().as_dict()
+    tasks = [(job, index) for job in ("chief", "worker") for index in range(len(jobs.get(job, ())))]
+    own = (resolver.task_type, resolver.task_id)
+    if len(tasks) < 2 or own not in tasks:
+        return Team()
+    return CollectiveTeam(strategy, len(tasks), tasks.index(own))

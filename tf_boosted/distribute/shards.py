@@ -8,8 +8,8 @@ import numpy as np
 
 from tf_boosted.data.columns import Categories, Numbers
 from tf_boosted.data.examples import Examples
-from tf_boosted.training.bounds import arrays_in
-from tf_boosted.training.team import Team
+from tf_boosted.data.streams import arrays_in
+from tf_boosted.distribute.team import Team
 
 _COMPARED_ROWS = 1024
 

@@ -1,1 +1,1 @@
-"""A trained ensemble: its arrays, its saved form, and ways to run and inspect it."""
+"""What a model has learned, how it is saved, and how it predicts."""

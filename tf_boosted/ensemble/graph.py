@@ -7,14 +7,14 @@ Tensors are [trees, rows], so that neighbours read the same tree's nodes. `find_
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.data.tensors import TensorRows
-from tf_boosted.ensemble.tables import Tables
-from tf_boosted.ops.batch import Kind
+from tf_boosted._native.batch import Kind
+from tf_boosted.ensemble.graph_tables import Tables
+from tf_boosted.features.backends.tensors import TensorRows
+from tf_boosted.features.transforms.base import Matrix
 
 # Rows are taken so many at a time that a tensor has about this many values, and stays in cache.
 _BLOCK_VALUES = 1 << 16
@@ -22,7 +22,7 @@ _BLOCKS_AT_ONCE = 8
 _MOST_UNROLLED_LEVELS = 12
 
 
-def _at(table: Any, indices: tf.Tensor) -> tf.Tensor:
+def _at(table: Matrix, indices: tf.Tensor) -> tf.Tensor:
     # For single numbers GatherNd takes two thirds of the time of Gather.
     return tf.gather_nd(table, tf.expand_dims(indices, -1))
 
@@ -84,7 +84,9 @@ def add_leaves(tables: Tables, leaves: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.transpose(sums, [1, 0, 2]), [-1, num_outputs]) + tables.bias
 
 
-def _block_reader(rows: TensorRows, features: Any) -> Callable[[Any, Any], tf.Tensor]:
+def _block_reader(
+    rows: TensorRows, features: Matrix
+) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
     """A function from a range of rows to their values of `features`, as a dense matrix."""
     if rows.sparse_keys is None:
         return lambda first, end: tf.gather(rows.dense[first:end], features, axis=1)
@@ -94,7 +96,7 @@ def _block_reader(rows: TensorRows, features: Any) -> Callable[[Any, Any], tf.Te
     places = tf.scatter_nd(features[:, None], tf.range(tf.size(features)) + 1, [size]) - 1
     absent = tf.gather(np.where(rows.schema.kinds == Kind.SPARSE_ZERO, 0.0, np.nan), features)
 
-    def read(first: Any, end: Any) -> tf.Tensor:
+    def read(first: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
         dense = tf.pad(rows.dense[first:end], [[0, 0], [0, 1]])
         dense = tf.gather(dense, tf.minimum(features, num_dense), axis=1)
         span = tf.searchsorted(keys, tf.cast(tf.stack([first, end]), tf.int64) * size)
@@ -120,7 +122,7 @@ def _in_blocks(
     per_row = tf.size(tables.roots) * per_tree + tf.size(tables.features)
     size = tf.maximum(_BLOCK_VALUES // per_row, 1)
 
-    def block(first: Any) -> tf.Tensor:
+    def block(first: tf.Tensor) -> tf.Tensor:
         return finish(find_leaves(tables, read(first, tf.minimum(first + size, num_rows))))
 
     count = tf.maximum((num_rows + size - 1) // size, 1)

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_boosted.features.transforms.base import Matrix
+
 
 class Link(NamedTuple):
+    name: str  # What formats without TensorFlow know it by; they refuse "custom".
     of_array: Callable[[np.ndarray], np.ndarray]
-    of_tensor: Callable[[Any], Any]
+    of_tensor: Callable[[tf.Tensor], tf.Tensor]
+    order: tuple[int, ...] | None = None  # For "sort": each output's rank among a row's logits.
 
-    def __call__(self, logits: Any) -> Any:
+    def __call__(self, logits: Matrix) -> Matrix:
         if not isinstance(logits, np.ndarray):
             return self.of_tensor(logits)
         with np.errstate(over="ignore"):
@@ -26,17 +30,19 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
     return powers / powers.sum(axis=1, keepdims=True)
 
 
-IDENTITY = Link(lambda logits: logits, lambda logits: logits)
-EXP = Link(np.exp, tf.exp)
+IDENTITY = Link("identity", lambda logits: logits, lambda logits: logits)
+EXP = Link("exp", np.exp, tf.exp)
 # Keras's own activations let its losses recover the logits, and so stay stable.
-SIGMOID = Link(lambda logits: 1 / (1 + np.exp(-logits)), keras.activations.sigmoid)
-SOFTMAX = Link(_softmax, keras.activations.softmax)
+SIGMOID = Link("sigmoid", lambda logits: 1 / (1 + np.exp(-logits)), keras.activations.sigmoid)
+SOFTMAX = Link("softmax", _softmax, keras.activations.softmax)
 
 
 def sorted_like(values: tuple[float, ...]) -> Link:
     """Rearranges each row into the order of `values`."""
     ranks = np.argsort(np.argsort(values))
     return Link(
+        "sort",
         lambda logits: np.sort(logits, axis=1)[:, ranks],
         lambda logits: tf.gather(tf.sort(logits, axis=1), ranks, axis=1),
+        tuple(ranks.tolist()),
     )

@@ -7,11 +7,12 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tf_boosted._keras_internals import GrowingWeight
-from tf_boosted.ensemble.state import UNTRAINED_ARRAYS, State
+from tf_boosted._compat.growing_weight import GrowingWeight
+from tf_boosted.ensemble.format import UNTRAINED_ARRAYS, from_arrays, to_arrays
+from tf_boosted.ensemble.state import State
 
 
-class Store:
+class StateStore:
     def __init__(self) -> None:
         self._state: State | None = State()  # None after a weight has been assigned.
         self._written: State | None = None  # What the weights hold, if known.
@@ -32,7 +33,7 @@ class Store:
                 arrays = {name: weight.read() for name, weight in self.weights.items()}
                 if self.on_assigned is not None:
                     self.on_assigned()
-                state = self._state = self._written = State.from_arrays(arrays)
+                state = self._state = self._written = from_arrays(arrays)
         return state
 
     def commit(self, state: State) -> None:
@@ -51,7 +52,7 @@ class Store:
         if state is None or state is self._written:
             return
         with self._lock, tf.init_scope():
-            for name, array in state.to_arrays().items():
+            for name, array in to_arrays(state).items():
                 self.weights[name].write(array)
             self._written = state
 

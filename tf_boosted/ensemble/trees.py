@@ -1,25 +1,13 @@
-"""The flat arrays that hold the trees. `docs/format.md` describes them."""
+"""The trees, as flat arrays. `docs/format.md` describes them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
-
-# Columns of `trees`, `nodes` and `node_stats`.
-ROOT, OUTPUT, ROUND, LAYERS, FINALIZED = range(5)
-FEATURE, LEFT, MISSING_LEFT = range(3)
-GAIN, COVER = range(2)
-
-EMPTY_ARRAYS: Mapping[str, np.ndarray] = {
-    "trees": np.empty((0, 5), np.int32),
-    "weights": np.empty(0, np.float32),
-    "nodes": np.empty((0, 3), np.int32),
-    "thresholds": np.empty(0, np.float64),
-    "node_stats": np.empty((0, 2), np.float64),
-    "values": np.empty((0, 1), np.float32),
-    "categories": np.empty(0, np.int64),
-}
+from numpy.typing import ArrayLike, DTypeLike
 
 
 class _Storage:
@@ -42,53 +30,124 @@ class _Storage:
         return view
 
 
-class Trees:
-    """An immutable ensemble. Extending it takes time in proportion to what is added."""
+class Tree(NamedTuple):
+    """One to build an ensemble from. Nodes are breadth first: split k has 2k + 1 on its left."""
 
-    def __init__(
-        self,
-        arrays: Mapping[str, np.ndarray] = EMPTY_ARRAYS,
-        storage: Mapping[str, _Storage] | None = None,
-    ) -> None:
-        self.arrays = arrays
-        self._storage = storage or {}
+    features: np.ndarray  # -1 in a leaf.
+    thresholds: np.ndarray
+    missing_left: np.ndarray
+    categories: Mapping[int, ArrayLike]  # By node, the ids that go left, ascending.
+    values: np.ndarray  # [nodes, width]
+    gains: np.ndarray | float = 0.0
+    covers: np.ndarray | float = 0.0
+    weight: float = 1.0
+    output: int = 0
+    round: int = 0
+    num_layers: int = 0
+    is_finished: bool = True
+
+
+def _empty(dtype: DTypeLike, *widths: int) -> Callable[[], np.ndarray]:
+    return lambda: np.empty((0, *widths), dtype)
+
+
+def _column(array: str, index: int) -> Any:
+    return property(lambda ensemble: getattr(ensemble, array)[:, index])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Ensemble:
+    """Immutable. Extending it takes time in proportion to what is added."""
+
+    trees: np.ndarray = dataclasses.field(default_factory=_empty(np.int32, 5))
+    weights: np.ndarray = dataclasses.field(default_factory=_empty(np.float32))
+    nodes: np.ndarray = dataclasses.field(default_factory=_empty(np.int32, 3))
+    thresholds: np.ndarray = dataclasses.field(default_factory=_empty(np.float64))
+    node_stats: np.ndarray = dataclasses.field(default_factory=_empty(np.float64, 2))
+    values: np.ndarray = dataclasses.field(default_factory=_empty(np.float32, 1))
+    categories: np.ndarray = dataclasses.field(default_factory=_empty(np.int64))  # node << 32 | id
+    _storage: Mapping[str, _Storage] = dataclasses.field(default_factory=dict, repr=False)
+
+    # By tree, and by node. The right child follows the left.
+    roots, outputs, rounds = (_column("trees", index) for index in range(3))
+    features, lefts, missing_left = (_column("nodes", index) for index in range(3))
+    gains, covers = (_column("node_stats", index) for index in range(2))
+
+    @classmethod
+    def of(cls, trees: Iterable[Tree]) -> Ensemble:
+        parts: dict[str, list[ArrayLike]] = {name: [] for name in ARRAY_NAMES}
+        root = 0
+        for tree in trees:
+            is_split = tree.features >= 0
+            lefts = (root + 2 * np.cumsum(is_split) - 1) * is_split
+            parts["trees"] += [[[root, tree.output, tree.round, tree.num_layers, tree.is_finished]]]
+            parts["weights"] += [[tree.weight]]
+            parts["nodes"] += [np.c_[tree.features, lefts, is_split * tree.missing_left]]
+            parts["thresholds"] += [np.where(is_split, tree.thresholds, 0)]
+            parts["node_stats"] += [np.c_[is_split * tree.gains, np.ones(len(lefts)) * tree.covers]]
+            parts["values"] += [tree.values]
+            for node, ids in sorted(tree.categories.items()):
+                parts["categories"] += [(root + node) << 32 | np.asarray(ids, np.int64)]
+            root += len(lefts)
+        found = ((name, empty.dtype) for name, empty in cls().arrays.items() if parts[name])
+        arrays: dict[str, Any] = {n: np.concatenate(parts[n]).astype(dtype) for n, dtype in found}
+        return cls(**arrays)
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        """Under the names that the ops and the saved format give them."""
+        return {name: getattr(self, name) for name in ARRAY_NAMES}
 
     def __len__(self) -> int:
-        return len(self.arrays["trees"])
+        return len(self.trees)
+
+    @property
+    def width(self) -> int:
+        """Of a leaf."""
+        return self.values.shape[1]
 
     @property
     def has_unfinished(self) -> bool:
-        return len(self) > 0 and not self.arrays["trees"][-1, FINALIZED]
+        return len(self) > 0 and not self.trees[-1, 4]
 
     @property
     def num_rounds(self) -> int:
         """Finished ones."""
-        return int(self.arrays["trees"][-1, ROUND]) + 1 - self.has_unfinished if len(self) else 0
+        return int(self.rounds[-1]) + 1 - self.has_unfinished if len(self) else 0
 
     @property
     def unfinished_layers(self) -> int:
-        return int(self.arrays["trees"][-1, LAYERS]) if self.has_unfinished else 0
+        return int(self.trees[-1, 3]) if self.has_unfinished else 0
 
-    def count_in(self, num_rounds: int) -> int:
-        """How many trees the first rounds have."""
-        return int(np.searchsorted(self.arrays["trees"][:, ROUND], min(num_rounds, len(self))))
+    def count_in(self, num_rounds: int | None) -> int:
+        """How many trees the first rounds have, or all."""
+        if num_rounds is None:
+            return len(self)
+        return int(np.searchsorted(self.rounds, min(num_rounds, len(self))))
 
     def tree_of_nodes(self) -> np.ndarray:
-        sizes = np.diff(self.arrays["trees"][:, ROOT], append=len(self.arrays["nodes"]))
-        return np.repeat(np.arange(len(self)), sizes)
+        return np.repeat(np.arange(len(self)), np.diff(self.roots, append=len(self.nodes)))
 
-    def _finished_arrays(self) -> Mapping[str, np.ndarray]:
+    def listed_categories(self) -> tuple[np.ndarray, np.ndarray]:
+        """A node and an id, for each category that goes left."""
+        return self.categories // 2**32, self.categories % 2**32
+
+    def categories_of(self, node: int) -> list[int]:
+        first, end = np.searchsorted(self.categories, [node << 32, node + 1 << 32])
+        return (self.categories[first:end] % 2**32).tolist()
+
+    def _finished_arrays(self) -> dict[str, Any]:
         if not self.has_unfinished:
             return self.arrays
         count = self.count_in(self.num_rounds)
-        num_nodes = int(self.arrays["trees"][count, ROOT])
-        num_keys = int(np.searchsorted(self.arrays["categories"], num_nodes << 32))
+        num_nodes = int(self.roots[count])
+        num_keys = int(np.searchsorted(self.categories, num_nodes << 32))
         sizes = {"trees": count, "weights": count, "categories": num_keys}
         return {name: array[: sizes.get(name, num_nodes)] for name, array in self.arrays.items()}
 
-    def with_round(self, added: Mapping[str, np.ndarray], earlier_weights: np.ndarray) -> Trees:
-        """With `added` in place of any unfinished trees, and the others' weights if given."""
-        arrays, storage = dict(self._finished_arrays()), dict(self._storage)
+    def with_round(self, added: Mapping[str, np.ndarray], earlier_weights: np.ndarray) -> Ensemble:
+        """With the op's `added` in place of any unfinished trees, and others' weights if given."""
+        arrays, storage = self._finished_arrays(), dict(self._storage)
         if len(earlier_weights):
             arrays["weights"] = earlier_weights
             storage.pop("weights", None)
@@ -96,4 +155,7 @@ class Trees:
             if name not in storage or not storage[name].fits(arrays[name], tail):
                 storage[name] = _Storage(arrays[name], tail)
             arrays[name] = storage[name].append(tail)
-        return Trees(arrays, storage)
+        return Ensemble(**arrays, _storage=storage)
+
+
+ARRAY_NAMES = tuple(field.name for field in dataclasses.fields(Ensemble)[:-1])

@@ -8,10 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted._checks import preview, suggest
+from tf_boosted._util.checks import preview, suggest
 from tf_boosted.explaining.drawing import PLAIN, axes_for, shortened
 
 _MOST_LINES = 10  # As many as matplotlib has colours.
+IMPORTANCE_LABELS = {
+    "gain": "Gain",
+    "count": "Splits",
+    "permutation": "Rise in loss when shuffled",
+}
 
 
 def _chart(ax: Any, height: float = 4.0) -> Any:

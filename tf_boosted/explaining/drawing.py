@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tf_boosted._extras import import_extra
+from tf_boosted._util.extras import import_extra
 
 # For the user's names and categories, in which matplotlib would take "$" to begin a formula.
 PLAIN = {"parse_math": False, "usetex": False}

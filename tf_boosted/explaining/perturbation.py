@@ -6,20 +6,20 @@ Columns are changed before they are encoded, so all that is derived from them ch
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_boosted._checks import preview, suggest
+from tf_boosted._util.checks import preview, suggest
 from tf_boosted.data import columns
 from tf_boosted.data.columns import Categories, Column, Group, Numbers, SparseNumbers
-from tf_boosted.data.encoding import match_inputs
-from tf_boosted.data.schema import ColumnSpec
 from tf_boosted.data.table import BARE, Table
-from tf_boosted.ensemble.attribution import user_columns
-from tf_boosted.ensemble.inspection import ranked, split_importances
-from tf_boosted.ensemble.state import State
+from tf_boosted.ensemble.trained import TrainedModel
+from tf_boosted.explaining.summary import ranked, split_importances
+from tf_boosted.features.attribution import user_columns
+from tf_boosted.features.matching import match_inputs
+from tf_boosted.features.schema import ColumnSpec
 
 _MOST_ROWS_AVERAGED = 5000
 
@@ -38,14 +38,16 @@ class Subject(NamedTuple):
     places: Mapping[str, Place]
 
     @classmethod
-    def of_trees(cls, state: State, table: Table) -> Subject:
-        schema = state.known.schema
+    def of(cls, model: TrainedModel, table: Table) -> Subject:
+        if model.prelude.network is not None:
+            return cls._of_all_inputs(table, model.prelude.without_network().reserved_columns)
+        schema = model.schema
         holds_text = isinstance(table.columns.get(BARE), (Group, Categories))
         table = table.without(table.index - schema.widths.keys())
         inputs = match_inputs(
             schema, table.columns, columns.width_of, columns.member_of, Group, holds_text
         )
-        counts = split_importances(state, by_gain=False)
+        counts = split_importances(model, by_gain=False)
         places = {
             name: Place(spec.source, member, spec.kind == "category", counts[name] > 0)
             for name, spec, member, _ in user_columns(schema)
@@ -53,7 +55,7 @@ class Subject(NamedTuple):
         return cls(Table(inputs, table.num_rows), places)
 
     @classmethod
-    def of_all_inputs(cls, table: Table, reserved: list[str]) -> Subject:
+    def _of_all_inputs(cls, table: Table, reserved: list[str]) -> Subject:
         """For a model whose network may read any of them."""
         places = {}
         for source, column in table.without([*reserved, *table.index]).columns.items():
@@ -100,9 +102,10 @@ def _changed(table: Table, place: Place, new: Column) -> Table:
 
 
 def permutation_importances(
-    subject: Subject, loss_of: Callable[[Table], float], repeats: int, seed: int
+    model: TrainedModel, table: Table, loss_of: Callable[[Table], float], repeats: int, seed: int
 ) -> dict[str, float]:
     """By column: how far the loss rises, on average, when its values are shuffled."""
+    subject = Subject.of(model, table)
     table, rng = subject.table, np.random.default_rng(seed)
     unshuffled, rises = loss_of(table), np.zeros(len(subject.places))
     for _ in range(repeats):
@@ -124,7 +127,7 @@ def _category_grid(column: Categories, count: int) -> tuple[np.ndarray, np.ndarr
 
 
 def _number_grid(column: Numbers, count: int) -> tuple[np.ndarray, np.ndarray]:
-    rows = np.flatnonzero(np.isfinite(column.relative_to(0)))
+    rows = np.flatnonzero(np.isfinite(column.with_nan()))
     values, first, counts = np.unique(column.values[rows], return_index=True, return_counts=True)
     if len(values) > count:
         # The middles of equal shares of the rows, which leaves out the far tails.
@@ -140,9 +143,14 @@ def _number_grid(column: Numbers, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def partial_dependence(
-    subject: Subject, name: str, predict: Callable[[Table], np.ndarray], count: int, absent: float
+    model: TrainedModel, batches: Sequence[Any], name: str, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Up to `count` of the column's values, and the mean prediction with each in every row."""
+    if not batches:
+        raise ValueError("The dataset has no batches, so there is nothing to predict.")
+    schema = None if model.prelude.network else model.schema
+    parts = [model.prelude.without_network().read_features(batch, schema) for batch in batches]
+    subject = Subject.of(model, parts[0] if len(parts) == 1 else Table.concatenate(parts))
     if name not in subject.places:
         raise ValueError(
             f"column must be one of the model's columns ({preview(subject.places)}); received "
@@ -152,7 +160,7 @@ def partial_dependence(
     column = plain = _member(table.columns[place.source], place.member)
     if isinstance(column, SparseNumbers):
         narrow = dataclasses.replace(column, indices=np.zeros_like(column.indices), width=1)
-        plain = Numbers(narrow.to_dense(absent)[:, 0])
+        plain = Numbers(narrow.to_dense(model.schema.absent)[:, 0])
     if not isinstance(plain, (Numbers, Categories)):
         raise TypeError(
             f"Partial dependence needs one number, date or category in each row, but {name!r} "
@@ -170,4 +178,5 @@ def partial_dependence(
         rows = np.random.default_rng(0).choice(table.num_rows, _MOST_ROWS_AVERAGED, replace=False)
         table = table.take(np.sort(rows))
     tables = (_changed(table, place, column.take(np.full(table.num_rows, row))) for row in donors)
-    return grid, np.array([predict(each).mean(axis=0, dtype=np.float64) for each in tables])
+    predictions = (model.predictions(model.prelude.extend_table(each)) for each in tables)
+    return grid, np.array([each.mean(axis=0, dtype=np.float64) for each in predictions])

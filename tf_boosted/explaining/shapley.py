@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted._extras import import_extra
+from tf_boosted._native.batch import BLOCK_ROWS, Batch, blocks
+from tf_boosted._native.explainer import shapley_values
+from tf_boosted._native.library import rows_per_call
+from tf_boosted._util.extras import import_extra
 from tf_boosted.data.columns import rows_of
-from tf_boosted.data.encoding import EncodedTable
-from tf_boosted.data.schema import ColumnSpec, Schema
 from tf_boosted.data.table import Table
-from tf_boosted.ensemble.attribution import Attribution
-from tf_boosted.ensemble.inspection import value_text
-from tf_boosted.ensemble.state import State
-from tf_boosted.ensemble.trees import FEATURE
-from tf_boosted.ops.batch import BLOCK_ROWS, Batch, blocks
-from tf_boosted.ops.explainer import shapley_values
-from tf_boosted.ops.library import rows_per_call
+from tf_boosted.ensemble.trained import TrainedModel
+from tf_boosted.explaining.summary import output_names, value_text
+from tf_boosted.features.attribution import Attribution
+from tf_boosted.features.backends.arrays import EncodedTable
+from tf_boosted.features.schema import ColumnSpec, Schema
 
 _VALUES_PER_BLOCK = 1 << 22
 
@@ -77,12 +76,21 @@ def _column_values(schema: Schema, attribution: Attribution, batch: Batch) -> np
     return values
 
 
-def explain_trees(
-    state: State, attribution: Attribution, tree_weights: np.ndarray, table: Table
+def explanation(
+    model: TrainedModel, values: np.ndarray, base: np.ndarray, data: np.ndarray
+) -> Explanation:
+    attribution = Attribution(model.schema)
+    specs = [column.spec for column in attribution.columns]
+    return Explanation(values, base, attribution.names, data, specs, output_names(model.labels))
+
+
+def explain_rows(
+    model: TrainedModel, table: Table, num_rounds: int | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The values, base values and data of an `Explanation` of the bias and the trees."""
-    schema, arrays, num_outputs = state.known.schema, state.trees.arrays, len(state.bias)
-    encoded, tested = EncodedTable(schema, table), arrays["nodes"][:, FEATURE]
+    """The values, base values and data of an `explanation`."""
+    schema, trees, num_outputs = model.schema, model.ensemble, len(model.bias)
+    attribution, tree_weights = Attribution(schema), model.tree_weights(num_rounds)
+    encoded, tested = EncodedTable(schema, table), trees.features
     # The op's work and output follow its players, and a wide table leaves most of them unused.
     used = np.unique(attribution.players[tested[tested >= 0]])
     players = np.zeros(schema.num_features, np.int32)
@@ -92,12 +100,16 @@ def explain_trees(
     values = np.zeros((table.num_rows, len(attribution.columns), num_outputs))
     base_values, data = np.empty((table.num_rows, num_outputs)), np.empty(values.shape[:2])
     size = min(max(_VALUES_PER_BLOCK // max(len(used) * num_outputs, 1), 256), BLOCK_ROWS)
-    steps = len(tested) * (3 + arrays["values"].shape[1]) / 4
+    steps = len(tested) * (3 + trees.width) / 4
     for rows in blocks(table.num_rows, min(size, rows_per_call(steps))):
         batch = encoded.batch(rows)
         by_player, base_values[rows] = shapley_values(
-            arrays, schema.kinds, state.bias, tree_weights, players, batch
+            trees.arrays, schema.kinds, model.bias, tree_weights, players, batch
         )
         attribution.share(used, by_player, values[rows])
         data[rows] = _column_values(schema, attribution, batch)
+    if model.prelude.logits_modifier_function is not None:
+        base_values = model.logits(table, num_rounds) - values.sum(axis=1)
+    elif (offsets := model.prelude.offsets(table, num_outputs)) is not None:
+        base_values += offsets
     return values, base_values, data

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tf_boosted.data.labels import LabelSpec
-from tf_boosted.data.schema import ColumnSpec
-from tf_boosted.ensemble.attribution import Attribution
-from tf_boosted.ensemble.state import State
-from tf_boosted.ensemble.trees import FEATURE, GAIN
+from tf_boosted.ensemble.trained import TrainedModel
+from tf_boosted.features.attribution import Attribution
+from tf_boosted.features.schema import ColumnSpec
 
 _MOST_ROWS_SHOWN = 40
 
@@ -23,15 +22,15 @@ def ranked(names: Iterable[str], amounts: np.ndarray) -> dict[str, float]:
     return dict(sorted(by_name.items(), key=lambda item: -item[1]))
 
 
-def split_importances(state: State, by_gain: bool) -> dict[str, float]:
+def split_importances(model: TrainedModel, by_gain: bool) -> dict[str, float]:
     """By column: the sum of gain times tree weight, or else the number of splits."""
-    arrays, attribution = state.trees.arrays, Attribution(state.known.schema)
-    is_split = arrays["nodes"][:, FEATURE] >= 0
+    trees, attribution = model.ensemble, Attribution(model.schema)
+    is_split = trees.features >= 0
     amounts = None
     if by_gain:
-        weights = arrays["weights"][state.trees.tree_of_nodes()]
-        amounts = (arrays["node_stats"][:, GAIN] * weights)[is_split]
-    by_player = np.bincount(attribution.players[arrays["nodes"][is_split, FEATURE]], amounts)
+        weights = trees.weights[trees.tree_of_nodes()]
+        amounts = (trees.gains * weights)[is_split]
+    by_player = np.bincount(attribution.players[trees.features[is_split]], amounts)
     totals = np.zeros((1, len(attribution.names)))
     attribution.share(np.arange(len(by_player)), by_player[None], totals)
     return ranked(attribution.names, totals[0])
@@ -80,10 +79,9 @@ def _listing(header: tuple[str, str], rows: Sequence[tuple[str, str]], noun: str
     return [*(f"{name:<{width}}  {text}" for name, text in shown), *more, ""]
 
 
-def summary_lines(state: State) -> list[str]:
-    if state.metadata is None:
-        return ["Not trained yet."]
-    schema, labels = state.metadata.schema, state.metadata.labels
+def summary_lines(model: TrainedModel, size: int) -> list[str]:
+    """`size` is that of the saved arrays, in bytes."""
+    schema, labels = model.schema, model.labels
     readings = [(spec.name, _reading(spec)) for spec in schema.columns]
     lines = _listing(("Column", "Read as"), readings, "columns")
     if schema.derived:
@@ -92,13 +90,12 @@ def summary_lines(state: State) -> list[str]:
             for table in schema.derived
         ]
         lines += _listing(("Mean residual and count by", "Groups"), sources, "combinations")
-    num_leaves = int((state.trees.arrays["nodes"][:, FEATURE] < 0).sum())
-    size = sum(array.nbytes for array in state.to_arrays().values())
+    num_leaves = int((model.ensemble.features < 0).sum())
     outputs = f"{len(labels.classes):,} classes" if labels.classes else f"{labels.num_outputs:,}"
     return [
         *lines,
         f"Outputs: {outputs}",
-        f"Trees: {len(state.trees):,} in {state.trees.num_rounds:,} rounds",
+        f"Trees: {len(model.ensemble):,} in {model.ensemble.num_rounds:,} rounds",
         f"Leaves: {num_leaves:,}",
         f"Size: {size / 1024:,.1f} KiB",
     ]

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted.ensemble.attribution import feature_label
-from tf_boosted.ensemble.inspection import value_text
-from tf_boosted.ensemble.state import State
-from tf_boosted.ensemble.trees import COVER, FEATURE, LEFT, MISSING_LEFT, OUTPUT, ROOT
+from tf_boosted._util.checks import check_integer
+from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.explaining.drawing import PLAIN, axes_for, shortened
+from tf_boosted.explaining.summary import output_names, value_text
+from tf_boosted.features.attribution import feature_label
 
 _FONT_POINTS = 9
 # In inches, at that size.
@@ -41,24 +41,21 @@ class _Box:
 
 
 class _Describer:
-    def __init__(self, state: State, index: int, weight: float, outputs: Sequence[str]) -> None:
-        self._schema, self._arrays = state.known.schema, state.trees.arrays
-        self._nodes, self._weight = self._arrays["nodes"], weight
-        self._root, first_output = self._arrays["trees"][index, [ROOT, OUTPUT]].tolist()
-        self._outputs = outputs[first_output:]
+    def __init__(self, model: TrainedModel, index: int) -> None:
+        self._schema, self._trees = model.schema, model.ensemble
+        self._root, self._weight = int(self._trees.roots[index]), float(model.tree_weights()[index])
+        self._outputs = output_names(model.labels)[self._trees.outputs[index] :]
 
     def _children(self, node: int) -> tuple[int, ...]:
-        left = int(self._nodes[node, LEFT])
-        return () if self._nodes[node, FEATURE] < 0 else (left, left + 1)
+        left = int(self._trees.lefts[node])
+        return () if self._trees.features[node] < 0 else (left, left + 1)
 
     def _shares(self, max_leaves: int) -> dict[int, float]:
         """The nodes to draw, parents first, and their share of the cover. The heaviest open."""
         shares, closed = {self._root: 1.0}, [(-1.0, self._root)]
         while closed and len(shares) < 2 * max_leaves - 1:
             node = heapq.heappop(closed)[1]
-            covers = {
-                child: self._arrays["node_stats"][child, COVER] for child in self._children(node)
-            }
+            covers = {child: self._trees.covers[child] for child in self._children(node)}
             total = sum(covers.values())
             for child, cover in covers.items():
                 shares[child] = shares[node] * (cover / total if total > 0 else 0.5)
@@ -79,21 +76,19 @@ class _Describer:
         return ",  ".join([*parts, "…"])
 
     def _split(self, node: int, box: _Box) -> None:
-        feature, _, missing_left = self._nodes[node].tolist()
-        threshold, children = float(self._arrays["thresholds"][node]), list(box.children)
+        feature, missing_left = int(self._trees.features[node]), int(self._trees.missing_left[node])
+        threshold, children = float(self._trees.thresholds[node]), list(box.children)
         label, spec = feature_label(self._schema, feature)
         name, box.missing_side = shortened(label, 2 * _LINE_CHARACTERS), 1 - missing_left
         if spec.kind == "set":
             item = shortened(spec.keys[spec.features.index(feature)], _LINE_CHARACTERS)
             test, box.children, box.missing_side = f"has {item}", children[::-1], None
         elif spec.kind == "category":
-            keys = self._arrays["categories"]
-            first, end = np.searchsorted(keys, [node << 32, node + 1 << 32])
-            ids = (keys[first:end] & 0xFFFFFFFF).tolist()
+            ids = self._trees.categories_of(node)
             items = [shortened(value_text(spec, i), 20) for i in ids[:_MOST_CATEGORIES]]
             items += [f"{len(ids) - len(items):,} more"] * (len(ids) > len(items))
             test = f"= {items[0]}" if len(ids) == 1 else f"in {{{', '.join(items)}}}"
-        elif threshold == np.inf and not self._nodes[node, MISSING_LEFT]:
+        elif threshold == np.inf and not missing_left:
             test, box.missing_side = "is not missing", None
         else:
             test = f"≤ {value_text(spec, threshold)}"
@@ -122,7 +117,7 @@ class _Describer:
             if children:
                 box.text = f"{self._num_leaves(node):,} leaves"
             else:
-                values = self._weight * self._arrays["values"][node].astype(np.float64)
+                values = self._weight * self._trees.values[node].astype(np.float64)
                 box.text, box.tint = self._leaf_text(values), values[0] * (len(values) == 1)
         return list(boxes.values())
 
@@ -150,25 +145,30 @@ def _colour(tint: float | None, largest: float) -> Any:
     return tuple(0.96 + (full - 0.96) * abs(tint) / largest)
 
 
-def _title(state: State, index: int, outputs: Sequence[str]) -> str:
-    first, width = state.trees.arrays["trees"][index, OUTPUT], state.trees.arrays["values"].shape[1]
-    if width > _MOST_VALUES or (len(outputs) == 1 and not state.known.labels.classes):
+def _title(model: TrainedModel, index: int) -> str:
+    first, width, outputs = (
+        model.ensemble.outputs[index],
+        model.ensemble.width,
+        output_names(model.labels),
+    )
+    if width > _MOST_VALUES or (len(outputs) == 1 and not model.labels.classes):
         return f"Tree {index}"
     names = ", ".join(shortened(name, 24) for name in outputs[first : first + width])
-    noun = ("class", "classes") if state.known.labels.classes else ("output", "outputs")
+    noun = ("class", "classes") if model.labels.classes else ("output", "outputs")
     return f"Tree {index}, for {noun[int(width > 1)]} {names}"
 
 
-def plot_tree(
-    state: State, index: int, weight: float, outputs: Sequence[str], max_leaves: int, ax: Any
-) -> Any:
-    boxes = _Describer(state, index, weight, outputs).boxes(max_leaves)
+def plot_tree(model: TrainedModel, index: int, max_leaves: int, ax: Any) -> Any:
+    if not (count := len(model.ensemble)):
+        raise ValueError("This model has no trees to draw.")
+    index = check_integer("index", index, -count, count - 1) % count
+    boxes = _Describer(model, index).boxes(check_integer("max_leaves", max_leaves, 2))
     widths = np.zeros(max(box.depth for box in boxes) + 1)
     for box in boxes:  # Nothing follows a leaf, so it may reach into the next level.
         widths[box.depth] = max(widths[box.depth], box.width if box.children else 0)
     starts = np.concatenate([[0], np.cumsum(widths + _GAP)])
     width = max(starts[box.depth] + box.width + 0.6 for box in boxes)
-    title, height = _title(state, index, outputs), _stack(boxes)
+    title, height = _title(model, index), _stack(boxes)
     width = max(width, _CHARACTER * len(title), 0.75 * _CHARACTER * len(_CAPTION))
     size = np.array([width + 2 * _MARGIN, height + 2 * _ROW + 2 * _MARGIN])
     if ax is None:

@@ -2,42 +2,43 @@
 
 from __future__ import annotations
 
-import collections
+import itertools
 import json
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from tf_boosted.data.schema import ColumnSpec, Schema
+from tf_boosted._native.batch import Kind
 from tf_boosted.data.table import BARE
-from tf_boosted.ensemble.averaging import prediction_weights
-from tf_boosted.ensemble.state import State
-from tf_boosted.ensemble.trees import OUTPUT, ROOT, ROUND
+from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.export.inputs import MATRIX, Input, describe_inputs
-from tf_boosted.export.outputs import link_name, sort_order, tensorflow_parts
-from tf_boosted.export.rules import dense_rules
-from tf_boosted.ops.batch import Kind
-from tf_boosted.training.plan import Plan
+from tf_boosted.features.schema import ColumnSpec, Schema
+from tf_boosted.features.transforms.rule import NO_RULE, Rule
 
 DUMP_VERSION = 1
 
 
-def listed_trees(state: State, plan: Plan) -> list[dict[str, Any]]:
+def listed_trees(model: TrainedModel) -> list[dict[str, Any]]:
     """Each tree with its own list of nodes, and the weight that prediction gives it."""
-    arrays, kinds = state.trees.arrays, state.known.schema.kinds.tolist()
-    categories = collections.defaultdict(list)
-    for key in arrays["categories"].tolist():
-        categories[key >> 32].append(key & 0xFFFFFFFF)
-    nodes, thresholds, stats = (arrays[k].tolist() for k in ("nodes", "thresholds", "node_stats"))
+    trees, kinds = model.ensemble, model.schema.kinds.tolist()
+    by_node = (
+        trees.features,
+        trees.thresholds,
+        trees.missing_left,
+        trees.lefts,
+        trees.gains,
+        trees.covers,
+    )
+    nodes = list(zip(*(column.tolist() for column in by_node), strict=True))
 
     def node(index: int, root: int) -> dict[str, Any]:
-        (feature, left, missing_left), (gain, cover) = nodes[index], stats[index]
+        feature, threshold, missing_left, left, gain, cover = nodes[index]
         if feature < 0:
-            return {"values": arrays["values"][index].tolist(), "cover": cover}
+            return {"values": trees.values[index].tolist(), "cover": cover}
         by_set = kinds[feature] == Kind.CATEGORY
         return {
             "feature": feature,
-            **({"categories": categories[index]} if by_set else {"threshold": thresholds[index]}),
+            **({"categories": trees.categories_of(index)} if by_set else {"threshold": threshold}),
             "missing_left": bool(missing_left),
             "left": left - root,
             "right": left + 1 - root,
@@ -45,28 +46,29 @@ def listed_trees(state: State, plan: Plan) -> list[dict[str, Any]]:
             "cover": cover,
         }
 
-    weights = prediction_weights(state, plan.config, None).tolist()
-    ends = [*arrays["trees"][1:, ROOT].tolist(), len(nodes)]
+    spans = itertools.pairwise([*trees.roots.tolist(), len(nodes)])
+    by_tree = (column.tolist() for column in (trees.rounds, trees.outputs, model.tree_weights()))
     return [
         {
-            "round": tree[ROUND],
-            "output": tree[OUTPUT],
+            "round": at,
+            "output": output,
             "weight": weight,
-            "nodes": [node(index, tree[ROOT]) for index in range(tree[ROOT], end)],
+            "nodes": [node(i, root) for i in range(root, end)],
         }
-        for tree, weight, end in zip(arrays["trees"].tolist(), weights, ends, strict=False)
+        for (root, end), at, output, weight in zip(spans, *by_tree, strict=True)
     ]
 
 
-def _features(schema: Schema, plan: Plan) -> list[dict[str, Any]]:
+def _features(schema: Schema, rules: Sequence[Rule]) -> list[dict[str, Any]]:
     def read_from(spec: ColumnSpec, index: int | None, **more: Any) -> dict[str, Any]:
         column = MATRIX if spec.source == BARE else spec.source
         return {"kind": spec.kind, "column": column, "index": index, **more}
 
-    found, rules = {}, dense_rules(plan.task, schema)
+    found = {}
     for feature, spec in enumerate(schema.dense):
         more = {"categories": spec.keys} if spec.kind == "category" else {"origin": spec.origin}
-        rule = {k: v for k, v in rules[feature]._asdict().items() if v is not None}
+        given = rules[feature] if rules else NO_RULE
+        rule = {k: v for k, v in given._asdict().items() if v is not None}
         found[feature] = read_from(spec, spec.index, **more, **rule)
     for number, table in enumerate(schema.derived):
         for index in range(table.width):
@@ -87,16 +89,15 @@ def _finite(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def dump_bytes(state: State, plan: Plan, inputs: Sequence[Input], with_leaves: bool) -> bytes:
-    schema, labels = state.known.schema, state.known.labels
-    link = link_name(labels, plan)
+def dump_bytes(model: TrainedModel, inputs: Sequence[Input], with_leaves: bool) -> bytes:
+    schema = model.schema
     dump = {
         "format": "tf_boosted",
         "version": DUMP_VERSION,
-        "omitted": tensorflow_parts(state, plan),
+        "omitted": model.tensorflow_parts,
         "inputs": describe_inputs(inputs),
         "sparse_absent": "zero" if schema.absent_is_zero else "missing",
-        "features": _features(schema, plan),
+        "features": _features(schema, model.pipeline.rules),
         "tables": [
             {
                 "members": [member._asdict() for member in table.members],
@@ -105,11 +106,11 @@ def dump_bytes(state: State, plan: Plan, inputs: Sequence[Input], with_leaves: b
             }
             for table in schema.derived
         ],
-        "bias": state.bias.tolist(),
-        "offset_column": plan.task.offset_column_name,
-        "link": link,
-        "order": sort_order(plan) if link == "sort" else None,
-        "classes": plan.task.with_classes(labels).classes,
-        "trees": listed_trees(state, plan),
+        "bias": model.bias.tolist(),
+        "offset_column": model.prelude.offset_column,
+        "link": model.link.name,
+        "order": model.link.order,
+        "classes": model.classes,
+        "trees": listed_trees(model),
     }
     return json.dumps(_finite(dump)).encode()

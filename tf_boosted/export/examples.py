@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.data.columns import NOT_A_TIME
+from tf_boosted.data.times import NOT_A_TIME
 from tf_boosted.export.inputs import Input
 
 _EXACT = ".exact"  # A record's floats are float32, so a float64 may come as text beside them.

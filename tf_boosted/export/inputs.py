@@ -7,34 +7,28 @@ import dataclasses
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.data.keys import typed_keys
-from tf_boosted.data.schema import ColumnSpec, Schema
 from tf_boosted.data.table import BARE
-from tf_boosted.ensemble.state import State
-from tf_boosted.ensemble.trees import FEATURE
-from tf_boosted.export.rules import dense_rules
-from tf_boosted.network.custom import CustomNetwork
-from tf_boosted.network.task import FEATURES, NetworkTask
-from tf_boosted.training.plan import Plan
+from tf_boosted.ensemble.trained import TrainedModel
+from tf_boosted.features.prelude import NETWORK_FEATURES, NetworkStage
+from tf_boosted.features.schema import ColumnSpec, Schema
+from tf_boosted.features.transforms.base import typed_keys
 
 MATRIX = "inputs"  # The name of an input that had none.
 _ALLOWED = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
-# A network's column needs float64 if its centre is so many times its spread.
-_FAR_CENTRE = 1e4
 
 
 @dataclasses.dataclass(frozen=True)
 class Input:
     source: str
     kind: str  # A ColumnSpec's, or "offset".
-    spec: Any  # A TensorSpec or, if the user gave one, its sparse or ragged kin.
+    spec: tf.TypeSpec  # A TensorSpec or, if the user gave one, its sparse or ragged kin.
     index: int | None = None  # For a column of a matrix that mixes types, and so comes apart.
     key: str = ""  # The name in the signature.
     holds_ids: bool = False  # Whether it takes positions in the vocabulary in place of text.
@@ -46,20 +40,19 @@ class Input:
         return ColumnSpec(self.source, self.index, "").name
 
 
-def all_thresholds(state: State) -> tuple[np.ndarray, np.ndarray]:
+def all_thresholds(model: TrainedModel) -> tuple[np.ndarray, np.ndarray]:
     """Features, and the numbers that nodes and derived features compare them with."""
-    arrays = state.trees.arrays
-    members = [member for table in state.known.schema.derived for member in table.members]
+    members = [member for table in model.schema.derived for member in table.members]
     features = [np.full(len(member.cuts), member.feature) for member in members]
     return (
-        np.concatenate([arrays["nodes"][:, FEATURE], *features]),
-        np.concatenate([arrays["thresholds"], *(member.cuts for member in members)]),
+        np.concatenate([model.ensemble.features, *features]),
+        np.concatenate([model.ensemble.thresholds, *(member.cuts for member in members)]),
     )
 
 
-def _float64_features(state: State) -> set[int]:
+def _float64_features(model: TrainedModel) -> set[int]:
     """Those with a threshold that a value could cross by being rounded to float32."""
-    features, thresholds = all_thresholds(state)
+    features, thresholds = all_thresholds(model)
     with np.errstate(over="ignore"):
         apart = thresholds.astype("float32") < np.nextafter(thresholds, np.inf).astype("float32")
     return set(features[~(apart | np.isinf(thresholds) | (thresholds == 0))].tolist())
@@ -98,26 +91,19 @@ def _schema_inputs(schema: Schema, precise: set[int]) -> Iterator[Input]:
         yield Input(source, kind, tf.TensorSpec(shape, dtypes.pop()))
 
 
-def _network_inputs(task: NetworkTask) -> Iterator[Input]:
-    network = task.get_network()
-    description = network.description or {}
-    if isinstance(network, CustomNetwork):
-        for name, spec in network.input_specs().items():
-            yield Input(name, "category" if spec.dtype == tf.string else "number", spec)
-        return
-    schema = Schema.from_json(description["schema"])
-    numbers = [index for index, spec in enumerate(schema.dense) if spec.kind != "category"]
-    spreads = zip(numbers, description["numbers"], strict=False)
-    far = {index for index, (centre, scale) in spreads if abs(centre) > _FAR_CENTRE * scale}
-    yield from _schema_inputs(schema, far)
+def _network_inputs(network: NetworkStage) -> Iterable[Input]:
+    read = network.inputs()
+    if isinstance(read, tuple):
+        return _schema_inputs(*read)
+    return (Input(k, "category" if v.dtype == tf.string else "number", v) for k, v in read.items())
 
 
-def infer_inputs(state: State, plan: Plan, codes_as_text: bool = False) -> list[Input]:
+def infer_inputs(model: TrainedModel, codes_as_text: bool = False) -> list[Input]:
     """What the trees, any network and the offsets read."""
-    task, schema = plan.task, state.known.schema
-    trees = list(_schema_inputs(schema, _float64_features(state)))
+    prelude, schema = model.prelude, model.schema
+    trees = list(_schema_inputs(schema, _float64_features(model)))
     if not codes_as_text:  # An imported model's rules work on numbers.
-        rules = zip(schema.dense, dense_rules(task, schema), strict=True)
+        rules = zip(schema.dense, model.pipeline.rules, strict=False)
         coded = {spec.source for spec, rule in rules if rule.last_code is not None}
         trees = [
             dataclasses.replace(item, spec=tf.TensorSpec([None], tf.float32))
@@ -125,13 +111,13 @@ def infer_inputs(state: State, plan: Plan, codes_as_text: bool = False) -> list[
             else item
             for item in trees
         ]
-    if not isinstance(task, NetworkTask):
-        name = task.offset_column_name
-        offset = [] if name is None else [Input(name, "offset", tf.TensorSpec([None], plan.dtype))]
+    if prelude.network is None:
+        name = prelude.offset_column
+        offset = [] if name is None else [Input(name, "offset", tf.TensorSpec([None], model.dtype))]
         return [*(item for item in trees if item.source != name), *offset]
-    found = {item.column: item for item in _network_inputs(task)}
+    found = {item.column: item for item in _network_inputs(prelude.network)}
     for item in trees:
-        if item.source in (FEATURES, *task.reserved_columns):
+        if item.source in (NETWORK_FEATURES, *prelude.reserved_columns):
             continue
         known = found.setdefault(item.column, item)
         if (known.spec.dtype, item.spec.dtype) == (tf.float32, tf.float64) or item.kind == "date":

@@ -9,21 +9,19 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.config import LearnerConfig
-from tf_boosted.data.tensors import TensorRows
-from tf_boosted.ensemble.averaging import prediction_weights
-from tf_boosted.ensemble.state import State
-from tf_boosted.ops import library
-from tf_boosted.ops.batch import Batch
+from tf_boosted._native import library
+from tf_boosted._native.batch import Batch
+from tf_boosted.ensemble.trained import TrainedModel
+from tf_boosted.features.backends.tensors import TensorRows
 
 
-def native_arrays(state: State, config: LearnerConfig) -> dict[str, np.ndarray]:
+def native_arrays(model: TrainedModel) -> dict[str, np.ndarray]:
     """The op's inputs, apart from the rows."""
     arrays = {
-        **state.trees.arrays,
-        "weights": prediction_weights(state, config, None),
-        "kinds": state.known.schema.kinds,
-        "bias": state.bias,
+        **model.ensemble.arrays,
+        "weights": model.tree_weights(),
+        "kinds": model.schema.kinds,
+        "bias": model.bias,
     }
     digest = hashlib.blake2b(digest_size=8)
     for array in arrays.values():

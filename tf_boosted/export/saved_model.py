@@ -10,24 +10,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted._callables import layer_behind
-from tf_boosted._checks import preview, warn
-from tf_boosted._given_layers import lookup_tables
+from tf_boosted._util import files
+from tf_boosted._util.callables import layer_behind
+from tf_boosted._util.checks import preview, warn
+from tf_boosted._util.given_layers import lookup_tables
 from tf_boosted.data.table import BARE
-from tf_boosted.data.tensors import Members, TensorRows
 from tf_boosted.ensemble.graph import graph_leaves, graph_logits
-from tf_boosted.ensemble.state import State
-from tf_boosted.ensemble.tables import Tables, fixed_tables, packed_tables
-from tf_boosted.export import examples, files
+from tf_boosted.ensemble.graph_tables import Tables, fixed_tables, packed_tables
+from tf_boosted.ensemble.trained import TrainedModel
+from tf_boosted.explaining.summary import split_importances
+from tf_boosted.export import examples
 from tf_boosted.export.inputs import MATRIX, Input, component_names, describe_inputs
 from tf_boosted.export.native import native_arrays, native_logits
-from tf_boosted.export.outputs import class_labels, results_of, tensorflow_parts
-from tf_boosted.export.rules import engineers
-from tf_boosted.network.task import NetworkTask
-from tf_boosted.training.plan import Plan
-
-# From raw tensors, and a way to run the trees, to the logits and the features that the trees saw.
-Forward = Callable[[Any, Callable[[TensorRows], tf.Tensor]], tuple[tf.Tensor, TensorRows]]
+from tf_boosted.export.outputs import class_labels, results_of
+from tf_boosted.features.backends.tensors import Members, TensorRows
 
 
 def _as_trained(item: Input, value: Any, absent: float) -> Any:
@@ -85,25 +81,23 @@ def _variables(arrays: Mapping[str, Any]) -> dict[str, tf.Variable]:
 
 
 class SavedModelWriter:
-    def __init__(
-        self, state: State, plan: Plan, forward: Forward, with_leaves: bool, native_op: bool
-    ) -> None:
-        self._state, self._plan, self._forward = state, plan, forward
+    def __init__(self, model: TrainedModel, with_leaves: bool, native_op: bool) -> None:
+        self._model = model
         self._with_leaves = with_leaves
-        self._tables = fixed_tables(state, plan.config)
-        self._native = _variables(native_arrays(state, plan.config)) if native_op else None
+        self._tables = fixed_tables(model)
+        self._native = _variables(native_arrays(model)) if native_op else None
         self._shared: Any = None
 
     def _results(self, inputs: Sequence[Input], columns: Mapping[str, Any]) -> dict[str, Any]:
-        absent = self._state.known.schema.absent
+        absent = self._model.schema.absent
         values = [_as_trained(item, columns[item.column], absent) for item in inputs]
         return self._shared(values)
 
     def _function(self, inputs: Sequence[Input]) -> Any:
-        tables, task = self._tables, self._plan.task
+        tables, prelude = self._tables, self._model.prelude
         is_narrow = all(item.spec.dtype in (tf.float32, tf.string) for item in inputs)
-        is_narrow &= not any(spec.origin for spec in self._state.known.schema.dense)
-        if is_narrow and not engineers(task) and not isinstance(task, NetworkTask):
+        is_narrow &= not any(spec.origin for spec in self._model.schema.dense)
+        if is_narrow and not prelude.engineers and prelude.network is None:
             tables = packed_tables(tables)
         # Each variable costs a call some microseconds, and these two do not follow the trees.
         stock = _variables(tables._replace(features=None, bias=None)._asdict())
@@ -115,13 +109,13 @@ class SavedModelWriter:
             return self._compute(inputs, values, read_tables)
 
         # AutoGraph is slow, and only the user's own code can need it.
-        return tf.function(compute, autograph=bool(tensorflow_parts(self._state, self._plan)))
+        return tf.function(compute, autograph=bool(self._model.tensorflow_parts))
 
     def _compute(
         self, inputs: Sequence[Input], values: Sequence[Any], tables: Callable[[], Tables]
     ) -> dict[str, Any]:
-        state, x = self._state, dict[str, Any]()
-        schema, labels = state.known.schema, state.known.labels
+        model, x = self._model, dict[str, Any]()
+        schema = model.schema
         for item, value in zip(inputs, values, strict=True):
             if item.index is None:
                 x[item.source] = value
@@ -137,10 +131,10 @@ class SavedModelWriter:
                 return graph_logits(tables(), rows)
             return native_logits(self._native, rows)
 
-        logits, rows = self._forward(x.get(BARE, x), run_trees)
-        results = results_of(logits, labels, self._plan, class_labels(labels, self._plan))
+        logits, rows = model.traced_logits(x.get(BARE, x), run_trees)
+        results = results_of(model, logits, class_labels(model))
         if self._with_leaves:
-            results["leaf_index"] = graph_leaves(tables(), rows, state.has_bias_tree)
+            results["leaf_index"] = graph_leaves(tables(), rows, model.has_bias_tree)
         return results
 
     def _by_column(self, inputs: Sequence[Input]) -> Any:
@@ -184,8 +178,8 @@ class SavedModelWriter:
         Training keeps only what `feature_engineering_fn` returned. So it is offered those
         columns, and the ones that it makes itself are dropped.
         """
-        task = self._plan.task
-        if not engineers(task) and task.logits_modifier_function is None:
+        prelude = self._model.prelude
+        if not prelude.engineers and prelude.logits_modifier_function is None:
             return list(guessed)
         specs = [_composite_spec(item) for item in guessed]
         try:
@@ -196,7 +190,7 @@ class SavedModelWriter:
                 f"the columns that the model knows ({preview(i.column for i in guessed)}). Name "
                 "the raw columns: input_signature={name: tf.TensorSpec([None], dtype), ...}."
             ) from error
-        if not engineers(task):
+        if not prelude.engineers:
             return list(guessed)
         tensors = iter(traced.inputs)
         parts = ([next(tensors) for _ in tf.nest.flatten(spec, True)] for spec in specs)
@@ -208,7 +202,7 @@ class SavedModelWriter:
         )
         return used
 
-    def write(self, path: str, inputs: Sequence[Input], importances: Mapping[str, Any]) -> None:
+    def write(self, path: str, inputs: Sequence[Input]) -> None:
         # One function for all signatures, so that vocabularies are stored once.
         self._shared = self._function(inputs)
         signatures = {
@@ -218,12 +212,13 @@ class SavedModelWriter:
         root = tf.Module()
         root.serve = self._endpoint(inputs)
         root.weights = list(signatures["serving_default"].variables)
-        task = self._plan.task
-        parts = [*vars(task).values(), *vars(task.head).values()]
-        parts += [task.get_network().layer] if isinstance(task, NetworkTask) else []
-        layers = [layer_behind(part) for part in parts if callable(part)]
+        prelude = self._model.prelude
+        functions = prelude.feature_engineering_fn, prelude.logits_modifier_function
+        layers = [layer_behind(function) for function in (*functions, self._model.link.of_tensor)]
+        layers += [prelude.network.layer] if prelude.network else []
         root.resources = [t for layer in layers if layer is not None for t in lookup_tables(layer)]
         tf.saved_model.save(root, path, signatures)
+        importances = {k: split_importances(self._model, k == "gain") for k in ("gain", "count")}
         extras = {"columns": describe_inputs(inputs), "feature_importances": importances}
         for name, content in extras.items():
             text = json.dumps(content, indent=1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_boosted.data.schema import ColumnSpec, Schema
+from tf_boosted.features.schema import ColumnSpec, Schema
 
 
 class UserColumn(NamedTuple):

@@ -9,26 +9,19 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from tf_boosted._checks import preview, suggest, warn
-from tf_boosted.data import columns, slips
-from tf_boosted.data.columns import Categories, Column, Numbers, Sets, SparseNumbers
-from tf_boosted.data.derived import Derived
-from tf_boosted.data.table import BARE, Table, describe
-from tf_boosted.ops.batch import Kind
+from tf_boosted._native.batch import Kind
+from tf_boosted.data.table import BARE
+from tf_boosted.features.derived import Derived
 
 # An "empty" column has held nothing but missing values, and takes its kind from its first value.
 DENSE_KINDS = ("number", "date", "category", "empty")
 SPARSE_KINDS = ("sparse", "set")
 MAX_CATEGORIES = 65533
-# In a column of more categories than this, those seen only once say nothing about any other row.
-MANY_LISTED_CATEGORIES = 1024
-# The same for a stream, where once means once in its batch.
-_MANY_STREAMED_CATEGORIES = 8192
 _ALIASES = {"0": "False", "1": "True", "False": "0", "True": "1"}
 
 
@@ -200,160 +193,3 @@ class Schema:
         ):
             raise ValueError("its list of columns is inconsistent")
         return schema
-
-
-def _members(table: Table) -> Iterator[tuple[str, int | None, Column]]:
-    for source, column in table.columns.items():
-        width = columns.width_of(column)
-        if isinstance(column, (SparseNumbers, Sets)) or (width == 1 and source != BARE):
-            yield source, None, column
-        else:
-            for index in range(width):
-                yield source, index, columns.member_of(column, index)
-
-
-def _origin_of(column: Numbers) -> int:
-    values = column.values if column.missing is None else column.values[~column.missing]
-    if values.dtype.kind not in "iu" or values.itemsize < 8 or not len(values):
-        return 0
-    if max(int(values.max()), -int(values.min())) <= 2**53:
-        return 0
-    # The middle of the distinct values, which a sentinel cannot drag away from the rest.
-    distinct = np.unique(values)
-    middle = int(distinct[len(distinct) // 2])
-    return middle if abs(middle) > 2**53 else 0
-
-
-def _spec_of(source: str, index: int | None, column: Column, categorical: bool) -> ColumnSpec:
-    spec = ColumnSpec(source, index, "category")
-    if isinstance(column, columns.Arrays):
-        raise column.refusal(describe(source))
-    if isinstance(column, Sets):
-        if index is not None:
-            raise TypeError(f"Column {spec.name!r} holds lists. Pass it as a named column.")
-        return dataclasses.replace(spec, kind="set")
-    if isinstance(column, SparseNumbers):
-        if categorical:
-            raise ValueError(f"categorical_features names {spec.name!r}, a sparse matrix.")
-        return dataclasses.replace(spec, kind="sparse")
-    if (
-        index is None
-        and not categorical
-        and isinstance(column, (Numbers, Categories))
-        and columns.is_all_missing(column)
-    ):
-        return dataclasses.replace(spec, kind="empty")
-    if isinstance(column, Categories) and not (categorical or column.declared):
-        ordered = columns.as_calendar(column)
-        if ordered is None:
-            slips.check_text(spec.name, column)
-        column = column if ordered is None else ordered
-    if isinstance(column, Numbers) and not categorical:
-        kind = "date" if column.is_date else "number"
-        return dataclasses.replace(spec, kind=kind, origin=_origin_of(column))
-    return spec
-
-
-def infer_schema(
-    table: Table,
-    selected: Sequence[str] | None,
-    categorical: Sequence[str] | None,
-    absent_is_zero: bool,
-    selector: str = "feature_columns",
-) -> Schema:
-    """A schema that has seen no categories or sparse dimensions yet."""
-    table = table.without(table.index - {*(selected or ()), *(categorical or ())})
-    members = [(ColumnSpec(s, i, "").name, s, i, column) for s, i, column in _members(table)]
-    known = {name for member in members for name in member[:2]} - {BARE}
-    for argument, names in ((selector, selected), ("categorical_features", categorical)):
-        if unknown := [name for name in names or () if name not in known]:
-            raise ValueError(
-                f"{argument} names {preview(unknown)}, but x has no such column."
-                f"{suggest(unknown[0], known)} Its columns are {preview(m[0] for m in members)}."
-            )
-    chosen, as_category = set(known if selected is None else selected), set(categorical or ())
-    specs = tuple(
-        _spec_of(source, index, column, bool({name, source} & as_category))
-        for name, source, index, column in members
-        if {name, source} & chosen
-    )
-    if not specs:
-        raise ValueError(f"No column of x is left to use as a feature. Check {selector}.")
-    widths = {spec.source: columns.width_of(table.columns[spec.source]) for spec in specs}
-    return Schema(specs, widths, absent_is_zero, complete=len(widths) == len(table.columns))
-
-
-def _new_categories(spec: ColumnSpec, counts: Mapping[str, int], whole_data: bool) -> list[str]:
-    many = (
-        len(counts) > MANY_LISTED_CATEGORIES
-        if whole_data
-        else len(spec.keys) > _MANY_STREAMED_CATEGORIES
-    )
-    fewest = 2 if many else 1
-    new = sorted(k for k, count in counts.items() if count >= fewest and k not in spec.positions)
-    if whole_data and many and not spec.keys and 100 * sum(counts[k] for k in new) < len(counts):
-        warn(
-            f"Column {spec.name!r} is of no use, as {'hardly any' if new else 'none'} of its "
-            f"values, such as {next(iter(counts))[:40]!r}, occurs twice. Drop it, or replace it "
-            "with numbers or coarser categories."
-        )
-    room = MAX_CATEGORIES - len(spec.keys)
-    if len(new) > room:
-        if room:
-            warn(
-                f"Column {spec.name!r} has over {MAX_CATEGORIES:,} categories. "
-                "The rest count as missing."
-            )
-        new = sorted(sorted(new, key=lambda key: -counts[key])[:room])
-    return new
-
-
-def settle_kinds(schema: Schema, sources: Mapping[str, Column]) -> Schema:
-    """Gives a kind to each empty column that now holds values."""
-    specs = tuple(
-        _spec_of(spec.source, None, sources[spec.source], categorical=False)
-        if spec.kind == "empty"
-        else spec
-        for spec in schema.columns
-    )
-    for old, new in zip(schema.columns, specs, strict=True):
-        if old.kind == "empty" and new.kind in SPARSE_KINDS:
-            raise TypeError(
-                f"Column {old.name!r} began with only missing values, so it cannot hold lists."
-            )
-    return schema if specs == schema.columns else dataclasses.replace(schema, columns=specs)
-
-
-def tally_keys(schema: Schema, found: Sequence[Column]) -> list[Mapping[Any, int]]:
-    """The counts of each column's categories, or its new sparse dimensions."""
-    tallies: list[Mapping[Any, int]] = []
-    for spec, column in zip(schema.columns, found, strict=True):
-        if isinstance(column, (Categories, Sets)):
-            tallies.append((column.items if isinstance(column, Sets) else column).counts())
-        elif isinstance(column, SparseNumbers):
-            seen = column.indices
-            if column.width <= len(seen):  # Counting is then quicker than sorting.
-                seen = np.flatnonzero(np.bincount(seen))
-            new = np.setdiff1d(seen, spec.sorted_features[0])
-            tallies.append(dict.fromkeys(new.tolist(), 1))
-        else:
-            tallies.append({})
-    return tallies
-
-
-def learn_keys(schema: Schema, found: Sequence[Column], whole_data: bool) -> Schema:
-    """Adds the categories and sparse dimensions in `found`, which has a column for each spec."""
-    return with_keys(schema, tally_keys(schema, found), whole_data)
-
-
-def with_keys(schema: Schema, tallies: Sequence[Mapping[Any, int]], whole_data: bool) -> Schema:
-    specs, next_feature, changed = [], schema.num_features, False
-    for spec, tally in zip(schema.columns, tallies, strict=True):
-        new = sorted(tally) if spec.kind == "sparse" else _new_categories(spec, tally, whole_data)
-        if new:
-            count = len(new) if spec.kind in SPARSE_KINDS else 0
-            features = (*spec.features, *range(next_feature, next_feature + count))
-            spec = dataclasses.replace(spec, keys=(*spec.keys, *new), features=features)
-            next_feature, changed = next_feature + count, True
-        specs.append(spec)
-    return dataclasses.replace(schema, columns=tuple(specs)) if changed else schema

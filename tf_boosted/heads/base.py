@@ -1,46 +1,41 @@
-"""What the learner needs from a head. Users construct the subclasses in `heads`."""
+"""What a head must say. Users construct the subclasses."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted import _links
-from tf_boosted._checks import check_optional_integer, preview
+from tf_boosted._native.losses import NativeLoss
+from tf_boosted._util.checks import check_optional_integer
 from tf_boosted.data import columns, labels
 from tf_boosted.data.columns import Column
 from tf_boosted.data.labels import MAX_OUTPUTS, LabelSpec
-from tf_boosted.ops.losses import NativeLoss
+from tf_boosted.distribute.team import Team
+from tf_boosted.ensemble import links
+from tf_boosted.heads.objective import NativeObjective, Objective
 
 # A Newton step on a logit runs away where the model is confident and wrong.
 MAX_LOGIT_STEP = 30.0
 # On a logarithm, its step upwards is the ratio of label to prediction, not the log of that.
 MAX_LOG_STEP = 3.0
-
-
-class Pool(Protocol):
-    """Statistics of the rows of all workers, each of whom passes its own."""
-
-    def mean(self, values: np.ndarray, weights: np.ndarray | None) -> np.ndarray: ...
-
-    def quantile(self, values: np.ndarray, level: float, weights: np.ndarray | None) -> float: ...
-
-    def totals_by_group(
-        self, groups: np.ndarray, count: int, weights: np.ndarray | None
-    ) -> np.ndarray: ...
+serializable = keras.saving.register_keras_serializable("tf_boosted")
 
 
 class Head:
-    """The width of the logits, the loss, and the link from logits to predictions."""
+    """A kind of task: its labels, its objective, the link to its predictions, and its metrics."""
 
     # The Keras losses that are the same as this head's own, which is then used in their place.
     keras_losses: tuple[str, ...] = ()
     step_limit = math.inf
+    has_classes = False
+    label_range = (-math.inf, math.inf)
     weight_column_name: str | None = None
+    metrics_fn: Callable[..., dict[str, Any]] | None = None
 
     def declared(self) -> LabelSpec | None:
         """What is known before any label has been seen."""
@@ -53,9 +48,9 @@ class Head:
         """float64 [rows, width], checked."""
         raise NotImplementedError
 
-    def with_classes(self, spec: LabelSpec) -> LabelSpec:
-        """The labels with the classes that predictions choose among, if there are any."""
-        return spec
+    def classes(self, spec: LabelSpec) -> tuple[Any, ...]:
+        """Those that a prediction chooses among, if any."""
+        return spec.classes
 
     def example_losses(self, y: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         """The loss in TensorFlow ops, for when it has to be differentiated through something."""
@@ -64,12 +59,31 @@ class Head:
     def native_loss(self, spec: LabelSpec) -> NativeLoss | None:
         return None
 
-    def link(self, spec: LabelSpec) -> _links.Link:
-        return _links.IDENTITY
+    def objective(self, spec: LabelSpec, team: Team) -> Objective | None:
+        """For when nothing stands between the trees and the head's own loss. None is autodiff."""
+        native = self.native_loss(spec)
+        return None if native is None else NativeObjective(native)
+
+    def check_compiled_loss(self) -> None:
+        """Refuses, if no other loss can take the place of the head's own."""
+
+    def link_for(self, loss_name: str) -> str:
+        """The `LabelSpec.link` that keeps predictions where one of Keras's losses is defined."""
+        return ""
+
+    def link(self, spec: LabelSpec) -> links.Link:
+        return links.IDENTITY
+
+    def default_metrics(self) -> list[keras.metrics.Metric]:
+        return []
+
+    def has_one_scale(self, spec: LabelSpec) -> bool:
+        """Whether all outputs are in the same units, so that none can drown another."""
+        return self.has_classes or self.link(spec) is links.SIGMOID
 
     def best_constant(
-        self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec, pool: Pool
-    ) -> Any:
+        self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec, team: Team
+    ) -> np.ndarray:
         """The logits, the same for all rows, that minimise the head's own loss."""
         return np.zeros(spec.num_outputs)
 
@@ -92,85 +106,8 @@ class Head:
         return f"{type(self).__name__}({arguments})"
 
 
-def log_odds(share: np.ndarray) -> np.ndarray:
-    share = np.clip(share, 1e-9, 1 - 1e-9)
-    return np.log(share / (1 - share))
-
-
-def logistic_losses(y: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    # Not the usual form with abs and max, whose second derivative is wrong at a logit of 0.
-    return tf.reduce_mean(y * tf.nn.softplus(-logits) + (1 - y) * tf.nn.softplus(logits), axis=1)
-
-
-class ClassHead(Head):
-    """One class a row: one logit for two classes, and otherwise a logit for each."""
-
-    keras_losses = (
-        "binary_crossentropy",
-        "categorical_crossentropy",
-        "sparse_categorical_crossentropy",
-    )
-    step_limit = MAX_LOGIT_STEP
-
-    def __init__(
-        self, n_classes: int | None = None, label_keys: Sequence[Any] | None = None
-    ) -> None:
-        self.n_classes = check_optional_integer("n_classes", n_classes, 2, MAX_OUTPUTS)
-        self.label_keys = None
-        if label_keys is None:
-            return
-        keys = [labels.plain_label(key) for key in label_keys]
-        if isinstance(label_keys, str) or len(set(keys)) < max(len(keys), 2):
-            raise ValueError(
-                f"label_keys must list two or more distinct labels; got {label_keys!r}."
-            )
-        if n_classes not in (None, len(keys)):
-            raise ValueError(f"There are {n_classes} classes, but label_keys is {preview(keys)}.")
-        self.label_keys = keys
-
-    def _spec(self, classes: Sequence[Any], one_hot: bool = False) -> LabelSpec:
-        return LabelSpec(1 if len(classes) <= 2 else len(classes), tuple(classes), one_hot)
-
-    def declared(self) -> LabelSpec | None:
-        classes = self.label_keys or range(self.n_classes or 0)
-        return self._spec(classes) if classes else None
-
-    def describe(self, y: Column) -> LabelSpec:
-        classes = self.label_keys or labels.infer_classes(y, self.n_classes)
-        return self._spec(classes, one_hot=columns.width_of(y) > 1)
-
-    def encode(self, y: Column, spec: LabelSpec) -> np.ndarray:
-        return labels.class_indices(y, spec.classes).astype(np.float64)[:, None]
-
-    def example_losses(self, y: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        if logits.shape[1] == 1:
-            return logistic_losses(y, logits)
-        chosen = tf.one_hot(tf.cast(y[:, 0], tf.int32), logits.shape[1], dtype=logits.dtype)
-        return tf.reduce_logsumexp(logits, axis=1) - tf.reduce_sum(chosen * logits, axis=1)
-
-    def native_loss(self, spec: LabelSpec) -> NativeLoss:
-        return NativeLoss("logistic" if spec.num_outputs == 1 else "softmax")
-
-    def link(self, spec: LabelSpec) -> _links.Link:
-        return _links.SIGMOID if spec.num_outputs == 1 else _links.SOFTMAX
-
-    def best_constant(
-        self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec, pool: Pool
-    ) -> Any:
-        if spec.num_outputs == 1:
-            return log_odds(pool.mean(y, weights))
-        totals = pool.totals_by_group(y[:, 0].astype(np.int64), spec.num_outputs, weights)
-        logits = np.log(np.maximum(totals / totals.sum(), 1e-9))
-        return logits - logits.mean()
-
-    def curvature(self, spec: LabelSpec) -> float:
-        return 1.0
-
-
 class ValueHead(Head):
     """A number for each output."""
-
-    label_range = (-math.inf, math.inf)
 
     def _width(self) -> int | None:
         raise NotImplementedError
@@ -195,3 +132,13 @@ class ValueHead(Head):
                 f"{type(self).__name__} needs labels from {low} to {high}; y has {outside[0]}."
             )
         return values
+
+
+class LabelDimensionHead(ValueHead):
+    def __init__(self, label_dimension: int | None = None) -> None:
+        self.label_dimension = check_optional_integer(
+            "label_dimension", label_dimension, 1, MAX_OUTPUTS
+        )
+
+    def _width(self) -> int | None:
+        return self.label_dimension

@@ -1,4 +1,4 @@
-"""Keeps fitted quantiles from drifting inwards on new data.
+"""The head for quantiles, whose objective keeps them from drifting inwards on new data.
 
 Trees bend towards the rows that they are fitted on, so more new labels than old fall outside a
 quantile. A few rows are kept from the trees to measure that gap, and each round aims as much
@@ -8,24 +8,36 @@ further out. It depends only on the present logits, so training can stop and res
 from __future__ import annotations
 
 import functools
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from tf_boosted.training.team import Team
+from tf_boosted._native.losses import Derivatives, NativeLoss
+from tf_boosted._util.checks import check_number
+from tf_boosted.data.columns import Column
+from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.labels import LabelSpec
+from tf_boosted.distribute.team import Team
+from tf_boosted.ensemble import links
+from tf_boosted.heads.base import LabelDimensionHead, serializable
+from tf_boosted.heads.objective import SMOOTHING_ROWS, Objective, smoothing
 
-FEWEST_ROWS = 2000  # With fewer, the gap could not be told from noise.
+_FEWEST_ROWS = 2000  # With fewer, the gap could not be told from noise.
 _HELD_SHARE, _MOST_HELD = 0.08, 5000
 _MOST_OF_TAIL = 0.8
 
 
 @functools.lru_cache(maxsize=1)
-def held_rows(first: int, num_rows: int, all_rows: int) -> np.ndarray:
+def _held_rows(first: int, num_rows: int, all_rows: int) -> np.ndarray:
     """For the rows from `first` on, among those of all workers."""
     generator = np.random.Generator(np.random.PCG64(0).advance(first))
     return generator.random(num_rows) < min(_HELD_SHARE, _MOST_HELD / all_rows)
 
 
-def aimed_levels(
+def _aimed_levels(
     levels: np.ndarray,
     covered: np.ndarray,
     weights: np.ndarray | None,
@@ -47,3 +59,100 @@ def aimed_levels(
     variance = levels * (1 - levels) * held_squares / held_weight**2
     shift = np.clip(gap - 2 * variance / gap, 0, _MOST_OF_TAIL * np.minimum(levels, 1 - levels))
     return levels - inwards * shift
+
+
+class PinballObjective(Objective):
+    """Native too, but its smoothing has to be taken from all rows before any is derived."""
+
+    is_heads_loss = True
+
+    def __init__(self, quantiles: tuple[float, ...], team: Team) -> None:
+        self._quantiles, self._team = quantiles, team
+
+    def _derive(
+        self, logits: np.ndarray, encoded: EncodedExamples, levels: Iterable[float]
+    ) -> Derivatives:
+        distances = np.abs(self._team.sample(logits - encoded.labels, SMOOTHING_ROWS)).T
+        loss = NativeLoss("pinball", (*levels, *map(smoothing, distances)))
+        return loss.derive(logits, encoded.labels, encoded.weights)
+
+    def derive(
+        self, logits: np.ndarray, encoded: EncodedExamples, full_hessian: bool = False
+    ) -> Derivatives:
+        return self._derive(logits, encoded, self._quantiles)
+
+    def derive_whole(
+        self, logits: np.ndarray, encoded: EncodedExamples, full_hessian: bool
+    ) -> Derivatives:
+        first, all_rows = self._team.span(len(logits))
+        if all_rows < _FEWEST_ROWS or self._quantiles[0] == self._quantiles[-1] == 0.5:
+            return self.derive(logits, encoded)
+        held = _held_rows(first, len(logits), all_rows)
+        levels = _aimed_levels(
+            np.array(self._quantiles), encoded.labels <= logits, encoded.weights, held, self._team
+        )
+        total_loss, gradients, hessians, _ = self._derive(logits, encoded, levels)
+        seen = ~held[:, None]
+        return Derivatives(total_loss, gradients * seen, hessians * seen)
+
+    def total_loss(self, logits: np.ndarray, encoded: EncodedExamples) -> float:
+        loss = NativeLoss("pinball", self._quantiles + (1.0,) * len(self._quantiles))
+        return loss.derive(logits, encoded.labels, encoded.weights).total_loss
+
+    def adjust_defaults(self, chosen: dict[str, float], num_rows: int, example: float) -> None:
+        # Its stand-in curvature is noisy, so splits are better for leaning on it less.
+        chosen["l2"] = float(np.clip(num_rows / 100, 1, 300) * example)
+        if "max_leaves" in chosen:  # Larger trees draw the quantiles inwards on new data.
+            chosen["max_leaves"] = int(np.clip(num_rows**0.5 / 7, 16, 64))
+
+
+@serializable
+class QuantileHead(LabelDimensionHead):
+    """The pinball loss. Several quantiles of one label, or one quantile of several labels.
+
+    Predictions have a column for each quantile, in the order given, and never cross.
+    """
+
+    def __init__(
+        self, quantiles: float | Sequence[float], label_dimension: int | None = None
+    ) -> None:
+        super().__init__(label_dimension)
+        given: Any = [quantiles] if isinstance(quantiles, numbers.Real) else quantiles
+        self.quantiles = [check_number("quantiles", quantile, "(0, 1)") for quantile in given]
+        if len(set(self.quantiles)) < max(len(self.quantiles), 1):
+            raise ValueError(f"quantiles must be one or more distinct values; got {quantiles!r}.")
+        if len(self.quantiles) > 1 and label_dimension not in (None, 1):
+            raise ValueError("Several quantiles and label_dimension above 1 cannot be combined.")
+
+    def _width(self) -> int | None:
+        return len(self.quantiles) if len(self.quantiles) > 1 else self.label_dimension
+
+    def _levels(self, spec: LabelSpec) -> list[float]:
+        return self.quantiles * (spec.num_outputs // len(self.quantiles))
+
+    def encode(self, y: Column, spec: LabelSpec) -> np.ndarray:
+        count = len(self.quantiles)
+        return np.tile(super().encode(y, LabelSpec(spec.num_outputs // count)), count)
+
+    def example_losses(self, y: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        levels, residuals = tf.constant(self.quantiles, logits.dtype), logits - y
+        return tf.reduce_mean(tf.where(residuals < 0, -levels, 1 - levels) * residuals, axis=1)
+
+    def native_loss(self, spec: LabelSpec) -> NativeLoss:
+        return NativeLoss("pinball", tuple(self._levels(spec)))
+
+    def objective(self, spec: LabelSpec, team: Team) -> Objective:
+        return PinballObjective(tuple(self._levels(spec)), team)
+
+    def has_one_scale(self, spec: LabelSpec) -> bool:
+        return len(self.quantiles) > 1
+
+    def link(self, spec: LabelSpec) -> links.Link:
+        several = len(self.quantiles) > 1
+        return links.sorted_like(tuple(self.quantiles)) if several else links.IDENTITY
+
+    def best_constant(
+        self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec, team: Team
+    ) -> np.ndarray:
+        levels = zip(y.T, self._levels(spec), strict=True)
+        return np.array([team.quantile(values, level, weights) for values, level in levels])

@@ -10,7 +10,7 @@ import numpy as np
 
 
 @dataclasses.dataclass(frozen=True)
-class Tree:
+class ForeignTree:
     """Node 0 is the root. The other nodes are in any order, and some may be unreachable."""
 
     children: np.ndarray  # [nodes, (left, right)]; left is -1 in a leaf.
@@ -28,7 +28,7 @@ class Tree:
 
 
 @dataclasses.dataclass(frozen=True)
-class Objective:
+class ForeignObjective:
     """`objectives.choose` lists the kinds."""
 
     kind: str
@@ -36,10 +36,10 @@ class Objective:
 
 
 @dataclasses.dataclass(frozen=True)
-class Ensemble:
-    trees: Sequence[Tree]
+class ForeignModel:
+    trees: Sequence[ForeignTree]
     bias: np.ndarray  # float64 [outputs]
-    objective: Objective
+    objective: ForeignObjective
     num_columns: int
     names: Sequence[str]  # Empty if the columns have none.
     # Each categorical column's values in the order of their codes, or None if it takes the codes.

@@ -13,7 +13,7 @@ import numpy as np
 from tf_boosted.data.labels import MAX_OUTPUTS
 from tf_boosted.importing import pandas_columns
 from tf_boosted.importing.fields import Fields
-from tf_boosted.importing.foreign import Ensemble, Objective, Tree
+from tf_boosted.importing.foreign import ForeignModel, ForeignObjective, ForeignTree
 from tf_boosted.importing.layout import MAX_COLUMNS
 
 _VERSIONS = ("v2", "v3", "v4")
@@ -56,7 +56,7 @@ def _section(lines: Iterable[str], separator: str, path: str) -> Fields:
     return Fields({name: value for name, _, value in pairs}, path)
 
 
-def _objective(header: Fields, parameters: Fields) -> tuple[Objective, float]:
+def _objective(header: Fields, parameters: Fields) -> tuple[ForeignObjective, float]:
     """And what the trees' sum is multiplied by before the link."""
     name, *words = header.text("objective", "custom").split(" ")
     options = _section(words, ":", "the objective")
@@ -68,10 +68,10 @@ def _objective(header: Fields, parameters: Fields) -> tuple[Objective, float]:
     if scale <= 0:
         raise options.refusal("sigmoid", "be positive")
     values = (parameters.number(*_PARAMETERS[name]),) if name in _PARAMETERS else ()
-    return Objective(_KINDS[name], values), scale
+    return ForeignObjective(_KINDS[name], values), scale
 
 
-def _had_no_link(header: Fields, objective: Objective, text: str) -> bool:
+def _had_no_link(header: Fields, objective: ForeignObjective, text: str) -> bool:
     """Whether an early release's trees hold predictions, where later ones hold logits."""
     if "average_output" in header and "\nend of trees" not in text:  # Up to 2.1.
         return objective.kind in _WITH_LINKS
@@ -104,7 +104,7 @@ def _split_codes(fields: Fields, nodes: np.ndarray, sets: np.ndarray) -> dict[in
     return dict(zip(nodes.tolist(), codes, strict=True))
 
 
-def _tree(fields: Fields, num_columns: int, **place: Any) -> tuple[Tree, np.ndarray]:
+def _tree(fields: Fields, num_columns: int, **place: Any) -> tuple[ForeignTree, np.ndarray]:
     """The tree, splits before leaves, and what each of its splits on numbers takes as missing."""
     if fields.integer("is_linear", default=0):
         raise ValueError("linear_tree is not supported.")
@@ -132,7 +132,7 @@ def _tree(fields: Fields, num_columns: int, **place: Any) -> tuple[Tree, np.ndar
     around_zero = np.where(thresholds < 0, np.nextafter(-_ZERO, -1), _ZERO)
     # Counts, not Hessians, because LightGBM's own explanations weigh by them.
     leaf_counts = fields.numbers("leaf_count", num_leaves) if count else np.ones(1)
-    tree = Tree(
+    tree = ForeignTree(
         padded(np.where(children < 0, count + ~children, children), -1),
         padded(features),
         padded(np.where(np.abs(thresholds) <= _ZERO, around_zero, thresholds)),
@@ -162,7 +162,7 @@ def _vocabularies(footer: str) -> list[list[Any]]:
 
 
 def _categories(
-    header: Fields, parameters: Fields, footer: str, trees: Sequence[Tree], num_columns: int
+    header: Fields, parameters: Fields, footer: str, trees: Sequence[ForeignTree], num_columns: int
 ) -> dict[int, list[Any] | None]:
     if not (infos := header.texts("feature_infos", num_columns)):
         raise ValueError("the header lacks feature_infos.")
@@ -179,8 +179,8 @@ def _categories(
 
 
 def _with_ordered_categories(
-    trees: Sequence[Tree], categories: Mapping[int, list[Any] | None], zero_missing: set[int]
-) -> list[Tree]:
+    trees: Sequence[ForeignTree], categories: Mapping[int, list[Any] | None], zero_missing: set[int]
+) -> list[ForeignTree]:
     """LightGBM tests an ordered category's code as a number. Here that becomes a set."""
     changed, total = [], 0
     for index, tree in enumerate(trees):
@@ -201,7 +201,7 @@ def _with_ordered_categories(
     return changed
 
 
-def _centred(trees: list[Tree], num_outputs: int) -> tuple[list[Tree], np.ndarray]:
+def _centred(trees: list[ForeignTree], num_outputs: int) -> tuple[list[ForeignTree], np.ndarray]:
     """Moves the first trees' means to the bias, where float64 keeps a large offset exact."""
     bias, trees = np.zeros(num_outputs), list(trees)
     for index, tree in enumerate(trees[:num_outputs]):
@@ -211,7 +211,7 @@ def _centred(trees: list[Tree], num_outputs: int) -> tuple[list[Tree], np.ndarra
     return trees, bias
 
 
-def read(content: bytes) -> Ensemble:
+def read(content: bytes) -> ForeignModel:
     content = content.replace(b"\r\n", b"\n")
     if not content.startswith(b"tree\n"):
         raise ValueError(
@@ -241,7 +241,7 @@ def read(content: bytes) -> Ensemble:
         raise ValueError(f"its {len(blocks)} trees do not make rounds of {num_outputs}.")
     objective, scale = _objective(header, parameters)
     if _had_no_link(header, objective, text):
-        objective, scale = Objective("squared"), 1.0
+        objective, scale = ForeignObjective("squared"), 1.0
     weight = scale / (max(len(blocks) // num_outputs, 1) if "average_output" in header else 1)
 
     trees, missing = [], [np.empty((0, 2), np.int64)]
@@ -261,7 +261,7 @@ def read(content: bytes) -> Ensemble:
     names = header.texts("feature_names", num_columns)
     if all(name == f"Column_{column}" for column, name in enumerate(names)):
         names = []
-    ensemble = Ensemble(
+    foreign = ForeignModel(
         trees,
         bias,
         objective,
@@ -272,16 +272,16 @@ def read(content: bytes) -> Ensemble:
         may_lack_categories=any(categories.values()),
     )
     if not (zero_missing := zero_missing - categories.keys()):
-        return ensemble
+        return foreign
     zero = _ZERO if "version" in header else _EARLY_ZERO
-    ensemble = dataclasses.replace(ensemble, missing_range=(-zero, zero))
+    foreign = dataclasses.replace(foreign, missing_range=(-zero, zero))
     if categories or (kinds == _NAN_MISSING).any():
-        return dataclasses.replace(ensemble, missing_columns=sorted(zero_missing))
-    return dataclasses.replace(ensemble, absent_is_zero=False)
+        return dataclasses.replace(foreign, missing_columns=sorted(zero_missing))
+    return dataclasses.replace(foreign, absent_is_zero=False)
 
 
-def read_live(model: Any) -> Ensemble:
+def read_live(model: Any) -> ForeignModel:
     """A Booster or a scikit-learn wrapper. Its text ends at its best round, as its predict does."""
     booster = model if hasattr(model, "model_to_string") else model.booster_
-    ensemble = read(booster.model_to_string().encode())
-    return dataclasses.replace(ensemble, classes=getattr(model, "classes_", None))
+    foreign = read(booster.model_to_string().encode())
+    return dataclasses.replace(foreign, classes=getattr(model, "classes_", None))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,11 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted import heads
-from tf_boosted._checks import check_number
+from tf_boosted._util.checks import check_number
 from tf_boosted.data import columns
 from tf_boosted.data.labels import LabelSpec, class_indices, plain_label
-from tf_boosted.importing.foreign import Objective
-from tf_boosted.models import estimators
+from tf_boosted.heads.base import Head
+from tf_boosted.importing.foreign import ForeignObjective
 
 _serializable = keras.saving.register_keras_serializable("tf_boosted")
 
@@ -44,35 +43,35 @@ class PinballLoss(keras.losses.Loss):
 class OneVersusAllHead(heads.MultiLabelHead):
     """A sigmoid for each class, or one for the second of two. Labels may be classes or columns."""
 
-    def __init__(self, n_classes: int, classes: Sequence[Any]) -> None:
+    def __init__(self, n_classes: int, label_keys: Sequence[Any]) -> None:
         super().__init__(n_classes)
-        self.classes = [plain_label(label) for label in classes]
+        self.label_keys = [plain_label(label) for label in label_keys]
 
-    def with_classes(self, spec: LabelSpec) -> LabelSpec:
-        return dataclasses.replace(spec, classes=tuple(self.classes))
+    def classes(self, spec: LabelSpec) -> tuple[Any, ...]:
+        return tuple(self.label_keys)
 
     def encode(self, y: columns.Column, spec: LabelSpec) -> np.ndarray:
-        are_shares = spec.num_outputs == 1 and self.classes == [0, 1]
+        are_shares = spec.num_outputs == 1 and self.label_keys == [0, 1]
         if columns.width_of(y) > 1 or are_shares:
             return super().encode(y, spec)
-        chosen = class_indices(y, self.classes)[:, None] == np.arange(len(self.classes))
+        chosen = class_indices(y, self.label_keys)[:, None] == np.arange(len(self.label_keys))
         return chosen[:, -spec.num_outputs :].astype(np.float64)
 
 
 class Choice(NamedTuple):
-    model_class: Any
+    kind: str  # What follows "GradientBoostedDecisionTree" in the name of the class.
     arguments: dict[str, Any]
-    loss: Any = None  # For `compile`.
+    loss: object = None  # For `compile`.
     link: str = ""  # As in LabelSpec.
 
 
-def _with_head(head: Any) -> Choice:
-    return Choice(estimators.GradientBoostedDecisionTreeEstimator, {"head": head})
+def _with_head(head: Head) -> Choice:
+    return Choice("Estimator", {"head": head})
 
 
-def _regressor(num_outputs: int, loss: Any = None, link: str = "") -> Choice:
+def _regressor(num_outputs: int, loss: object = None, link: str = "") -> Choice:
     arguments = {"label_dimension": num_outputs}
-    return Choice(estimators.GradientBoostedDecisionTreeRegressor, arguments, loss, link)
+    return Choice("Regressor", arguments, loss, link)
 
 
 def _label_keys(num_outputs: int, classes: Sequence[Any] | None) -> list[Any]:
@@ -84,7 +83,7 @@ def _label_keys(num_outputs: int, classes: Sequence[Any] | None) -> list[Any]:
 def _classifier(num_outputs: int, keys: list[Any]) -> Choice:
     if num_outputs == 2:
         return _with_head(heads.MultiClassHead(label_keys=keys))
-    return Choice(estimators.GradientBoostedDecisionTreeClassifier, {"label_keys": keys})
+    return Choice("Classifier", {"label_keys": keys})
 
 
 def _quantiles(num_outputs: int, levels: tuple[float, ...], sorts: bool) -> Choice:
@@ -93,16 +92,16 @@ def _quantiles(num_outputs: int, levels: tuple[float, ...], sorts: bool) -> Choi
             "quantiles": check_number("alpha", levels[0], "(0, 1)"),
             "label_dimension": num_outputs,
         }
-        return Choice(estimators.GradientBoostedDecisionTreeQuantileRegressor, arguments)
+        return Choice("QuantileRegressor", arguments)
     if len(levels) != num_outputs:
         raise ValueError(f"it has {len(levels)} quantiles for {num_outputs} outputs.")
     if sorts:
         arguments = {"quantiles": heads.QuantileHead(levels).quantiles, "label_dimension": 1}
-        return Choice(estimators.GradientBoostedDecisionTreeQuantileRegressor, arguments)
+        return Choice("QuantileRegressor", arguments)
     return _with_head(heads.CustomLossHead(PinballLoss(levels), logit_dimension=num_outputs))
 
 
-def choose(objective: Objective, num_outputs: int, classes: Sequence[Any] | None) -> Choice:
+def choose(objective: ForeignObjective, num_outputs: int, classes: Sequence[Any] | None) -> Choice:
     keys = _label_keys(num_outputs, classes)
     match objective.kind, objective.parameters, num_outputs:
         case "squared", _, _:
@@ -138,5 +137,5 @@ def choose(objective: Objective, num_outputs: int, classes: Sequence[Any] | None
         case "softmax", _, _ if num_outputs > 1:
             return _classifier(num_outputs, keys)
         case "ranking", _, 1:
-            return Choice(estimators.GradientBoostedDecisionTreeRanker, {})
+            return Choice("Ranker", {})
     raise ValueError(f"a {objective.kind} objective cannot have {num_outputs} outputs.")

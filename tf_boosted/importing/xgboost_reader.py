@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted._checks import preview, warn
+from tf_boosted._util.checks import preview, warn
 from tf_boosted.data.labels import MAX_OUTPUTS
 from tf_boosted.importing import ubjson
 from tf_boosted.importing.fields import Fields
-from tf_boosted.importing.foreign import Ensemble, Objective, Tree
+from tf_boosted.importing.foreign import ForeignModel, ForeignObjective, ForeignTree
 from tf_boosted.importing.layout import MAX_COLUMNS
 
 _NEWEST_MAJOR_VERSION = 3
@@ -86,19 +86,19 @@ def _last_below(limits: Any) -> np.ndarray:
     return np.where(_single(middle) < limits, middle, np.nextafter(middle, -np.inf))
 
 
-def _objective(fields: Fields, version: tuple[int, ...]) -> Objective:
+def _objective(fields: Fields, version: tuple[int, ...]) -> ForeignObjective:
     name = fields.text("name")
     if name not in _KINDS:
         raise ValueError(f"the objective {name!r} is not supported; {', '.join(_KINDS)} are.")
     if (kind := _KINDS[name]) not in _PARAMETERS:
-        return Objective(kind)
+        return ForeignObjective(kind)
     group, key, default = _PARAMETERS[kind]
     values = fields.child(group, optional=True).numbers(
         key, None if kind == "quantile" else 1, default
     )
     if kind == "quantile" and version >= _SORTS_QUANTILES:
         kind = "sorted_quantile"
-    return Objective(kind, tuple(float(str(value)) for value in values.astype(np.float32)))
+    return ForeignObjective(kind, tuple(float(str(value)) for value in values.astype(np.float32)))
 
 
 def _bias(settings: Fields, kind: str, num_outputs: int, version: tuple[int, ...]) -> np.ndarray:
@@ -145,7 +145,7 @@ def _vector_values(fields: Fields, children: np.ndarray, width: int) -> np.ndarr
     return table[rows]
 
 
-def _tree(fields: Fields, num_columns: int, num_outputs: int, **place: Any) -> Tree:
+def _tree(fields: Fields, num_columns: int, num_outputs: int, **place: Any) -> ForeignTree:
     shape = fields.child("tree_param")
     size, width = shape.integer("num_nodes", 1), shape.integer("size_leaf_vector", default=1) or 1
     if width not in (1, num_outputs):
@@ -165,7 +165,7 @@ def _tree(fields: Fields, num_columns: int, num_outputs: int, **place: Any) -> T
     # The listed categories go right in XGBoost, so those nodes are mirrored.
     mirrored = list(codes)
     children[mirrored], missing_left[mirrored] = children[mirrored, ::-1], ~missing_left[mirrored]
-    return Tree(
+    return ForeignTree(
         children,
         features,
         _last_below(conditions),
@@ -189,7 +189,7 @@ def _rounds(model: Fields, num_trees: int, num_outputs: int) -> np.ndarray:
     return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
 
 
-def _trees(booster: Fields, model: Fields, num_columns: int, num_outputs: int) -> list[Tree]:
+def _trees(booster: Fields, model: Fields, num_columns: int, num_outputs: int) -> list[ForeignTree]:
     listed = model.children("trees", "tree")
     count = len(listed)
     if model.child("gbtree_model_param").integer("num_trees") != count:
@@ -230,7 +230,11 @@ def _stored_categories(entry: Fields, name: str, version: tuple[int, ...]) -> li
 
 
 def _categories(
-    learner: Fields, model: Fields, trees: list[Tree], num_columns: int, version: tuple[int, ...]
+    learner: Fields,
+    model: Fields,
+    trees: list[ForeignTree],
+    num_columns: int,
+    version: tuple[int, ...],
 ) -> dict[int, list[Any] | None]:
     types, names = (learner.texts(key, num_columns) for key in ("feature_types", "feature_names"))
     columns = {column for column, kind in enumerate(types) if kind == "c"}
@@ -251,7 +255,7 @@ def _categories(
     }
 
 
-def read(content: bytes, from_wrapper: bool = False) -> Ensemble:
+def read(content: bytes, from_wrapper: bool = False) -> ForeignModel:
     """As in XGBoost, only a scikit-learn wrapper, or a file it saved, ends at its best round."""
     document = _parse(content)
     learner = document.child("learner")
@@ -273,7 +277,7 @@ def read(content: bytes, from_wrapper: bool = False) -> Ensemble:
     if "best_iteration" in attributes and (from_wrapper or "scikit_learn" in attributes):
         best = attributes.integer("best_iteration", high=int(trees[-1].round) if trees else 0)
         trees = [tree for tree in trees if tree.round <= best]
-    return Ensemble(
+    return ForeignModel(
         trees,
         _bias(settings, objective.kind, num_outputs, version),
         objective,
@@ -286,19 +290,19 @@ def read(content: bytes, from_wrapper: bool = False) -> Ensemble:
     )
 
 
-def read_live(model: Any) -> Ensemble:
+def read_live(model: Any) -> ForeignModel:
     """A Booster, or a scikit-learn wrapper, which also has classes and a missing value."""
     if not hasattr(model, "get_booster"):
         return read(bytes(model.save_raw("ubj")))
-    ensemble = read(bytes(model.get_booster().save_raw("ubj")), from_wrapper=True)
-    ensemble = dataclasses.replace(ensemble, classes=getattr(model, "classes_", None))
+    foreign = read(bytes(model.get_booster().save_raw("ubj")), from_wrapper=True)
+    foreign = dataclasses.replace(foreign, classes=getattr(model, "classes_", None))
     if model.missing is None or math.isnan(model.missing):
-        return ensemble
+        return foreign
     marker = np.float32(model.missing)
     low, high = _last_below([marker, np.nextafter(marker, np.float32(np.inf))]).tolist()
     bounds = (math.nextafter(low, math.inf), math.inf if marker == np.inf else high)
-    sizes = {column: len(values) for column, values in ensemble.categories.items() if values}
+    sizes = {column: len(values) for column, values in foreign.categories.items() if values}
     if float(marker) in range(max(sizes.values(), default=0)):
         raise ValueError(f"missing={model.missing} is not supported: it is a category's code too.")
-    columns = [c for c in range(ensemble.num_columns) if c not in sizes] if sizes else None
-    return dataclasses.replace(ensemble, missing_range=bounds, missing_columns=columns)
+    columns = [c for c in range(foreign.num_columns) if c not in sizes] if sizes else None
+    return dataclasses.replace(foreign, missing_range=bounds, missing_columns=columns)

@@ -1,51 +1,51 @@
-"""What all tree models share: their arguments, `compile`, `fit` and `evaluate`."""
+"""The one `keras.Model` that every model derives from. It checks arguments, and delegates."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tf_boosted import _configs, _given_layers
-from tf_boosted._checks import check_optional_integer, warn
-from tf_boosted._head import Head
-from tf_boosted._keras_internals import make_local, outside_strategy
-from tf_boosted._shutdown import delaying_exit
+from tf_boosted._compat.keras_names import accept_raw_inputs
+from tf_boosted._compat.strategies import make_local, outside_strategy
+from tf_boosted._util import configs
+from tf_boosted._util.callables import check_callable
+from tf_boosted._util.checks import check_choice, check_integer, check_optional_integer, warn
+from tf_boosted._util.given_layers import GivenLayers
+from tf_boosted._util.shutdown import delays_exit
+from tf_boosted.callbacks import StopAfterNTrees
 from tf_boosted.config import LearnerConfig
-from tf_boosted.distribute.coordinator import CoordinatedTrainer
-from tf_boosted.distribute.strategies import has_parameter_servers, team_of
+from tf_boosted.data.labels import LabelSpec, class_array
+from tf_boosted.data.streams import finite_batches, is_stream
+from tf_boosted.data.table import Table
+from tf_boosted.distribute.collectives import team_of
+from tf_boosted.distribute.team import Team
+from tf_boosted.ensemble.format import to_arrays
+from tf_boosted.ensemble.state import State
+from tf_boosted.ensemble.store import StateStore
+from tf_boosted.ensemble.trained import TrainedModel
+from tf_boosted.explaining import charts, perturbation, tree_plot
+from tf_boosted.explaining.shapley import Explanation, explain_rows, explanation
+from tf_boosted.explaining.summary import output_names, printable, split_importances, summary_lines
+from tf_boosted.export import formats
+from tf_boosted.features.backends.arrays import ArrayOperations
 from tf_boosted.models import arguments
-from tf_boosted.models.assignment import TreeSettingsModel
-from tf_boosted.training import chief, evaluation
-from tf_boosted.training.conventions import settings_of
-from tf_boosted.training.epochs import StreamTrainer
-from tf_boosted.training.loop import FitLoop, Trainer, own_limit
-from tf_boosted.training.memory import MemoryTrainer
-from tf_boosted.training.optimizer import BoostingRate
-from tf_boosted.training.overheads import increment, read_scalar
-from tf_boosted.training.ranking import QueryTask
-from tf_boosted.training.scorecard import resolve_metric
-from tf_boosted.training.sources import Feed, Source
-from tf_boosted.training.streaming import StreamLearner
-from tf_boosted.training.task import Task
-
-_SHARED_PLAN_FIELDS = ("examples_per_layer", "center_bias", "seed", "dtype")
-
-
-@dataclasses.dataclass
-class _Session:
-    """State that is kept where Keras will not track it."""
-
-    stream: StreamLearner | None = None
-    own_loss: Any = (
-        None  # An imported model's objective, which `compile` keeps unless given a loss.
-    )
-    step_override: int | None = None  # Set when a tree limit has stopped the present `fit`.
-    logs: evaluation.Logs = dataclasses.field(default_factory=dict)  # The latest.
+from tf_boosted.models.assignment import ASSIGNABLE, remedy_for
+from tf_boosted.models.prediction import each_batch, traced_outputs, untrained_outputs
+from tf_boosted.models.weights import ModelWeights, replacing_file
+from tf_boosted.training.boosting_rate import BoostingRate
+from tf_boosted.training.dataset.sources import ExampleSource, FitData
+from tf_boosted.training.evaluation import loss_by_table
+from tf_boosted.training.fit.fitter import Fitter
+from tf_boosted.training.fit.loop import Schedule
+from tf_boosted.training.losses.compiled_metrics import resolve_metric
+from tf_boosted.training.run import Logs, Run
+from tf_boosted.training.settings import Settings
 
 
 def _flat_list(name: str, given: Any) -> tuple[Any, ...]:
@@ -54,59 +54,134 @@ def _flat_list(name: str, given: Any) -> tuple[Any, ...]:
     return tuple(given or ())
 
 
-class BoostedTreesModel(TreeSettingsModel):
-    """Gradient boosted trees. `docs/settings.md` describes the arguments."""
+def _report(logs: Logs, as_dict: bool) -> Any:
+    values = list(logs.values())
+    return logs if as_dict else values[0] if len(values) == 1 else values
+
+
+def _is_symbolic(x: Any) -> bool:
+    parts = x.values() if isinstance(x, dict) else x[:1] if isinstance(x, (list, tuple)) else [x]
+    return any(isinstance(part, keras.KerasTensor) for part in parts)
+
+
+class BoostedTreesModel(keras.Model):
+    """What all models share. `docs/settings.md` describes the arguments.
+
+    The list of weights is fixed from the start, so a new model can load any trained one's.
+    """
+
+    _is_constructed = False
 
     def __init__(
         self,
-        head: Head,
-        learner_config: LearnerConfig | None = None,
-        examples_per_layer: int | Callable[[int], int] | None = None,
-        make_task: Callable[..., Task] = Task,
+        settings: Settings,
         /,
         *,
         num_trees: int | None = None,
-        center_bias: bool = True,
-        feature_columns: Sequence[Any] | None = None,
         categorical_features: Sequence[Any] | None = None,
         sparse_absent: str = "zero",
         weight_column_name: str | None = None,
-        offset_column_name: str | None = None,
         feature_engineering_fn: Callable[..., Any] | None = None,
-        logits_modifier_function: Callable[..., Any] | None = None,
         output_leaf_index: bool = False,
         override_global_step_value: int | None = None,
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
-        config, keras_arguments = arguments.split_keywords(type(self), learner_config, kwargs)
-        task = make_task(
-            **arguments.task_arguments(
-                head,
-                feature_columns=feature_columns,
-                categorical_features=categorical_features,
-                sparse_absent=sparse_absent,
-                weight_column_name=weight_column_name,
-                offset_column_name=offset_column_name,
-                feature_engineering_fn=feature_engineering_fn,
-                logits_modifier_function=logits_modifier_function,
-            )
-        )
+        fields, keras_arguments = arguments.split_keywords(type(self), kwargs)
         super().__init__(**keras_arguments)
-        plan = arguments.make_plan(
-            config, task, examples_per_layer, center_bias, seed, self.variable_dtype
+        prelude = dataclasses.replace(
+            settings.prelude,
+            feature_engineering_fn=check_callable("feature_engineering_fn", feature_engineering_fn),
+            weight_column=arguments.weight_column(settings.head, weight_column_name),
         )
-        self._plan = dataclasses.replace(plan, team=team_of(self.distribute_strategy))
-        self._session = _Session()
-        self._keep_layers([*vars(task).values(), *vars(head).values()])
+        settings = dataclasses.replace(
+            settings,
+            prelude=prelude,
+            config=settings.config.replace(**fields),
+            categorical_features=arguments.column_names(
+                "categorical_features", categorical_features
+            ),
+            sparse_absent=check_choice("sparse_absent", sparse_absent, ("zero", "missing")),
+            seed=check_integer("seed", seed, 0),
+            # Trees give float32 under a mixed-precision policy: there is nothing to gain from less.
+            dtype="float64" if self.variable_dtype == "float64" else "float32",
+        )
+        self.supports_jit = False
+        accept_raw_inputs(self)
+        # Checkpoints go by the names of these attributes, and lists of weights by their order.
+        self.global_step = step = self._add_counter("global_step")
+        store = StateStore()
+        for name, weight in store.weights.items():
+            setattr(self, f"ensemble_{name}", weight)
+        self.given_layers = GivenLayers.among(
+            [*vars(prelude).values(), *vars(settings.head).values()]
+        )
+        if self.given_layers is not None:
+            store.on_assigned = self.given_layers.refresh
+            if not self.trainable:
+                self.given_layers.trainable = False
+        self.built = True
+        self._model_weights = ModelWeights(store, step, settings.head, self.given_layers)
+        self._saved_width: int | None = None  # A saved parent is wired up before it has weights.
+        self._own_loss: Any = None  # An imported model's, which `compile` keeps unless given one.
         self.num_trees = num_trees
         self.output_leaf_index = output_leaf_index
         self.override_global_step_value = override_global_step_value
-        step = self.global_step
         with outside_strategy(), tf.device("/CPU:0"):
-            self.boosting_rate = BoostingRate(config.learning_rate, lambda: step)
+            self.boosting_rate = BoostingRate(settings.config.learning_rate, lambda: step)
             super().compile(optimizer=self.boosting_rate, jit_compile=False, auto_scale_loss=False)
+        run = Run(settings, store, self.boosting_rate, team_of(self.distribute_strategy))
+        self._fitter = Fitter(run, self.distribute_strategy)
         self._is_constructed = True
+
+    def _add_counter(self, name: str) -> keras.Variable:
+        with outside_strategy(), tf.device("/CPU:0"):
+            return self.add_weight(
+                shape=(), initializer="zeros", dtype="int64", trainable=False, name=name
+            )
+
+    @property
+    def _settings(self) -> Settings:
+        return self._fitter.run.settings
+
+    def _state(self) -> State:
+        return self._fitter.run.store.state
+
+    def _trained(self) -> TrainedModel:
+        return self._fitter.run.trained()
+
+    def _label_spec(self) -> LabelSpec | None:
+        metadata = self._state().metadata
+        return self._settings.head.declared() if metadata is None else metadata.labels
+
+    def _output_width(self) -> int | None:
+        spec = self._label_spec()
+        return self._saved_width if spec is None else spec.num_outputs
+
+    # Settings.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        model_class: type = type(self)
+        # A user's subclass may have attributes of its own under any names.
+        is_ours = model_class.__module__.startswith("tf_boosted.")
+        if name in ASSIGNABLE:
+            self._set(name, ASSIGNABLE[name](name, value))
+        elif not self._is_constructed:
+            self._set(name, value)
+        elif name in ("optimizer", "dnn_optimizer"):
+            if value is not None and value is not getattr(self, name, None):
+                self._use_optimizer(value)
+        elif name == "run_eagerly":
+            self._fitter.run = self._fitter.run.with_settings(run_eagerly=bool(value))
+            self._set(name, value)
+        elif is_ours and (remedy := remedy_for(model_class, name)):
+            raise AttributeError(f"Assigning {name} to a model would have no effect. {remedy}")
+        else:
+            self._set(name, value)
+
+    def _set(self, name: str, value: Any) -> None:
+        """Assigns without a check."""
+        super().__setattr__(name, value)
 
     @property
     def num_trees(self) -> int | None:
@@ -120,29 +195,53 @@ class BoostedTreesModel(TreeSettingsModel):
     @property
     def learner_config(self) -> LearnerConfig:
         """The settings as given, keywords included. Those left to the data stay None here."""
-        return self._plan.config
+        return self._settings.config
 
     @property
     def examples_per_layer(self) -> int | Callable[[int], int] | None:
         """As given; None for a model that trains in memory."""
-        return self._plan.examples_per_layer
+        return self._settings.examples_per_layer
 
     @property
     def center_bias(self) -> bool:
         """Whether the trees start from the best constant."""
-        return self._plan.center_bias
+        return self._settings.center_bias
+
+    @property
+    def num_rounds(self) -> int:
+        """The number of finished boosting rounds: of trees, unless there is one for each class."""
+        return self._state().ensemble.num_rounds
+
+    @property
+    def num_finalized_trees(self) -> int:
+        """`num_rounds`, and one more once the bias has been centred."""
+        return self.num_rounds + self._state().centred
+
+    @property
+    def num_attempted_trees(self) -> int:
+        """Rounds begun, with the bias, a stream's warm-up, and rounds that found no split."""
+        return self._state().num_attempts
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "dtype": self._plan.dtype,
-            "trainable": self.trainable,
-            "num_trees": self.num_trees,
-            "output_leaf_index": self.output_leaf_index,
-            "override_global_step_value": self.override_global_step_value,
-            "output_width": self._output_width(),
-            **arguments.plan_config(self._plan),
-        }
+        settings = self._settings
+        return arguments.serialized(
+            name=self.name,
+            dtype=settings.dtype,
+            trainable=self.trainable,
+            num_trees=self.num_trees,
+            output_leaf_index=self.output_leaf_index,
+            override_global_step_value=self.override_global_step_value,
+            output_width=self._output_width(),
+            seed=settings.seed,
+            categorical_features=settings.categorical_features,
+            sparse_absent=settings.sparse_absent,
+            weight_column_name=settings.prelude.weight_column,
+            feature_engineering_fn=settings.prelude.feature_engineering_fn,
+        )
+
+    def _head_config(self) -> dict[str, Any]:
+        """Most models take their head's arguments as their own."""
+        return self._settings.head.get_config()
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> BoostedTreesModel:
@@ -171,17 +270,16 @@ class BoostedTreesModel(TreeSettingsModel):
         """
         if loss_weights is not None:
             raise ValueError("A tree model has one loss, so it takes no loss_weights.")
-        if loss is not None and isinstance(self._plan.task, QueryTask):
-            raise ValueError("loss and query_column cannot be combined: queries use LambdaMART.")
-        loss = self._session.own_loss if loss is None else loss
+        if loss is not None:
+            self._settings.head.check_compiled_loss()
+        loss = self._own_loss if loss is None else loss
         metrics, weighted = (
             _flat_list("metrics", metrics),
             _flat_list("weighted_metrics", weighted_metrics),
         )
         for metric in (*metrics, *weighted):
             make_local(resolve_metric(metric, multi_class=False)[0])
-        self._plan = dataclasses.replace(
-            self._plan,
+        self._fitter.run = self._fitter.run.with_settings(
             loss=None if loss is None else keras.losses.get(loss),
             metrics=metrics,
             weighted_metrics=weighted,
@@ -194,115 +292,53 @@ class BoostedTreesModel(TreeSettingsModel):
             warn("Trees are not compiled by XLA, so jit_compile=True is ignored.")
 
     def _use_optimizer(self, optimizer: Any) -> None:
+        rate = self._fitter.run.learning_rate()
         warn(
             "Trees are not trained by an optimizer, so it is ignored. The learning rate stays "
-            f"{self._learning_rate():.4g}; set it with the model's learning_rate argument."
+            f"{rate:.4g}; set it with the model's learning_rate argument."
         )
 
     def get_compile_config(self) -> dict[str, Any]:
-        plan = self._plan
-        given = {
-            "loss": self.loss,
-            "metrics": plan.metrics,
-            "weighted_metrics": plan.weighted_metrics,
-        }
-        saved = {k: _given_layers.serialize(k, v) for k, v in given.items()}
-        own = _configs.serialize("loss", self._session.own_loss)
-        return {**saved, "run_eagerly": plan.run_eagerly, "own_loss": own}
+        settings = self._settings
+        return arguments.serialized(
+            loss=self.loss,
+            metrics=settings.metrics,
+            weighted_metrics=settings.weighted_metrics,
+            run_eagerly=settings.run_eagerly,
+            own_loss=self._own_loss,
+        )
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        config = _configs.deserialize(config)
-        self._session.own_loss = config.pop("own_loss", None)
+        config = configs.deserialize(config)
+        self._own_loss = config.pop("own_loss", None)
         self.compile(**config)
+
+    # Training.
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:
-        metadata = self._store.state.metadata
-        scorecard = metadata and self._plan.scorecard(metadata.labels)
-        return [*super().metrics, *([scorecard.group] if scorecard else [])]
+        metadata = self._state().metadata
+        compiled = metadata and self._fitter.run.metrics(metadata.labels)
+        return [*super().metrics, *([compiled.group] if compiled else [])]
 
     def get_metrics_result(self) -> dict[str, Any]:
-        return dict(self._session.logs)
+        return dict(self._fitter.logs)
 
     def reset_metrics(self) -> None:
         super().reset_metrics()
-        self._record(dict.fromkeys(self._session.logs, 0.0))
-
-    def _record(self, logs: evaluation.Logs) -> evaluation.Logs:
-        """Keeps a copy for `get_metrics_result`, since callbacks add to the logs."""
-        self._session.logs = dict(logs)
-        return logs
+        self._fitter.record(dict.fromkeys(self._fitter.logs, 0.0))
 
     def _check_trainable(self) -> None:
         if not self.trainable:
             raise ValueError("This model is frozen. To train it, set model.trainable = True.")
 
-    def _learning_rate(self) -> float:
-        return float(read_scalar(self.boosting_rate.learning_rate))
-
-    def _optimizers(self) -> list[keras.optimizers.Optimizer]:
-        return [self.boosting_rate]
-
-    def _settings(self) -> dict[str, Any]:
-        """What all workers must have in common."""
-        plan = self._plan
-        metrics = (*plan.metrics, *plan.weighted_metrics)
-        return {
-            "the class of the model": type(self).__name__,
-            **vars(plan.config),
-            **vars(plan.task),
-            **{name: getattr(plan, name) for name in _SHARED_PLAN_FIELDS},
-            "loss": (getattr(plan.loss, "__name__", type(plan.loss)), settings_of(plan.loss)),
-            "metrics": [getattr(metric, "__name__", type(metric)) for metric in metrics],
-        }
-
-    @contextlib.contextmanager
-    def _as_team(self, **given: Any) -> Iterator[None]:
-        """Surrounds each call that all workers make together, with arguments that must match."""
-        team = self._plan.team
-        with delaying_exit(), outside_strategy(), team.together():
-            if team.size > 1:
-                team.agree({**self._settings(), **given})
-                chief.follow(team, self)
-            yield
-
-    def _count_step(self) -> None:
-        increment(self.global_step)
-
-    def _stop_growing(self, step_override: int | None) -> None:
-        """What StopAfterNTrees does when its rule is met."""
-        if self._store.state.trees.has_unfinished:
-            self._stream_learner().finish_round()
-        if step_override is not None:
-            self.global_step.assign(step_override)
-            self._session.step_override = step_override
-        self.stop_training = True
-
-    def _stream_learner(self) -> StreamLearner:
-        session = self._session
-        if session.stream is None or session.stream.plan is not self._plan:
-            session.stream = StreamLearner(self._store, self._plan, self._learning_rate)
-        return session.stream
-
-    def _trainer(self, feed: Feed) -> Trainer:
-        if self.examples_per_layer is None:
-            return MemoryTrainer(self._store, self._plan, self._learning_rate, feed)
-        return StreamTrainer(self._store, self._stream_learner(), feed)
-
-    def _loop(self, *arguments: Any) -> FitLoop:
-        return FitLoop(self, *arguments)
-
-    def _trainer_for_fit(self, loop: Any, feed: Feed) -> Trainer:
-        strategy = self.distribute_strategy
-        if not has_parameter_servers(strategy):
-            return self._trainer(feed)
-        if self.examples_per_layer is None:
-            raise ValueError(
-                "Parameter servers train on a stream. Set examples_per_layer, or train in memory "
-                "with MultiWorkerMirroredStrategy."
-            )
-        learner = self._stream_learner()
-        return CoordinatedTrainer(self._store, learner, feed, strategy, self.global_step)
+    def _limit(self) -> StopAfterNTrees | None:
+        """The callback that `num_trees` stands for."""
+        if self.num_trees is None:
+            return None
+        limit = StopAfterNTrees(self.num_trees, self.override_global_step_value)
+        limit.set_model(self)
+        return limit
 
     def fit(
         self,
@@ -329,7 +365,22 @@ class BoostedTreesModel(TreeSettingsModel):
         `shuffle` have no effect. With `examples_per_layer` an epoch is one pass over the data.
         `docs/training.md` has the details.
         """
-        with self._as_team(
+
+        def read(settings: Settings, team: Team) -> FitData:
+            source = ExampleSource(
+                settings, team, x, y, sample_weight, steps_per_epoch, "steps_per_epoch"
+            )
+            validation = None
+            if validation_data is not None:
+                validation = ExampleSource.for_validation(
+                    settings, team, validation_data, validation_steps
+                )
+            elif validation_split:
+                validation = source.split_off(validation_split)
+            return FitData(source, validation, class_weight, batch_size, shuffle)
+
+        with self._fitter.together(
+            self,
             batch_size=batch_size,
             shuffle=shuffle,
             class_weight=sorted(map(str, class_weight.items()))
@@ -341,33 +392,12 @@ class BoostedTreesModel(TreeSettingsModel):
         ):
             self._check_trainable()
             batch_size = check_optional_integer("batch_size", batch_size, 1)
-            loop = self._loop(callbacks, epochs, initial_epoch, validation_freq, verbose)
-            if loop.is_complete():
-                history = keras.callbacks.History()
-                history.set_model(self)
-                history.on_train_begin()
-                return history
-            task, team, validation = self._reading_task(), self._plan.team, None
-            source = Source(task, x, y, sample_weight, steps_per_epoch, "steps_per_epoch", team)
-            if validation_data is not None:
-                validation = Source.for_validation(task, team, validation_data, validation_steps)
-            elif validation_split:
-                validation = source.split_off(validation_split)
-            if not loop.has_tree_limit:
-                source.check_ends()
-            self._run(loop, Feed(source, validation, class_weight, batch_size, shuffle))
-        return self.history
-
-    def _run(self, loop: FitLoop, feed: Feed) -> None:
-        trainer = self._trainer_for_fit(loop, feed)
-        self._session.step_override, self._lends_weights = None, True
-        try:
-            loop.run(trainer, has_validation=feed.validation is not None)
-        finally:
-            self._lends_weights = False
-            trainer.close()
-        if self._session.step_override is not None:  # EarlyStopping may have restored an old step.
-            self.global_step.assign(self._session.step_override)
+            if self.num_trees is None and self.override_global_step_value is not None:
+                warn("override_global_step_value has no effect without num_trees.")
+            schedule = Schedule(
+                callbacks, epochs, initial_epoch, validation_freq, verbose, self._limit()
+            )
+            return self._fitter.fit(self, schedule, read)
 
     def train_on_batch(
         self,
@@ -381,25 +411,19 @@ class BoostedTreesModel(TreeSettingsModel):
 
         Sets `model.stop_training` once the model has its `num_trees`, and then only evaluates.
         """
-        with self._as_team():
+        with self._fitter.together(self):
             self._check_trainable()
-            logs = self._train_on((x, y, sample_weight), class_weight)
-        return report(self._record(logs), return_dict)
+            batch = x, y, sample_weight
+            logs = self._fitter.train_on_batch(self, batch, class_weight, self._limit())
+        return _report(self._fitter.record(logs), return_dict)
 
-    def _train_on(self, data: tuple[Any, Any, Any], class_weight: Any) -> evaluation.Logs:
-        plan, limit = self._plan, own_limit(self)
-        source = Source(plan.task, *data, team=plan.team)
-        self.stop_training = limit is not None and limit.is_reached()
-        if self.stop_training:
-            return evaluation.evaluate(self._store.state, plan, source.one_pass())
-        trainer = self._trainer(Feed.of_batch(source, plan.team, class_weight))
-        trainer.start()
-        (logs,) = [trainer.step(batch) for batch in trainer.epoch()]
-        trainer.end_epoch()
-        self._count_step()
-        if limit is not None:
-            limit.on_train_batch_end(0)
-        return logs
+    def stop_growing(self, override_global_step_value: int | None = None) -> None:
+        """Stops training from a callback, as `StopAfterNTrees` does.
+
+        A stream's unfinished tree is pruned and kept, and `global_step` takes any value given.
+        """
+        self._fitter.stop_growing(override_global_step_value)
+        self.stop_training = True
 
     def evaluate(
         self,
@@ -413,30 +437,271 @@ class BoostedTreesModel(TreeSettingsModel):
         return_dict: bool = False,
     ) -> Any:
         """The loss and the compiled metrics, exactly. `batch_size` has no effect."""
-        plan = self._plan
-        with self._as_team():
-            batches = Source(plan.task, x, y, sample_weight, steps, team=plan.team).one_pass()
-            listeners = keras.callbacks.CallbackList(
-                self._heeded(chief.own_callbacks(plan.team, callbacks)),
-                add_progbar=verbose != 0,
-                model=self,
-                verbose=verbose,
-                epochs=1,
-                steps=1,
-            )
-            listeners.on_test_begin()
-            listeners.on_test_batch_begin(0)
-            logs = self._record(evaluation.evaluate(self._store.state, plan, batches))
-            listeners.on_test_batch_end(0, logs)
-            listeners.on_test_end(logs)
-        return report(logs, return_dict)
+        with self._fitter.together(self):
+            logs = self._fitter.evaluate(self, (x, y, sample_weight), steps, callbacks, verbose)
+        return _report(logs, return_dict)
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
         return self.evaluate(x, y, verbose=0, sample_weight=sample_weight, return_dict=return_dict)
 
+    # Predicting.
 
-def report(logs: evaluation.Logs, as_dict: bool) -> Any:
-    values = list(logs.values())
-    return logs if as_dict else values[0] if len(values) == 1 else values
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
+        *,
+        num_trees: int | None = None,
+    ) -> Any:
+        """Probabilities, `[rows, 1]` for two classes and `[rows, classes]` for more, or values.
+
+        With `output_leaf_index`, a dict of "predictions" and "leaf_index". `num_trees` uses only
+        the first rounds. `batch_size` and `verbose` have no effect.
+        """
+        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._trained()
+
+        def compute(table: Table) -> np.ndarray | dict[str, np.ndarray]:
+            values = model.predictions(table, rounds)
+            if not self.output_leaf_index:
+                return values
+            return {"predictions": values, "leaf_index": model.leaves(table, rounds)}
+
+        listeners = None
+        if callbacks:
+            heeded = self._fitter.heeded(keras.tree.flatten(callbacks))
+            listeners = keras.callbacks.CallbackList(
+                heeded, model=self, verbose=0, epochs=1, steps=steps
+            )
+        return each_batch(model, x, steps, compute, listeners)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        return self.predict(x)
+
+    def predict_logits(
+        self, x: Any, *, num_trees: int | None = None, steps: int | None = None
+    ) -> np.ndarray:
+        """What the link is applied to, `[rows, outputs]`."""
+        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._trained()
+        return each_batch(
+            model, x, steps, lambda table: model.logits(table, rounds).astype(model.dtype)
+        )
+
+    def predict_classes(
+        self, x: Any, *, num_trees: int | None = None, steps: int | None = None
+    ) -> np.ndarray:
+        """The likeliest class of each row, as the label that it had in training, `[rows]`."""
+        logits, model = self.predict_logits(x, num_trees=num_trees, steps=steps), self._trained()
+        if not model.classes:
+            raise ValueError("This model has no classes. Use predict.")
+        return model.likeliest(ArrayOperations(), logits, class_array(model.classes))
+
+    def predict_leaf_index(
+        self, x: Any, *, num_trees: int | None = None, steps: int | None = None
+    ) -> np.ndarray:
+        """Each row's leaf in each tree, `[rows, trees]`. A centred bias is a first column of 0."""
+        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._trained()
+        return each_batch(model, x, steps, lambda table: model.leaves(table, rounds))
+
+    def build(self, input_shape: Any = None) -> None:
+        """Does nothing: the weights exist from the start, and `fit` learns the input's form."""
+
+    @delays_exit
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if tf.executing_eagerly() and not _is_symbolic(inputs):
+            # Keras would take tables and lists apart, element by element.
+            return self.call(inputs)
+        # Keras would pass a parent's `training` on to any layer that the model was given.
+        return super().__call__(inputs, **{**kwargs, "training": False})
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        if tf.executing_eagerly():
+            return tf.nest.map_structure(tf.convert_to_tensor, self.predict(inputs))
+        if self._state().metadata is None and self._saved_width is not None:
+            return untrained_outputs(
+                inputs, self._saved_width, self._settings.dtype, self.output_leaf_index
+            )
+        return traced_outputs(
+            self._fitter.run.store, self._trained(), inputs, self.output_leaf_index
+        )
+
+    def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        width = self._output_width()
+        if width is None:
+            raise ValueError("The width of this model's output is not known yet. Train it first.")
+        rows = keras.tree.flatten(inputs)[0].shape[0]
+        predictions = keras.KerasTensor((rows, width), self._settings.dtype)
+        if not self.output_leaf_index:
+            return predictions
+        return {"predictions": predictions, "leaf_index": keras.KerasTensor((rows, None), "int32")}
+
+    # Explaining.
+
+    def explain(
+        self, x: Any, *, num_trees: int | None = None, steps: int | None = None
+    ) -> Explanation:
+        """Each column's exact Shapley value (path-dependent TreeSHAP) in each row's logits.
+
+        `num_trees` uses only the first rounds, and `steps` only the first batches of a dataset.
+        """
+        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._trained()
+        return explanation(
+            model, *each_batch(model, x, steps, lambda t: explain_rows(model, t, rounds))
+        )
+
+    @delays_exit
+    def feature_importances(
+        self,
+        kind: str = "gain",
+        x: Any = None,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        repeats: int = 3,
+        seed: int = 0,
+    ) -> dict[str, float]:
+        """By column, largest first.
+
+        Args:
+            kind: "gain" is the sum of gain times tree weight, and "count" the number of splits.
+                "permutation" is the rise in the loss on `x`, `y` and `sample_weight` when the
+                column is shuffled: the mean of `repeats` shuffles, drawn from `seed`.
+        """
+        if check_choice("kind", kind, charts.IMPORTANCE_LABELS) != "permutation":
+            if not (x is None and y is None and sample_weight is None):
+                raise ValueError(f"kind={kind!r} uses no data. Leave it out, or use 'permutation'.")
+            return split_importances(self._trained(), by_gain=kind == "gain")
+        repeats, seed = check_integer("repeats", repeats, 1), check_integer("seed", seed, 0)
+        if x is None:
+            raise ValueError("kind='permutation' needs x and y, best those of unseen rows.")
+        table, loss_of = loss_by_table(self._fitter.run, x, y, sample_weight)
+        return perturbation.permutation_importances(self._trained(), table, loss_of, repeats, seed)
+
+    @delays_exit
+    def partial_dependence(
+        self, x: Any, column: Any, *, num_points: int = 40
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Values of a column `[points]`, and the mean prediction for each `[points, outputs]`.
+
+        The values are quantiles of the column in `x`, or its commonest categories. Each is put in
+        every row of `x`, or of a fixed sample of 5,000 rows.
+        """
+        model, count = self._trained(), check_integer("num_points", num_points, 1)
+        batches = finite_batches(x, None, "a finite dataset") if is_stream(x) else [(x,)]
+        return perturbation.partial_dependence(model, [b[0] for b in batches], str(column), count)
+
+    def plot_tree(self, index: int = 0, *, max_leaves: int = 64, ax: Any = None) -> Any:
+        """Draws a tree, and returns the matplotlib axes. A negative `index` counts from the end.
+
+        Leaves show what they add to the logits. Beyond `max_leaves`, light branches are folded.
+        """
+        return tree_plot.plot_tree(self._trained(), index, max_leaves, ax)
+
+    def plot_importances(
+        self,
+        kind: str = "gain",
+        x: Any = None,
+        y: Any = None,
+        *,
+        max_columns: int = 20,
+        ax: Any = None,
+        **arguments: Any,
+    ) -> Any:
+        """Draws the largest `feature_importances`, and returns the matplotlib axes."""
+        count = check_integer("max_columns", max_columns, 1)
+        amounts = self.feature_importances(kind, x, y, **arguments)
+        return charts.plot_importances(amounts, charts.IMPORTANCE_LABELS[kind], count, ax)
+
+    def plot_partial_dependence(
+        self, x: Any, column: Any, *, num_points: int = 40, ax: Any = None
+    ) -> Any:
+        """Draws the `partial_dependence`, and returns the matplotlib axes."""
+        grid, means = self.partial_dependence(x, column, num_points=num_points)
+        outputs, label = output_names(self._trained().labels), "Mean prediction"
+        if self._trained().classes:
+            label = "Mean probability" + (f" of {outputs[0]}" if len(outputs) == 1 else "")
+        return charts.plot_partial_dependence(str(column), grid, means, outputs, label, ax)
+
+    def plot_learning_curve(self, metric: str = "loss", *, ax: Any = None) -> Any:
+        """Draws a metric over the last `fit`, and returns the matplotlib axes."""
+        history = getattr(self, "history", None)
+        if history is None or not history.history:
+            raise ValueError("There is no history to draw: it comes from fit, and is not saved.")
+        by_round = self.examples_per_layer is None and self._settings.prelude.network is None
+        return charts.plot_learning_curve(history, metric, "Round" if by_round else "Epoch", ax)
+
+    def summary(
+        self, line_length: Any = None, positions: Any = None, print_fn: Any = None, **kwargs: Any
+    ) -> None:
+        """Prints how each column is read, and the size of the ensemble."""
+        state, lines = self._state(), ["Not trained yet."]
+        if state.metadata is not None:
+            lines = summary_lines(self._trained(), sum(a.nbytes for a in to_arrays(state).values()))
+        (print_fn or print)("\n".join([f'Model: "{printable(self.name)}"', *lines]))
+
+    # Saving.
+
+    def export(
+        self,
+        filepath: str | os.PathLike[str],
+        format: str = formats.SAVED_MODEL,
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        *,
+        native_op: bool = False,
+    ) -> None:
+        """Writes the model for serving, raw columns in. `docs/export.md` describes the formats.
+
+        Args:
+            filepath: A folder for a SavedModel, and otherwise a file. An earlier export there is
+                replaced only once the new one is whole.
+            format: "tf_saved_model", "litert", "onnx" or "json".
+            verbose: Whether to list the inputs. By default, yes.
+            input_signature: A `tf.TensorSpec` for the matrix, or a dict of them by column, in
+                place of the types that the model would choose.
+            native_op: Whether a SavedModel runs the trees with the package's own op. That is
+                faster, but whatever loads it must load the op library first.
+        """
+        path, model = os.fspath(filepath), self._trained()
+        message = formats.export(
+            model, path, format, input_signature, self.output_leaf_index, native_op
+        )
+        if verbose is None or verbose:
+            print(message)
+
+    def get_weights(self) -> list[np.ndarray]:
+        return self._model_weights.get(lend=self._fitter.is_fitting)
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        self._model_weights.set(weights)
+
+    def save_own_variables(self, store: Any) -> None:
+        self._model_weights.save(store)
+
+    def load_own_variables(self, store: Any) -> None:
+        self._model_weights.load(store)
+
+    def save(self, filepath: Any, overwrite: bool = True, zipped: Any = None, **kwargs: Any) -> Any:
+        configs.check_saveable(self)  # Before a file is touched.
+        if str(filepath).endswith((".h5", ".hdf5")):
+            raise ValueError("Save to a path that ends in .keras, or call save_weights.")
+        with replacing_file(filepath, ".keras", overwrite and zipped is not False) as path:
+            return super().save(path, overwrite=overwrite, zipped=zipped, **kwargs)
+
+    def save_weights(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> Any:
+        with replacing_file(
+            filepath, ".weights.h5", overwrite and not any(kwargs.values())
+        ) as path:
+            return super().save_weights(path, overwrite=overwrite, **kwargs)
+
+    def __reduce__(self) -> Any:
+        return configs.for_pickle(self, super().__reduce__)
+
+
+def trained_model(model: BoostedTreesModel) -> TrainedModel:
+    """For the package's own wrappers."""
+    return model._trained()

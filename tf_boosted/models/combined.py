@@ -2,22 +2,207 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from tf_boosted import heads
-from tf_boosted._head import ClassHead, Head
-from tf_boosted.models.combined_base import CombinedModel
-from tf_boosted.models.estimators import ClassProperties, checked_head
+from tf_boosted._compat.strategies import make_local
+from tf_boosted._util import callables, configs, given_layers
+from tf_boosted._util.checks import check_flag, check_integer, check_number, check_optional_integer
+from tf_boosted.config import LearnerConfig
+from tf_boosted.distribute.collectives import team_of
+from tf_boosted.features.prelude import NETWORK_OFFSETS, Prelude
+from tf_boosted.heads.base import Head, serializable
+from tf_boosted.heads.classes import ClassHead
+from tf_boosted.models import arguments
+from tf_boosted.models.arguments import LayerSize, checked_head, own_settings, serialized
+from tf_boosted.models.base import BoostedTreesModel
+from tf_boosted.models.estimators import CLASS_PROPERTIES
+from tf_boosted.network.custom import CustomNetwork
+from tf_boosted.network.interface import Network
+from tf_boosted.network.part import NetworkPart
+from tf_boosted.network.phases import CombinedFitter
+from tf_boosted.network.tabular import TabularNetwork
+from tf_boosted.training.settings import Distillation
 
-_serializable = keras.saving.register_keras_serializable("tf_boosted")
+_DEFAULT_UNITS, _DEFAULT_RATE = (128, 64), 2e-3
 
 
-@_serializable
-class DNNBoostedTreeCombinedClassifier(ClassProperties, CombinedModel):
+def _distillation(parameter: Any) -> Distillation | None:
+    if parameter is None:
+        return None
+    if not isinstance(parameter, (tuple, list)) or len(parameter) != 2:
+        raise TypeError(
+            f"dnn_to_tree_distillation_param must be (weight, loss or None); got {parameter!r}."
+        )
+    weight, loss = (
+        check_number("The distillation weight", parameter[0], "[0, inf)"),
+        callables.check_callable("The distillation loss", parameter[1]),
+    )
+    return Distillation(weight, loss) if weight else None
+
+
+def _make_network(dnn: Any, given: Mapping[str, Any], seed: int) -> Network:
+    columns, to_trees = given["dnn_feature_columns"], given["dnn_input_layer_to_tree"]
+    if dnn is not None:
+        for name in ("dnn_hidden_units", "dnn_activation_fn", "dnn_dropout"):
+            if given[name] is not None:
+                raise ValueError(
+                    f"dnn and {name} cannot be combined: it shapes the built-in network."
+                )
+        network = CustomNetwork(dnn, columns, to_trees)
+        make_local(dnn)
+        return network
+    units = _DEFAULT_UNITS if given["dnn_hidden_units"] is None else given["dnn_hidden_units"]
+    return TabularNetwork(
+        [check_integer("dnn_hidden_units", size, 1) for size in units],
+        columns,
+        keras.activations.get(given["dnn_activation_fn"] or "relu"),
+        check_number("dnn_dropout", given["dnn_dropout"] or 0.0, "[0, 1)"),
+        check_flag("Without dnn, dnn_input_layer_to_tree", to_trees),
+        check_integer("seed", seed, 0),
+        team_of(tf.distribute.get_strategy()),
+    )
+
+
+class CombinedModel(BoostedTreesModel):
+    """A network, and trees boosted on top of it. `docs/networks.md` describes the arguments."""
+
+    def __init__(
+        self,
+        head: Head,
+        /,
+        *,
+        dnn: keras.Model | None = None,
+        dnn_hidden_units: Sequence[int] | None = None,
+        dnn_feature_columns: Sequence[Any] | None = None,
+        dnn_optimizer: Any = None,
+        dnn_activation_fn: Any = None,
+        dnn_dropout: float | None = None,
+        dnn_input_layer_to_tree: bool | str = True,
+        dnn_steps_to_train: int | None = None,
+        dnn_to_tree_distillation_param: tuple[float, Any] | None = None,
+        predict_with_tree_only: bool = False,
+        tree_feature_columns: Sequence[Any] | None = None,
+        tree_learner_config: LearnerConfig | None = None,
+        tree_examples_per_layer: LayerSize = None,
+        tree_center_bias: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        given = {
+            "dnn_hidden_units": dnn_hidden_units,
+            "dnn_feature_columns": arguments.column_names(
+                "dnn_feature_columns", dnn_feature_columns
+            ),
+            "dnn_activation_fn": dnn_activation_fn,
+            "dnn_dropout": dnn_dropout,
+            "dnn_input_layer_to_tree": dnn_input_layer_to_tree,
+            "dnn_to_tree_distillation_param": dnn_to_tree_distillation_param,
+            "predict_with_tree_only": check_flag("predict_with_tree_only", predict_with_tree_only),
+            "tree_feature_columns": arguments.column_names(
+                "tree_feature_columns", tree_feature_columns
+            ),
+        }
+        monotone = kwargs.get("monotone_constraints") or getattr(
+            tree_learner_config, "monotone_constraints", None
+        )
+        if monotone and (dnn_input_layer_to_tree is not False or not predict_with_tree_only):
+            raise ValueError(
+                "A network is not monotone, so monotone_constraints needs "
+                "predict_with_tree_only=True and dnn_input_layer_to_tree=False."
+            )
+        alone = predict_with_tree_only or dnn_to_tree_distillation_param is not None
+        part = NetworkPart(_make_network(dnn, given, kwargs.get("seed", 0)), stand_alone=alone)
+        settings = own_settings(
+            head,
+            tree_learner_config,
+            tree_examples_per_layer,
+            alone if tree_center_bias is None else tree_center_bias,
+            given["tree_feature_columns"],
+            Prelude(network=part, offset_column=NETWORK_OFFSETS),
+        )
+        distillation = _distillation(dnn_to_tree_distillation_param)
+        super().__init__(dataclasses.replace(settings, distillation=distillation), **kwargs)
+        self._part = self._model_weights.network = part
+        self._fitter: CombinedFitter = CombinedFitter(
+            self._fitter.run, self.distribute_strategy, part, given
+        )
+        self.phase = part.phase = self._add_counter("phase")
+        self.dnn_description = part.description
+        self.dnn_steps_to_train = dnn_steps_to_train
+        self._set("dnn", part.layer)
+        if not self.trainable:
+            self.dnn.trainable = False
+        part.on_new_optimizer = functools.partial(self._set, "dnn_optimizer")
+        part.use_optimizer(
+            keras.optimizers.Adam(_DEFAULT_RATE) if dnn_optimizer is None else dnn_optimizer
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_networks = name == "dnn_steps_to_train" or (
+            name in ("dnn_optimizer", "optimizer") and value is not None
+        )
+        if is_networks and self._is_constructed and self.is_boosting:
+            raise AttributeError(
+                f"Assigning {name} would have no effect, as the network's training is over. "
+                "Pass it to a new model."
+            )
+        if name == "dnn_steps_to_train":
+            self._part.steps_to_train = check_optional_integer(name, value, 0)
+            self._set(name, self._part.steps_to_train)
+        else:
+            super().__setattr__(name, value)
+
+    @property
+    def is_boosting(self) -> bool:
+        """False while the network trains, and True once it is frozen."""
+        return self._part.is_boosting
+
+    @property
+    def optimizer(self) -> keras.optimizers.Optimizer:
+        """The one for the present phase, so that learning-rate callbacks steer each in turn."""
+        return self.boosting_rate if self.is_boosting else self.dnn_optimizer
+
+    @optimizer.setter
+    def optimizer(self, value: Any) -> None:
+        """Keras assigns it while compiling, but both optimizers have names of their own."""
+
+    def _use_optimizer(self, optimizer: Any) -> None:
+        self._part.use_optimizer(optimizer)
+
+    def get_config(self) -> dict[str, Any]:
+        settings, own = self._settings, dict(self._fitter.arguments)
+        distilled = own.pop("dnn_to_tree_distillation_param")
+        given = serialized(
+            tree_examples_per_layer=settings.examples_per_layer,
+        )
+        own |= {
+            "dnn": self.dnn if isinstance(self.dnn, keras.Model) else None,
+            "dnn_optimizer": self.dnn_optimizer,
+            "dnn_steps_to_train": self.dnn_steps_to_train,
+            "tree_center_bias": settings.center_bias,
+        }
+        return {
+            **super().get_config(),
+            "tree_learner_config": dataclasses.asdict(settings.config),
+            **{name: configs.serialize(name, v) for name, v in own.items()},
+            **given,
+            "dnn_to_tree_distillation_param": distilled
+            and [given_layers.serialize("dnn_to_tree_distillation_param", v) for v in distilled],
+            **self._head_config(),
+        }
+
+
+@serializable
+class DNNBoostedTreeCombinedClassifier(CombinedModel):
     """A network and trees for two or more classes. `n_classes` and `label_keys` are inferred."""
+
+    label_keys, n_classes = CLASS_PROPERTIES
 
     def __init__(
         self,
@@ -28,22 +213,16 @@ class DNNBoostedTreeCombinedClassifier(ClassProperties, CombinedModel):
     ) -> None:
         super().__init__(ClassHead(n_classes, label_keys), **kwargs)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self._plan.task.head.get_config()}
 
-
-@_serializable
+@serializable
 class DNNBoostedTreeCombinedRegressor(CombinedModel):
     """A network and trees for one or more numbers. `label_dimension` is inferred."""
 
     def __init__(self, *, label_dimension: int | None = None, **kwargs: Any) -> None:
         super().__init__(heads.RegressionHead(label_dimension), **kwargs)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self._plan.task.head.get_config()}
 
-
-@_serializable
+@serializable
 class DNNBoostedTreeCombinedEstimator(CombinedModel):
     """A network and trees for any of `tf_boosted.heads`."""
 
@@ -52,8 +231,5 @@ class DNNBoostedTreeCombinedEstimator(CombinedModel):
     ) -> None:
         super().__init__(checked_head(head, label_keys), **kwargs)
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "head": keras.saving.serialize_keras_object(self._plan.task.head),
-        }
+    def _head_config(self) -> dict[str, Any]:
+        return {"head": keras.saving.serialize_keras_object(self._settings.head)}

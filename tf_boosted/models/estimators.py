@@ -6,55 +6,95 @@ other shared arguments in `docs/settings.md`, and any field of `LearnerConfig`.
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 
 from tf_boosted import heads
-from tf_boosted._head import ClassHead, Head
+from tf_boosted._util.callables import check_callable
 from tf_boosted.config import LearnerConfig
+from tf_boosted.data.grouping import Grouping, Pairs, Queries
+from tf_boosted.features.prelude import Prelude
+from tf_boosted.heads.base import Head, serializable
+from tf_boosted.heads.classes import ClassHead
+from tf_boosted.heads.ranking import RelevanceHead
+from tf_boosted.models.arguments import LayerSize, checked_head, own_settings, serialized
 from tf_boosted.models.base import BoostedTreesModel
-from tf_boosted.training.ranking import PairTask, QueryTask, RelevanceHead
-from tf_boosted.training.task import Task
-
-LayerSize = int | Callable[[int], int] | None
-_serializable = keras.saving.register_keras_serializable("tf_boosted")
 
 
-class _OwnHeadModel(BoostedTreesModel):
-    """A model whose own arguments are its head's."""
+class TreeModel(BoostedTreesModel):
+    """Trees with no network before them."""
+
+    def __init__(
+        self,
+        head: Head,
+        learner_config: LearnerConfig | None = None,
+        examples_per_layer: LayerSize = None,
+        grouping: Grouping | None = None,
+        /,
+        *,
+        center_bias: bool = True,
+        feature_columns: Sequence[Any] | None = None,
+        offset_column_name: str | None = None,
+        logits_modifier_function: Callable[..., Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        grouping = grouping or Grouping()
+        prelude = Prelude(
+            offset_column=None if offset_column_name is None else str(offset_column_name),
+            grouping_columns=grouping.column_names,
+            logits_modifier_function=check_callable(
+                "logits_modifier_function", logits_modifier_function
+            ),
+        )
+        settings = own_settings(
+            head, learner_config, examples_per_layer, center_bias, feature_columns, prelude
+        )
+        super().__init__(dataclasses.replace(settings, grouping=grouping), **kwargs)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self._plan.task.head.get_config()}
+        settings = self._settings
+        own = serialized(
+            examples_per_layer=settings.examples_per_layer,
+            center_bias=settings.center_bias,
+            feature_columns=settings.feature_columns,
+            offset_column_name=settings.prelude.offset_column,
+            logits_modifier_function=settings.prelude.logits_modifier_function,
+        )
+        return {
+            **super().get_config(),
+            "learner_config": dataclasses.asdict(settings.config),
+            **own,
+            **self._head_config(),
+        }
 
 
-class ClassProperties:
-    """What a classifier knows about its classes."""
-
-    _label_spec: Callable[..., Any]
-
-    @property
-    def label_keys(self) -> list[Any] | None:
-        """The classes, in the order of the probabilities; None until they are known."""
-        spec = self._label_spec()
-        return None if spec is None else list(spec.classes)
-
-    @property
-    def n_classes(self) -> int | None:
-        """None until the classes are known."""
-        return None if self.label_keys is None else max(len(self.label_keys), 2)
+def _label_keys(model: BoostedTreesModel) -> list[Any] | None:
+    """The classes, in the order of the probabilities; None until they are known."""
+    spec = model._label_spec()
+    return None if spec is None else list(spec.classes)
 
 
-@_serializable
-class GradientBoostedDecisionTreeClassifier(ClassProperties, _OwnHeadModel):
+def _n_classes(model: BoostedTreesModel) -> int | None:
+    """None until the classes are known."""
+    return None if model.label_keys is None else max(len(model.label_keys), 2)
+
+
+CLASS_PROPERTIES = property(_label_keys), property(_n_classes)
+
+
+@serializable
+class GradientBoostedDecisionTreeClassifier(TreeModel):
     """Boosted trees for two or more classes.
 
     Args:
         n_classes: The number of classes. By default, as many as the labels hold.
         label_keys: The classes, in the order of the probabilities. By default, the labels, sorted.
     """
+
+    label_keys, n_classes = CLASS_PROPERTIES
 
     def __init__(
         self,
@@ -70,8 +110,8 @@ class GradientBoostedDecisionTreeClassifier(ClassProperties, _OwnHeadModel):
         )
 
 
-@_serializable
-class GradientBoostedDecisionTreeRegressor(_OwnHeadModel):
+@serializable
+class GradientBoostedDecisionTreeRegressor(TreeModel):
     """Boosted trees for one or more numbers, by squared error unless compiled with another loss.
 
     Args:
@@ -97,8 +137,8 @@ class GradientBoostedDecisionTreeRegressor(_OwnHeadModel):
         return None if spec is None else spec.num_outputs
 
 
-@_serializable
-class GradientBoostedDecisionTreeQuantileRegressor(_OwnHeadModel):
+@serializable
+class GradientBoostedDecisionTreeQuantileRegressor(TreeModel):
     """Boosted trees for quantiles, by the pinball loss. Predicted quantiles never cross.
 
     Args:
@@ -119,18 +159,8 @@ class GradientBoostedDecisionTreeQuantileRegressor(_OwnHeadModel):
         super().__init__(head, learner_config, examples_per_layer, **kwargs)
 
 
-def checked_head(head: Any, label_keys: Sequence[Any] | None) -> Head:
-    if not isinstance(head, Head):
-        raise TypeError(f"head must be an instance of a class in tf_boosted.heads; got {head!r}.")
-    if label_keys is None:
-        return head
-    if not isinstance(head, ClassHead) or head.label_keys is not None:
-        raise ValueError(f"label_keys and {head!r} cannot be combined.")
-    return head.from_config({**head.get_config(), "label_keys": label_keys})
-
-
-@_serializable
-class GradientBoostedDecisionTreeEstimator(BoostedTreesModel):
+@serializable
+class GradientBoostedDecisionTreeEstimator(TreeModel):
     """Boosted trees for any head.
 
     Args:
@@ -151,15 +181,12 @@ class GradientBoostedDecisionTreeEstimator(BoostedTreesModel):
             checked_head(head, label_keys), learner_config, examples_per_layer, **kwargs
         )
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "head": keras.saving.serialize_keras_object(self._plan.task.head),
-        }
+    def _head_config(self) -> dict[str, Any]:
+        return {"head": keras.saving.serialize_keras_object(self._settings.head)}
 
 
-@_serializable
-class GradientBoostedDecisionTreeRanker(BoostedTreesModel):
+@serializable
+class GradientBoostedDecisionTreeRanker(TreeModel):
     """Boosted trees that score items so that better ones come first. `predict` gives the scores.
 
     Args:
@@ -190,13 +217,13 @@ class GradientBoostedDecisionTreeRanker(BoostedTreesModel):
             )
         if center_bias:
             raise ValueError("center_bias and ranking cannot be combined: a bias changes no order.")
-        make_task: Callable[..., Task]
+        grouping: Grouping
         if ranking_model_pair_keys is not None:
             keys = tuple(str(key) for key in ranking_model_pair_keys)
             if isinstance(ranking_model_pair_keys, str) or len(keys) != 2 or keys[0] == keys[1]:
                 raise ValueError(f"ranking_model_pair_keys must be two distinct keys; got {keys}.")
             head = checked_head(heads.BinaryHead() if head is None else head, label_keys)
-            make_task = functools.partial(PairTask, keys=keys)
+            grouping = Pairs(keys)
         else:
             modifier = kwargs.get("logits_modifier_function")
             for name, value in (
@@ -206,17 +233,14 @@ class GradientBoostedDecisionTreeRanker(BoostedTreesModel):
             ):
                 if value is not None:
                     raise ValueError(f"query_column and {name} cannot be combined.")
-            head, make_task = (
-                RelevanceHead(),
-                functools.partial(QueryTask, query_column=str(query_column)),
-            )
+            head, grouping = RelevanceHead(), Queries(str(query_column))
         super().__init__(
-            head, learner_config, examples_per_layer, make_task, center_bias=False, **kwargs
+            head, learner_config, examples_per_layer, grouping, center_bias=False, **kwargs
         )
 
-    def get_config(self) -> dict[str, Any]:
-        task: Any = self._plan.task
-        if isinstance(task, QueryTask):
-            return {**super().get_config(), "query_column": task.query_column}
-        head = keras.saving.serialize_keras_object(task.head)
-        return {**super().get_config(), "ranking_model_pair_keys": list(task.keys), "head": head}
+    def _head_config(self) -> dict[str, Any]:
+        grouping = self._settings.grouping
+        if not isinstance(grouping, Pairs):
+            return {"query_column": grouping.column_names[0]}
+        head = keras.saving.serialize_keras_object(self._settings.head)
+        return {"ranking_model_pair_keys": list(grouping.keys), "head": head}

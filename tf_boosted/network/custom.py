@@ -9,11 +9,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted._checks import preview, suggest
+from tf_boosted._util.checks import preview, suggest
+from tf_boosted.data.examples import EncodedExamples
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import BARE, Table, check_present
 from tf_boosted.network.interface import Network
-from tf_boosted.training.task import Items, Task
+from tf_boosted.training.settings import Settings
 
 
 def _flat(tensor: tf.Tensor) -> tf.Tensor:
@@ -63,8 +64,10 @@ class CustomNetwork(Network):
 
         return run
 
-    def describe(self, items: Items, task: Task, spec: LabelSpec) -> dict[str, Any]:
-        table = items.table.without(task.reserved_columns)
+    def describe(
+        self, encoded: EncodedExamples, settings: Settings, spec: LabelSpec
+    ) -> dict[str, Any]:
+        table = encoded.table.without(settings.prelude.reserved_columns)
         named = list(self._declared) if isinstance(self._declared, dict) else None
         if isinstance(self._declared, keras.KerasTensor) and self._declared.name in table.columns:
             named = [self._declared.name]
@@ -127,7 +130,7 @@ class CustomNetwork(Network):
     def _names(self) -> list[str]:
         return list((self.description or {})["columns"])
 
-    def input_specs(self) -> dict[str, tf.TensorSpec]:
+    def inputs(self) -> dict[str, tf.TensorSpec]:
         """How an export takes the dense columns. Sparse and ragged ones were not recorded."""
         declared = keras.tree.flatten(self._declared) if self._declared is not None else []
         by_name = (

@@ -10,11 +10,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted._keras_internals import quiet_function
+from tf_boosted._compat.tracing import quiet_function
+from tf_boosted._native.batch import blocks
+from tf_boosted.data.examples import EncodedExamples
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import Table
-from tf_boosted.ops.batch import blocks
-from tf_boosted.training.task import Items, Task
+from tf_boosted.features.schema import Schema
+from tf_boosted.training.settings import Settings
 
 _RUN_ROWS = 1024
 
@@ -28,13 +30,19 @@ class Network:
             functools.partial(self.forward, training=False), reduce_retracing=True
         )
 
-    def describe(self, items: Items, task: Task, spec: LabelSpec) -> dict[str, Any]:
+    def describe(
+        self, encoded: EncodedExamples, settings: Settings, spec: LabelSpec
+    ) -> dict[str, Any]:
         """What the first training data settles, as JSON types. Refuses data that does not fit."""
         raise NotImplementedError
 
     def configure(self, description: Mapping[str, Any]) -> None:
         """Makes the network ready, from `describe`'s result or a saved copy of it."""
         self.description = description
+
+    def inputs(self) -> Mapping[str, tf.TensorSpec] | tuple[Schema, set[int]]:
+        """As `NetworkStage` gives them."""
+        raise NotImplementedError
 
     def inputs_of(self, table: Table) -> Any:
         raise NotImplementedError

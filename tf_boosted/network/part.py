@@ -1,103 +1,127 @@
-"""Puts a network before the trees: its logits are their offsets, its features their columns."""
+"""A combined model's network, with its optimizer and its phase. The trees see a `NetworkStage`."""
 
 from __future__ import annotations
 
-import dataclasses
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
-from tf_boosted import distillation
-from tf_boosted.data.columns import Arrays, Numbers
-from tf_boosted.data.examples import Examples
-from tf_boosted.data.labels import LabelSpec
-from tf_boosted.data.schema import Schema
-from tf_boosted.data.table import Table, read_table
+from tf_boosted._compat.growing_weight import GrowingWeight
+from tf_boosted._compat.strategies import make_local, outside_strategy
+from tf_boosted.data.table import Table
+from tf_boosted.features.prelude import NETWORK_FEATURES, NETWORK_LOGITS, NETWORK_OFFSETS
+from tf_boosted.features.schema import Schema
+from tf_boosted.features.transforms.base import Matrix
 from tf_boosted.network.interface import Network
-from tf_boosted.training.task import Items, Task
-
-LOGITS, OFFSETS, FEATURES = "<network logits>", "<offsets>", "dnn"
+from tf_boosted.network.tabular import TabularNetwork
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class NetworkTask(Task):
-    get_network: Callable[[], Network]
-    trees_stand_alone: Callable[[], bool]
-    distillation_weight: float = 0.0
-    distillation_loss: Callable[..., Any] | None = None
+class NetworkPart:
+    """`stand_alone` is whether the trees, once they train, leave the network's logits out."""
+
+    phase: keras.Variable  # The model's weight: 0 while the network trains, and then 1.
+    optimizer: keras.optimizers.Optimizer
+    on_new_optimizer: Callable[[keras.optimizers.Optimizer], None]
+
+    def __init__(self, network: Network, stand_alone: bool) -> None:
+        self._network, self._stand_alone = network, stand_alone
+        self.description = GrowingWeight(np.empty(0, np.uint8), "dnn_description", self)
+        self.steps_to_train: int | None = None
+        self._is_current = True
+        self._built_optimizer: keras.optimizers.Optimizer | None = None
+        self._optimized: Sequence[keras.Variable] = ()  # What it was built for.
+
+    def before_read(self) -> None:
+        """The description is always up to date."""
+
+    def after_write(self) -> None:
+        self._is_current = False
 
     @property
-    def reserved_columns(self) -> list[str]:
-        return [*super().reserved_columns, LOGITS]
+    def layer(self) -> keras.layers.Layer:
+        return self._network.layer
 
     @property
-    def added_columns(self) -> list[str]:
-        return [FEATURES]
+    def is_boosting(self) -> bool:
+        with tf.init_scope():
+            return bool(self.phase.numpy())
 
-    @property
-    def has_extra_loss(self) -> bool:
-        return self.distillation_weight > 0
+    def ready(self) -> Network:
+        """Sizes the network if a description has been assigned since it was last asked for."""
+        network = self._network
+        if not self._is_current:
+            with tf.init_scope(), outside_strategy():
+                encoded = self.description.read().tobytes()
+                if encoded and json.loads(encoded) != network.description:
+                    if isinstance(network, TabularNetwork) and network.description:
+                        raise ValueError(
+                            "This model's network was built for other data. Use a new model."
+                        )
+                    network.configure(json.loads(encoded))
+                    self._build_optimizer()
+                    if not self.layer.trainable:
+                        # Keras passes the flag on to the new layers only when it changes.
+                        self.layer.trainable = True
+                        self.layer.trainable = False
+            self._is_current = True
+        return network
 
-    def raw(self) -> Task:
-        """The task as the network sees it."""
-        shared = {field.name: getattr(self, field.name) for field in dataclasses.fields(Task)}
-        return dataclasses.replace(Task(**shared), feature_columns=None, offset_column_name=None)
+    def describe(self, encoded: ArrayLike) -> None:
+        self.description.assign(encoded)
+        self.ready()
 
-    def _added(self, logits: Any, features: Any) -> dict[str, Any]:
-        added = {LOGITS: logits, OFFSETS: logits * 0 if self.trees_stand_alone() else logits}
-        return {**added, FEATURES: features} if features.shape[1] else added
+    @outside_strategy()
+    def use_optimizer(self, optimizer: Any) -> None:
+        self.optimizer = keras.optimizers.get(optimizer)
+        self.on_new_optimizer(self.optimizer)
+        make_local(self.optimizer)
+        self._build_optimizer()
 
-    def _extended(self, table: Table) -> Table:
-        if FEATURES in table.columns:
+    def _build_optimizer(self) -> None:
+        if self._network.description is None or self.optimizer is self._built_optimizer:
+            return
+        if self.optimizer.built:  # For another model's weights.
+            self.optimizer = self.optimizer.from_config(self.optimizer.get_config())
+            self.on_new_optimizer(self.optimizer)
+        self._optimized = [variable for variable in self.layer.variables if variable.trainable]
+        self.optimizer.build(self._optimized)
+        self._built_optimizer = self.optimizer
+
+    def is_done(self, step: keras.Variable) -> bool:
+        steps = self.steps_to_train
+        return not self.layer.trainable_variables or (steps is not None and step.numpy() >= steps)
+
+    def average(self) -> None:
+        """With `use_ema`, the weights become their moving average, as at the end of any `fit`."""
+        if self.optimizer.iterations.numpy():  # Until the first step, the average is zero.
+            self.optimizer.finalize_variable_values(self._optimized)
+
+    def _columns(self, logits: Matrix, features: Matrix) -> dict[str, Matrix]:
+        offsets = logits * 0 if self._stand_alone and self.is_boosting else logits
+        added = {NETWORK_LOGITS: logits, NETWORK_OFFSETS: offsets}
+        return {**added, NETWORK_FEATURES: features} if features.shape[1] else added
+
+    def columns_for(self, table: Table) -> Mapping[str, np.ndarray]:
+        if NETWORK_FEATURES in table.columns:
             raise ValueError(
-                f"The name {FEATURES!r} is kept for the network's features. Rename that column."
+                f"The name {NETWORK_FEATURES!r} is kept for the network's features. Rename that "
+                "column."
             )
-        logits, features = self.get_network().run(table)
+        logits, features = self.ready().run(table)
         if not np.isfinite(logits).all():
             raise ValueError(
                 "The network's output is not finite. Check its inputs and its learning rate."
             )
-        columns = {
-            name: column for name, column in table.columns.items() if not isinstance(column, Arrays)
-        }
-        added = {name: Numbers(values) for name, values in self._added(logits, features).items()}
-        return Table({**columns, **added}, table.num_rows, table.index)
+        return self._columns(logits, features)
 
-    def select(self, table: Table) -> Sequence[str] | None:
-        if self.feature_columns is None or FEATURES not in table.columns:
-            return self.feature_columns
-        return [*self.feature_columns, FEATURES]
+    def tensors_for(self, tensors: Mapping[str, tf.Tensor]) -> Mapping[str, tf.Tensor]:
+        network = self.ready()
+        return self._columns(*network.forward(network.traced_inputs_of(tensors), training=False))
 
-    def extend(self, examples: Examples) -> Examples:
-        return dataclasses.replace(examples, table=self._extended(examples.table))
-
-    def read(self, x: Any, y: Any, sample_weight: Any) -> Examples:
-        return self.extend(super().read(x, y, sample_weight))
-
-    def read_features(self, x: Any, schema: Schema) -> Table:
-        engineered = self.feature_engineering_fn is not None
-        return self._extended(super().read_features(x, schema) if engineered else read_table(x))
-
-    def extend_tensors(self, tensors: Mapping[str, Any]) -> Mapping[str, Any]:
-        network = self.get_network()
-        return {
-            **tensors,
-            **self._added(*network.forward(network.traced_inputs_of(tensors), training=False)),
-        }
-
-    def loss_inputs(self, items: Items) -> Any:
-        column = items.table.columns[LOGITS]
-        return (
-            tf.constant(column.values)
-            if self.has_extra_loss and isinstance(column, Numbers)
-            else None
-        )
-
-    def extra_losses(self, logits: tf.Tensor, loss_inputs: Any, spec: LabelSpec) -> tf.Tensor:
-        default = distillation.cross_entropy if spec.classes else distillation.squared_logits
-        loss = self.distillation_loss or default
-        # Weights of one: the learner applies the real ones to the result.
-        losses = loss(tf.cast(loss_inputs, logits.dtype), logits, tf.ones_like(logits[:, :1]))
-        return self.distillation_weight * tf.reshape(losses, [-1])
+    def inputs(self) -> Mapping[str, tf.TensorSpec] | tuple[Schema, set[int]]:
+        return self.ready().inputs()

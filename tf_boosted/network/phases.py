@@ -2,91 +2,149 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 
-from tf_boosted._checks import check_optional_integer
-from tf_boosted.training.loop import FitLoop, Trainer
-from tf_boosted.training.progress import TreeProgress
+from tf_boosted._util.checks import check_optional_integer
+from tf_boosted.callbacks import StopAfterNTrees
+from tf_boosted.distribute.collectives import has_parameter_servers
+from tf_boosted.network.learner import NetworkLearner, NetworkTrainer
+from tf_boosted.network.part import NetworkPart
+from tf_boosted.training.dataset.sources import ExampleSource, FitData
+from tf_boosted.training.fit.fitter import Fitter
+from tf_boosted.training.fit.loop import FitLoop, Phase, Schedule, Trainer, TreePhase
+from tf_boosted.training.run import Logs, Run
 
 # When neither `dnn_steps_to_train` nor `epochs` is given.
 DEFAULT_NETWORK_EPOCHS = 20
 _RESTARTED = (keras.callbacks.EarlyStopping, keras.callbacks.ReduceLROnPlateau)
 
 
-class TwoPhaseLoop(FitLoop):
-    """`epochs` caps the network's phase only."""
+def _without_swaps(callbacks: Iterable[keras.callbacks.Callback]) -> list[keras.callbacks.Callback]:
+    return [c for c in callbacks if not isinstance(c, keras.callbacks.SwapEMAWeights)]
 
-    _epochs_count_rounds = False
 
-    def __init__(self, model: Any, callbacks: Any, epochs: int | None, *arguments: Any) -> None:
-        super().__init__(model, callbacks, None, *arguments)
-        epochs = check_optional_integer("epochs", epochs, 0)
-        if epochs is None and model.dnn_steps_to_train is None:
-            epochs = self._first_epoch + DEFAULT_NETWORK_EPOCHS
-        self._team.agree({"epochs": epochs, "dnn_steps_to_train": model.dnn_steps_to_train})
-        self._network_epochs = epochs
-        self._tree_trainer: Callable[[], Trainer] | None = None
+@dataclasses.dataclass(frozen=True)
+class NetworkPhase:
+    part: NetworkPart
+    trainer: NetworkTrainer
+    last_epoch: int | None
 
-    def then(self, tree_trainer: Callable[[], Trainer]) -> None:
-        """Sets how to make the trees' trainer, which has to wait until the network is frozen."""
-        self._tree_trainer = tree_trainer
+    def start(self) -> Trainer:
+        self.trainer.start()
+        return self.trainer
 
-    def _train(
-        self,
-        first: int,
-        trainer: Trainer,
-        callbacks: Any,
-        progress: TreeProgress,
-        has_validation: bool,
-    ) -> None:
-        model, epoch = self._model, first
-        if not model.is_boosting:
-            epoch = self._train_network(first, trainer, callbacks, progress, has_validation)
-            if model.stop_training:
-                return
-        callbacks.callbacks = model._heeded(callbacks.callbacks)
-        assert self._tree_trainer is not None
-        trees = self._tree_trainer()
-        try:
-            trees.start()
-            super()._train(epoch, trees, callbacks, progress, has_validation)
-        finally:
-            trees.close()
+    def close(self) -> None:
+        """There is nothing native to free."""
 
-    def _train_network(
-        self,
-        epoch: int,
-        trainer: Trainer,
-        callbacks: Any,
-        progress: TreeProgress,
-        has_validation: bool,
-    ) -> int:
-        model, last, first = self._model, self._network_epochs, epoch
-        progress.begin(last, "epoch", lambda: epoch)
-        swaps = [c for c in self._callbacks if isinstance(c, keras.callbacks.SwapEMAWeights)]
+    def train(self, loop: FitLoop, epoch: int) -> int | None:
+        following = epoch if self.part.is_boosting else self._train(loop, epoch)
+        if following is not None:
+            loop.listeners.callbacks = _without_swaps(loop.listeners.callbacks)
+        return following
+
+    def _train(self, loop: FitLoop, epoch: int) -> int | None:
+        part, last, first = self.part, self.last_epoch, epoch
+        loop.progress.begin(last, "epoch", lambda: epoch)
+        swaps = [c for c in loop.callbacks if isinstance(c, keras.callbacks.SwapEMAWeights)]
         for swap in swaps:  # It prepares for the averaging in the epoch that it takes for the last.
             swap.set_params({**swap.params, "epochs": 0})
-        while not (
-            self._is_stopping() or model._network_is_done() or (last is not None and epoch >= last)
+        while not (loop.is_stopping() or part.is_done(loop.run.step)) and (
+            last is None or epoch < last
         ):
-            self._epoch(epoch, trainer, callbacks, has_validation)
+            loop.run_epoch(epoch, self.trainer)
             epoch += 1
         for swap in swaps:
             swap.on_epoch_begin(epoch)  # Gives the average back to the optimizer.
-        model._average_network()
-        stopped_early = any(
-            getattr(c, "stopped_epoch", 0) > 0 for c in self._callbacks if isinstance(c, _RESTARTED)
-        )
-        if not self._team.any(stopped_early) and model.stop_training:
-            return epoch
-        for callback in self._callbacks:
-            if isinstance(callback, _RESTARTED) and epoch > first:
-                callback.on_train_end(self._logs)
-                callback.on_train_begin()
-        model.stop_training = False
-        model._freeze_network()
-        progress.begin(min(limit.n for limit in self._limits), "tree", lambda: model.num_rounds)
+        part.average()
+        restarted = [c for c in loop.callbacks if isinstance(c, _RESTARTED)]
+        stopped_early = any(getattr(c, "stopped_epoch", 0) > 0 for c in restarted)
+        if not loop.run.team.any(stopped_early) and loop.model.stop_training:
+            return None
+        for callback in restarted if epoch > first else ():
+            callback.on_train_end(loop.logs)
+            callback.on_train_begin()
+        loop.model.stop_training = False
+        part.phase.assign(1)
+        loop.progress.begin(min(limit.n for limit in loop.limits), "tree", loop.num_rounds)
         return epoch
+
+
+class CombinedFitter(Fitter):
+    """`epochs` caps the network's phase only. `arguments` are those that shaped the network."""
+
+    after_network = True
+
+    def __init__(
+        self,
+        run: Run,
+        strategy: tf.distribute.Strategy,
+        part: NetworkPart,
+        arguments: Mapping[str, Any],
+    ) -> None:
+        super().__init__(run, strategy)
+        self._part, self.arguments = part, arguments
+        self._learner: NetworkLearner | None = None
+
+    def heeded(self, callbacks: list[keras.callbacks.Callback]) -> list[keras.callbacks.Callback]:
+        return _without_swaps(callbacks) if callbacks and self._part.is_boosting else callbacks
+
+    def _optimizers(self) -> list[keras.optimizers.Optimizer]:
+        return [self.run.rate, self._part.optimizer]
+
+    def _shared_settings(self) -> dict[str, object]:
+        optimizer = {"dnn_optimizer": type(self._part.optimizer).__name__}
+        return {**super()._shared_settings(), **self.arguments, **optimizer}
+
+    def _network_trainer(self, model: keras.Model, data: FitData) -> NetworkTrainer:
+        last, part = self._learner, self._part
+        if last is None or last.run is not self.run or last.optimizer is not part.optimizer:
+            last = self._learner = NetworkLearner(self.run, part)
+        return NetworkTrainer(last, part, data, lambda: self._follow_chief(model))
+
+    def _phases(self, model: keras.Model, schedule: Schedule, data: FitData) -> list[Phase]:
+        if has_parameter_servers(self.strategy):
+            raise ValueError(
+                "A combined model cannot be trained under parameter servers. Use "
+                "MultiWorkerMirroredStrategy."
+            )
+        epochs, steps = (
+            check_optional_integer("epochs", schedule.epochs, 0),
+            self._part.steps_to_train,
+        )
+        if epochs is None and steps is None:
+            epochs = schedule.initial_epoch + DEFAULT_NETWORK_EPOCHS
+        self.run.team.agree({"epochs": epochs, "dnn_steps_to_train": steps})
+        if self.run.settings.examples_per_layer is None:  # Both then share one reading of the data.
+            for source in filter(None, (data.source, data.validation)):
+                source.whole()
+        return [
+            NetworkPhase(self._part, self._network_trainer(model, data), epochs),
+            TreePhase(lambda: self._trainer(data.through(self.run.settings.prelude))),
+        ]
+
+    def train_on_batch(
+        self,
+        model: keras.Model,
+        batch: Sequence[Any],
+        class_weight: Any,
+        limit: StopAfterNTrees | None,
+    ) -> Logs:
+        """A step of the network until `dnn_steps_to_train`, and from then on of the trees."""
+        run, part = self.run, self._part
+        if not part.is_boosting:
+            source = ExampleSource(run.settings.without_network(), run.team, *batch)
+            trainer = self._network_trainer(model, FitData.of_batch(source, run.team, class_weight))
+            trainer.start()
+            if not part.is_done(run.step):
+                model.stop_training = False
+                logs = trainer.step(next(trainer.epoch()))
+                run.count_step()
+                return logs
+            part.average()
+            part.phase.assign(1)
+        return super().train_on_batch(model, batch, class_weight, limit)

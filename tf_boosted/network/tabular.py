@@ -9,21 +9,24 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted._links import IDENTITY
+from tf_boosted._native.batch import Kind
 from tf_boosted.data import columns
-from tf_boosted.data.encoding import EncodedTable
+from tf_boosted.data.examples import EncodedExamples
 from tf_boosted.data.labels import LabelSpec
-from tf_boosted.data.schema import Schema, infer_schema
 from tf_boosted.data.table import Table
-from tf_boosted.data.tensors import encode_tensors
+from tf_boosted.distribute.team import Team
+from tf_boosted.ensemble.links import IDENTITY
+from tf_boosted.features.backends.arrays import EncodedTable
+from tf_boosted.features.backends.tensors import encode_tensors
+from tf_boosted.features.inference import infer_schema
+from tf_boosted.features.schema import Schema
 from tf_boosted.network.interface import Network
-from tf_boosted.ops.batch import Kind
-from tf_boosted.training import agreement
-from tf_boosted.training.task import Items, Task
-from tf_boosted.training.team import Team
+from tf_boosted.training.dataset import agreement
+from tf_boosted.training.settings import Settings
 
 _CATEGORY_WIDTH, _SPARSE_WIDTH = 4, 32
 _SAMPLE_ROWS = 1 << 16
+_FAR_CENTRE = 1e4  # A column needs float64 if its centre is so many times its spread.
 _MOST_DEVIATIONS = 4.0  # Numbers are squeezed smoothly to within so many.
 
 
@@ -73,23 +76,31 @@ class TabularNetwork(Network):
         self._units, self._columns, self._seed = hidden_units, feature_columns, seed % 2**30
         self._activation, self._dropout = activation, dropout
 
-    def describe(self, items: Items, task: Task, spec: LabelSpec) -> dict[str, Any]:
-        table, team = items.table.without(task.reserved_columns), self._team
-        absent_is_zero = task.sparse_absent == "zero"
+    def describe(
+        self, encoded: EncodedExamples, settings: Settings, spec: LabelSpec
+    ) -> dict[str, Any]:
+        table, team = encoded.table.without(settings.prelude.reserved_columns), self._team
+        absent_is_zero = settings.sparse_absent == "zero"
         schema = infer_schema(
-            table, self._columns, task.categorical_features, absent_is_zero, "dnn_feature_columns"
+            table,
+            self._columns,
+            settings.categorical_features,
+            absent_is_zero,
+            "dnn_feature_columns",
         )
         schema = agreement.extended_schema(team, agreement.common_schema(team, schema), table, True)
         rows = np.arange(0, table.num_rows, table.num_rows // _SAMPLE_ROWS + 1)
         numbers = EncodedTable(schema, table).batch(rows).dense[:, self._is_number(schema)]
         spread = np.ones(spec.num_outputs)
-        if task.head.link(spec) is IDENTITY and items.labels.shape[1] == spec.num_outputs:
-            spread = np.array(_centres_and_scales(items.labels[rows], team))[:, 1]
+        if settings.head.link(spec) is IDENTITY and encoded.labels.shape[1] == spec.num_outputs:
+            spread = np.array(_centres_and_scales(encoded.labels[rows], team))[:, 1]
         return {
             "schema": schema.to_json(),
             "numbers": _centres_and_scales(numbers, team),
             "flagged": np.flatnonzero(team.max(np.isnan(numbers).any(axis=0))).tolist(),
-            "start": task.head.best_constant(items.labels, items.weights, spec, team).tolist(),
+            "start": settings.head.best_constant(
+                encoded.labels, encoded.weights, spec, team
+            ).tolist(),
             "spread": spread.tolist(),
         }
 
@@ -138,6 +149,10 @@ class TabularNetwork(Network):
             add("logits", keras.layers.Dense(len(self._start), kernel_initializer="zeros"), width)
         )
         layer.built = True
+
+    def inputs(self) -> tuple[Schema, set[int]]:
+        numbers = np.flatnonzero(self._is_number(self._schema))
+        return self._schema, set(numbers[abs(self._centres) > _FAR_CENTRE * self._scales].tolist())
 
     def inputs_of(self, table: Table) -> Any:
         batch = EncodedTable(self._schema, table, warns=False).batch(slice(None))

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_boosted._checks import check_integer, check_number
+from tf_boosted._native.batch import Batch, Kind
+from tf_boosted._native.library import num_threads, run
+from tf_boosted._native.sketch import Sketches
+from tf_boosted._util.checks import check_integer, check_number
 from tf_boosted.data.examples import read_weights
 from tf_boosted.data.readers import read_column
 from tf_boosted.data.table import real_values
-from tf_boosted.ops.batch import Batch, Kind
-from tf_boosted.ops.library import num_threads, run
-from tf_boosted.ops.sketch import Sketches
 
 _NUMBER = np.array([Kind.NUMBER], np.int32)
 

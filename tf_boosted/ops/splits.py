@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted._checks import check_choice
+from tf_boosted._native.batch import Kind
+from tf_boosted._native.library import num_threads, run
+from tf_boosted._util.checks import check_choice
 from tf_boosted.ops.accumulators import StatsAccumulator
-from tf_boosted.ops.batch import Kind
-from tf_boosted.ops.library import num_threads, run
 
 _OPTIONS: dict[str, Any] = {
     "l1": 0.0,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import keras
 
@@ -20,5 +19,5 @@ class BoostingRate(keras.optimizers.Optimizer):
     def iterations(self) -> keras.Variable:
         return self._get_step()
 
-    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+    def update_step(self, gradient: object, variable: object, learning_rate: object) -> None:
         raise TypeError("A tree model's optimizer only holds its learning rate. Train with fit.")

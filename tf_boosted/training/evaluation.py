@@ -2,50 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
-from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.data.examples import Examples
 from tf_boosted.data.table import Table
-from tf_boosted.ensemble.averaging import prediction_weights
+from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.state import State
-from tf_boosted.ops.batch import blocks
-from tf_boosted.training.plan import Plan
-
-Logs = dict[str, Any]
+from tf_boosted.training.dataset.sources import ExampleSource
+from tf_boosted.training.run import Logs, Run
 
 
-def ensemble_logits(
-    state: State, plan: Plan, table: Table, num_rounds: int | None = None
-) -> np.ndarray:
-    """float64 [rows, outputs]: the bias, the trees and any offsets."""
-    encoded = EncodedTable(state.known.schema, table)
-    weights = prediction_weights(state, plan.config, num_rounds)
-    logits = np.empty((table.num_rows, len(state.bias)))
-    for rows in blocks(table.num_rows):
-        logits[rows] = state.predictor.logits(encoded.batch(rows), weights)
-    offsets = plan.task.offsets(table, len(state.bias))
-    return logits if offsets is None else logits + offsets
-
-
-def evaluate(state: State, plan: Plan, batches: Iterable[Examples]) -> Logs:
+def evaluate(state: State, run: Run, batches: Iterable[Examples]) -> Logs:
     """The loss is as Keras reports it: the weighted sum over the number of examples."""
     spec = state.known.labels
-    objective, scorecard = plan.objective(spec), plan.scorecard(spec)
-    scorecard.reset()
+    objective, metrics = run.objective(spec), run.metrics(spec)
+    metrics.reset()
     total_loss, count = 0.0, 0
     for examples in filter(len, batches):
         count += len(examples)
         if not len(examples := examples.labelled()):
             continue
-        items = plan.task.items(examples, spec)
-        logits = ensemble_logits(state, plan, items.table)
-        total_loss += objective.total_loss(logits, items) * items.weight_unit
-        scorecard.update(logits, items)
-    total_loss, count = plan.team.sum([total_loss, count]).tolist()
+        encoded = run.settings.encode(examples, spec)
+        logits = run.trained(state).summed_logits(encoded.table)
+        total_loss += objective.total_loss(logits, encoded) * encoded.weight_unit
+        metrics.update(logits, encoded)
+    total_loss, count = run.team.sum([total_loss, count]).tolist()
     if not count:
         raise ValueError("There is nothing to evaluate: the data has no rows, or has been used up.")
-    return {"loss": total_loss / count, **scorecard.results()}
+    return {"loss": total_loss / count, **metrics.results()}
+
+
+def loss_by_table(run: Run, x: Any, y: Any, weights: Any) -> tuple[Table, Callable[[Table], float]]:
+    """The user's own columns, and a function from changed ones to the loss on these labels."""
+    model, settings = run.trained(), run.settings.without_network()
+    examples = ExampleSource(settings, Team(), x, y, weights, None, "a finite dataset").whole()
+    if not len(examples):
+        raise ValueError("x has no rows, so there is nothing to shuffle.")
+    encoded, objective = settings.encode(examples, model.labels), run.objective(model.labels)
+
+    def loss_of(table: Table) -> float:
+        changed = dataclasses.replace(encoded, table=model.prelude.extend_table(table))
+        total = objective.total_loss(model.summed_logits(changed.table), changed)
+        return total * encoded.weight_unit / len(examples)
+
+    return encoded.table, loss_of

@@ -1,61 +1,62 @@
-"""Everything that the user has chosen about training, in one place."""
+"""What every part of training works with, from one `compile` to the next."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
-from tf_boosted._checks import check_integer
-from tf_boosted._keras_internals import outside_strategy
-from tf_boosted.config import LearnerConfig
+from tf_boosted._compat.strategies import outside_strategy
+from tf_boosted._native.library import increment, read_scalar
 from tf_boosted.data.labels import LabelSpec
-from tf_boosted.training.objective_choice import choose_objective
-from tf_boosted.training.objectives import Objective
-from tf_boosted.training.scorecard import Scorecard
-from tf_boosted.training.task import Task
-from tf_boosted.training.team import Team
+from tf_boosted.distribute.team import Team
+from tf_boosted.ensemble.state import State
+from tf_boosted.ensemble.store import StateStore
+from tf_boosted.ensemble.trained import TrainedModel
+from tf_boosted.heads.objective import Objective
+from tf_boosted.training.boosting_rate import BoostingRate
+from tf_boosted.training.losses.choice import choose_objective
+from tf_boosted.training.losses.compiled_metrics import CompiledMetrics
+from tf_boosted.training.settings import Settings
+
+Logs = dict[str, Any]
 
 
-@dataclasses.dataclass(frozen=True)
-class Plan:
-    config: LearnerConfig
-    task: Task
-    examples_per_layer: int | Callable[[int], int] | None
-    center_bias: bool
-    seed: int
-    dtype: str
-    loss: Any = None
-    metrics: tuple[Any, ...] = ()
-    weighted_metrics: tuple[Any, ...] = ()
-    run_eagerly: bool = False
-    team: Team = dataclasses.field(default_factory=Team, compare=False)
-    # Objectives and scorecards hold traced functions, so they are made once.
-    _made: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, compare=False)
+class Run:
+    """A model's settings, state and counters, the workers, and what is traced only once."""
 
-    def layer_size(self, layer: int) -> int:
-        size = self.examples_per_layer
-        if callable(size):
-            size = int(size(layer))
-        return check_integer("examples_per_layer", size, 1)
+    def __init__(
+        self, settings: Settings, store: StateStore, rate: BoostingRate, team: Team
+    ) -> None:
+        self.settings, self.store, self.rate, self.team = settings, store, rate, team
+        self.config, self.head, self.step = settings.config, settings.head, rate.iterations
+        self._objectives: dict[LabelSpec, Objective] = {}
+        self._metrics: dict[LabelSpec, CompiledMetrics] = {}
+        self._trained: tuple[State, TrainedModel] | None = None
+
+    def with_settings(self, **changes: object) -> Run:
+        settings = dataclasses.replace(self.settings, **changes)  # type: ignore[arg-type]
+        return Run(settings, self.store, self.rate, self.team)
 
     def objective(self, spec: LabelSpec) -> Objective:
-        if (key := ("objective", spec)) not in self._made:
-            self._made[key] = choose_objective(
-                self.task, spec, self.loss, self.dtype, self.run_eagerly, self.team
-            )
-        return self._made[key]
+        if spec not in self._objectives:
+            self._objectives[spec] = choose_objective(self.settings, spec, self.team)
+        return self._objectives[spec]
 
-    def scorecard(self, spec: LabelSpec) -> Scorecard:
-        if (key := ("scorecard", spec)) not in self._made:
+    def metrics(self, spec: LabelSpec) -> CompiledMetrics:
+        if spec not in self._metrics:
             with outside_strategy():
-                self._made[key] = Scorecard(
-                    self.task,
-                    spec,
-                    self.metrics,
-                    self.weighted_metrics,
-                    self.dtype,
-                    self.run_eagerly,
-                    self.team,
-                )
-        return self._made[key]
+                self._metrics[spec] = CompiledMetrics(self.settings, spec, self.team)
+        return self._metrics[spec]
+
+    def trained(self, state: State | None = None) -> TrainedModel:
+        """Of the present state, or another. The last is kept, as it holds a prepared predictor."""
+        state, last = self.store.state if state is None else state, self._trained
+        if last is None or last[0] is not state:
+            last = self._trained = state, self.settings.trained(state)
+        return last[1]
+
+    def learning_rate(self) -> float:
+        return float(read_scalar(self.rate.learning_rate))
+
+    def count_step(self) -> None:
+        increment(self.step)

@@ -1,207 +1,86 @@
-"""Matches a table to a schema, and hands out its rows as batches of features."""
+"""NumPy: encodes a table for the native ops."""
 
 from __future__ import annotations
 
-import itertools
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from tf_boosted._checks import preview, warn
-from tf_boosted.data import columns, slips, times
-from tf_boosted.data.columns import Categories, Column, Numbers, Rows, Sets, SparseNumbers
-from tf_boosted.data.derived import Derived
-from tf_boosted.data.schema import ColumnSpec, Schema, learn_keys, settle_kinds
-from tf_boosted.data.table import BARE, Table, check_present, describe
-from tf_boosted.ops.batch import Batch
-from tf_boosted.ops.lookup import Lookup
+from tf_boosted._native.batch import Batch
+from tf_boosted._native.lookup import Lookup
+from tf_boosted.data import columns, slips
+from tf_boosted.data.columns import Categories, Numbers, Rows, Sets, SparseNumbers
+from tf_boosted.data.table import BARE, Table
+from tf_boosted.features.derived import Derived
+from tf_boosted.features.matching import conformed, sources_of
+from tf_boosted.features.pipeline import FeaturePipeline
+from tf_boosted.features.schema import ColumnSpec, Schema
+from tf_boosted.features.transforms.base import Matrix, Operations, Transform
+from tf_boosted.features.transforms.tables import TableLookup
 
-T = TypeVar("T")
 # Prepared tables, for as long as the first of them lives.
 _LOOKUPS: weakref.WeakKeyDictionary[Derived, Lookup] = weakref.WeakKeyDictionary()
 
 
-def match_inputs(
-    schema: Schema,
-    inputs: Mapping[str, T],
-    width: Callable[[T], int | None],
-    member: Callable[[T, int], T],
-    group: Callable[[list[T]], T],
-    holds_text: bool,
-) -> Mapping[str, T]:
-    """The schema's inputs, by name or, where that is unambiguous, by position.
+class ArrayOperations(Operations):
+    """`warns` is whether to warn of a column that holds only unknown categories."""
 
-    Arrays and traced tensors share these rules, each with its own way to take a matrix apart.
-    """
-    if BARE in schema.widths and BARE not in inputs:
-        added = {name: inputs[name] for name in inputs if name in schema.widths}  # By a network.
-        order = list(itertools.takewhile(inputs.__contains__, map(str, itertools.count())))
-        if len(order) not in (schema.widths[BARE], len(inputs) - len(added)):
-            order = [name for name in inputs if name not in added]
-            warn("This model was fitted without column names, so the columns are taken in order.")
-        inputs = {**added, BARE: group([inputs[name] for name in order])}
-    elif BARE not in schema.widths and list(inputs) == [BARE]:
-        names = list(schema.widths)
-        simple = all(s.index is None and s.kind != "sparse" for s in schema.columns)
-        coded = not holds_text and any(s.kind not in ("number", "empty") for s in schema.columns)
-        if not (schema.complete and simple) or coded:
-            raise ValueError(
-                f"This model was fitted on named columns ({preview(names)}), which a bare array "
-                "cannot be matched to. Pass a table or a dict with those names."
-            )
-        _check_width(BARE, width(inputs[BARE]), len(names))
-        inputs = {name: member(inputs[BARE], index) for index, name in enumerate(names)}
-    check_present(schema.widths, inputs, "as in training")
-    sets = {spec.source for spec in schema.sparse if spec.kind == "set"}
-    for name, expected in schema.widths.items():
-        if name not in sets:
-            _check_width(name, width(inputs[name]), expected)
-    return inputs
+    feature_type = np.float32  # Of ids and statistics. Numbers keep their own precision.
 
+    def __init__(self, warns: bool = False) -> None:
+        self._warns = warns
 
-def _check_width(name: str, found: int | None, expected: int) -> None:
-    if found is not None and found != expected:
-        hint = f" One row has shape [1, {expected}]; batch a dataset." if found == 1 else ""
-        raise ValueError(
-            f"{describe(name)} has {found} columns; this model expects {expected}. "
-            f"Pass the training columns.{hint}"
-        )
+    def apply(self, transform: Transform, values: Matrix) -> Matrix:
+        if not isinstance(transform, TableLookup):
+            return transform.apply(self, values)
+        if transform.tables[0] not in _LOOKUPS:
+            _LOOKUPS[transform.tables[0]] = Lookup(transform.tables)
+        return _LOOKUPS[transform.tables[0]](values)  # The same, and several times as fast.
 
+    def as_features(self, values: Matrix) -> Matrix:
+        return values
 
-def _as_sets(column: Column) -> Column:
-    """A plain column is a set of one category, and a matrix a set of as many as it is wide."""
-    if isinstance(column, (Sets, SparseNumbers)):
-        return column
-    width, count = columns.width_of(column), len(column)
-    members = [columns.member_of(column, index) for index in range(width)]
-    items: Any = columns.concatenate("A set-valued column", members)
-    by_row = np.arange(width * count).reshape(width, count).T.ravel()
-    return Sets(np.arange(count + 1) * width, columns.as_categories(items).take(by_row))
+    def cast(self, values: Matrix, dtype: DTypeLike) -> Matrix:
+        return values.astype(dtype, copy=False)
 
+    def is_nan(self, values: Matrix) -> Matrix:
+        return values != values
 
-def _as_measure(spec: ColumnSpec, column: Numbers | Categories) -> Numbers:
-    """The column as the numbers, or the dates, that it held in training."""
-    found = columns.as_numbers(column) if isinstance(column, Categories) else column
-    if found is None and isinstance(column, Categories):
-        found = columns.as_calendar(column)
-    if found is None:
-        assert isinstance(column, Categories)
-        held = preview(columns.not_numbers(column), 3)
-    elif found.is_date == (spec.kind == "date") or columns.is_all_missing(found):
-        return found
-    elif found.is_date or found.values.dtype != np.int64:
-        held = "dates" if found.is_date else f"{found.values.dtype} numbers"
-    else:
-        # Tensors have no type for dates, so they carry them as nanoseconds.
-        gaps = False if found.missing is None else found.missing
-        dates = Numbers.of_times(np.where(gaps, times.NOT_A_TIME, found.values))
-        known = dates.values[dates.values != times.NOT_A_TIME]
-        if not times.seem_coarser(known, spec.origin):
-            return dates
-        held = f"integers such as {known.max()}, too small to be nanoseconds"
-    raise TypeError(
-        f"Column {spec.name!r} held {spec.kind}s in training, but now holds {held}. "
-        f"Convert it to {spec.kind}s."
-    )
+    def where(self, condition: Matrix, chosen: Matrix, other: Matrix) -> Matrix:
+        return np.where(condition, chosen, other)
 
+    def take(self, values: Matrix, columns: Sequence[int]) -> Matrix:
+        return values[:, list(columns)]
 
-def _as_matrix(column: Column, width: int) -> Column:
-    """Mends lists that did not show that they are rows of numbers: all integers, or all missing."""
-    if isinstance(column, Sets) and np.isin(np.diff(column.splits), (0, width)).all():
-        codes = np.full((len(column), width), -1)
-        codes[np.diff(column.splits) > 0] = column.items.codes.reshape(-1, width)
-        return columns.Group([Categories(member, column.items.values) for member in codes.T])
-    is_plain = isinstance(column, (Numbers, Categories)) and columns.width_of(column) == 1
-    if is_plain and columns.is_all_missing(column):  # type: ignore[arg-type]
-        return Numbers(np.full((len(column), width), np.nan, np.float32))
-    return column
+    def join(self, parts: Sequence[Matrix]) -> Matrix:
+        return np.hstack(parts)
 
+    def gather(self, table: np.ndarray, rows: Matrix, width: int | None = None) -> Matrix:
+        return table[rows] if width is None else table[rows].reshape(-1, width)
 
-def _conform(spec: ColumnSpec, source: Column, absent: float) -> Column:
-    """The column as the kind that it had in training."""
-    column = source
-    if spec.kind == "empty":
-        return Numbers(np.full(len(source), np.nan, np.float32))
-    if spec.kind == "set":
-        column = _as_sets(source)
-    elif spec.kind == "sparse":
-        if not isinstance(source, (SparseNumbers, Sets)):
-            members = [columns.member_of(source, i) for i in range(columns.width_of(source))]
-            number = ColumnSpec(spec.source, None, "number")
-            typed: list[Any] = [_conform(number, member, absent) for member in members]
-            dense = np.column_stack([numbers.relative_to(0) for numbers in typed])
-            column = SparseNumbers.from_dense(dense, absent)
-    else:
-        column = columns.member_of(source, spec.index or 0)
-        if spec.kind == "category" and isinstance(column, Numbers):
-            column = columns.as_categories(column)
-        elif spec.kind != "category" and isinstance(column, (Numbers, Categories)):
-            column = _as_measure(spec, column)
-    kinds = {"category": Categories, "set": Sets, "sparse": SparseNumbers}
-    if not isinstance(column, kinds.get(spec.kind, Numbers)):
-        raise TypeError(
-            f"Column {spec.name!r} was a {spec.kind} column in training, but now holds "
-            f"{'lists' if isinstance(column, Sets) else 'sparse numbers'}."
-        )
-    return column
+    def argmax(self, values: Matrix) -> Matrix:
+        return values.argmax(axis=1)
 
+    def find(self, keys: np.ndarray, targets: np.ndarray, values: Matrix) -> Matrix:
+        at = np.searchsorted(keys, values)
+        return np.where(np.append(keys, 0)[at] == values, np.append(targets, -1)[at], -1)
 
-def _no_rows(schema: Schema, name: str) -> Column:
-    if any(spec.source == name and spec.kind == "sparse" for spec in schema.sparse):
-        return SparseNumbers(
-            np.zeros(1, np.int64), np.empty(0, int), np.empty(0), schema.widths[name]
-        )
-    return Numbers(np.empty((0, schema.widths[name]), np.float32))
+    def count_below(self, cuts: np.ndarray, column: Matrix, feature: int) -> Matrix:
+        return np.searchsorted(cuts, column)
 
-
-def sources_of(schema: Schema, table: Table) -> Mapping[str, Column]:
-    holds_text = isinstance(table.columns.get(BARE), (columns.Group, Categories))
-    inputs = dict(table.without(table.index - schema.widths.keys()).columns)
-    for name in inputs.keys() & schema.widths.keys():
-        if isinstance(arrays := inputs[name], columns.Arrays):
-            raise arrays.refusal(describe(name))
-    matrix = inputs.get(BARE)
-    if matrix is not None and not table.num_rows and columns.width_of(matrix) == 1:
-        return {name: _no_rows(schema, name) for name in schema.widths}  # [] has no width.
-    if isinstance(matrix, SparseNumbers) and matrix.width == len(schema.widths):
-        inputs[BARE] = matrix if BARE in schema.widths else Numbers(matrix.to_dense(schema.absent))
-    for name in {spec.source for spec in schema.dense if spec.index} & inputs.keys() - {BARE}:
-        inputs[name] = _as_matrix(inputs[name], schema.widths[name])
-    return match_inputs(
-        schema, inputs, columns.width_of, columns.member_of, columns.Group, holds_text
-    )
-
-
-def conformed(schema: Schema, sources: Mapping[str, Column]) -> list[Column]:
-    sources = dict(sources)
-    for spec in schema.dense:
-        if isinstance(source := sources[spec.source], SparseNumbers):
-            sources[spec.source] = Numbers(source.to_dense(schema.absent))
-    return [_conform(spec, sources[spec.source], schema.absent) for spec in schema.columns]
-
-
-def extend_schema(schema: Schema, table: Table, whole_data: bool) -> Schema:
-    """The schema after seeing a training table: all of the data, or one batch of it."""
-    if schema.is_plain_matrix:
-        return schema
-    sources = sources_of(schema, table)
-    schema = settle_kinds(schema, sources)
-    return learn_keys(schema, conformed(schema, sources), whole_data)
-
-
-def _positions(spec: ColumnSpec, column: Categories, warns: bool) -> np.ndarray:
-    """Each row's position among the spec's keys; -1 for missing and unseen alike."""
-    values, codes = column.values, column.codes
-    if len(values) > len(codes):  # A few rows of a column with many categories.
-        used, codes = np.unique(codes, return_inverse=True)
-        values = [None if code < 0 else values[code] for code in used.tolist()]
-    known = spec.positions
-    positions = np.array([*(known.get(columns.category_text(v), -1) for v in values), -1])[codes]
-    if warns and len(positions) > 2 and positions.max() < 0:
-        slips.check_unseen(spec.name, spec.keys, column)
-    return positions
+    def find_categories(self, specs: Sequence[ColumnSpec], raw: Matrix, floor: bool) -> Matrix:
+        """`raw` is one column of `Categories`, so only its distinct values are looked up."""
+        (spec,), values, codes = specs, raw.values, raw.codes
+        if len(values) > len(codes):  # A few rows of a column with many categories.
+            used, codes = np.unique(codes, return_inverse=True)
+            values = [None if code < 0 else values[code] for code in used.tolist()]
+        known = spec.positions
+        places = np.array([*(known.get(columns.category_text(v), -1) for v in values), -1])[codes]
+        if self._warns and len(places) > 2 and places.max() < 0:
+            slips.check_unseen(spec.name, spec.keys, raw)
+        return places
 
 
 def _sparse_features(spec: ColumnSpec, column: SparseNumbers) -> np.ndarray:
@@ -227,12 +106,6 @@ def _narrowest_float(dtypes: Iterable[np.dtype]) -> type:
     return np.float32 if all(np.can_cast(dtype, np.float32) for dtype in dtypes) else np.float64
 
 
-def _with_derived(dense: np.ndarray, tables: Sequence[Derived]) -> np.ndarray:
-    if tables[0] not in _LOOKUPS:
-        _LOOKUPS[tables[0]] = Lookup(tables)
-    return np.hstack([dense, _LOOKUPS[tables[0]](dense)])
-
-
 class EncodedTable:
     """Converts rows only as they are asked for, so a large input is never copied whole.
 
@@ -244,7 +117,8 @@ class EncodedTable:
         self, schema: Schema, table: Table, derived: Sequence[np.ndarray] = (), warns: bool = True
     ) -> None:
         self.num_rows = table.num_rows
-        self._schema = schema
+        self._schema, self._pipeline = schema, FeaturePipeline(schema)
+        self._ops = ops = ArrayOperations(warns)
         sources = sources_of(schema, table)
         self._matrix = None
         self._dense: list[np.ndarray] = []
@@ -254,16 +128,15 @@ class EncodedTable:
             self._matrix = matrix
             return
         for spec, column in zip(schema.columns, conformed(schema, sources), strict=True):
+            feature = [len(self._dense)]
             if isinstance(column, Numbers):
-                self._dense.append(_narrowed(column.relative_to(spec.origin)))
+                values = self._pipeline.column_features(ops, feature, column.values)
+                self._dense.append(_narrowed(column.with_nan(values)))
             elif isinstance(column, Categories):
-                ids = _positions(spec, column, warns).astype(np.float32)
-                ids[ids < 0] = np.nan
-                self._dense.append(ids)
+                self._dense.append(self._pipeline.column_features(ops, feature, column))
             elif isinstance(column, Sets):
-                features = np.array([*spec.features, -1], np.int32)[
-                    _positions(spec, column.items, warns)
-                ]
+                places = ops.find_categories([spec], column.items, floor=False)
+                features = np.array([*spec.features, -1], np.int32)[places]
                 self._sparse.append(
                     SparseNumbers(column.splits, features, np.ones(len(features)), 0)
                 )
@@ -282,14 +155,14 @@ class EncodedTable:
             part = self._matrix.take(rows)
             if isinstance(part, SparseNumbers):
                 return Batch(part.to_dense(self._schema.absent))
-            values = part.relative_to(0).reshape(len(part), self._schema.num_features)
+            values = part.with_nan().reshape(len(part), self._schema.num_features)
             return Batch(np.ascontiguousarray(values, _narrowest_float([values.dtype])))
         count = len(range(self.num_rows)[rows]) if isinstance(rows, slice) else len(rows)
         dtype = _narrowest_float({values.dtype for values in self._dense})
         by_column: np.ndarray = np.array([values[rows] for values in self._dense], dtype)
         dense = np.ascontiguousarray(by_column.reshape(len(self._dense), count).T)
         if len(self._dense) < self._schema.num_dense:
-            dense = _with_derived(dense, self._schema.derived)
+            dense = self._pipeline.with_derived(self._ops, dense)
         return Batch(dense, *self._sparse_rows(rows, count)) if self._sparse else Batch(dense)
 
     def _sparse_rows(self, rows: Rows, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,25 +1,23 @@
-"""Encodes traced tensors with stock ops only, by the same rules as `encoding`."""
+"""TensorFlow: encodes traced tensors with stock ops only."""
 
 from __future__ import annotations
 
 import collections
 import functools
 import itertools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import DTypeLike
 
-from tf_boosted.data.columns import NOT_A_TIME
-from tf_boosted.data.derived import Derived
-from tf_boosted.data.encoding import match_inputs
-from tf_boosted.data.keys import typed_keys
-from tf_boosted.data.schema import ColumnSpec, Schema
 from tf_boosted.data.table import BARE, describe
+from tf_boosted.features.matching import match_inputs
+from tf_boosted.features.pipeline import FeaturePipeline
+from tf_boosted.features.schema import ColumnSpec, Schema
+from tf_boosted.features.transforms.base import Matrix, Operations, typed_keys
 
-_NAN = np.float64(np.nan)
 _LAST = np.iinfo(np.int64).max
 
 
@@ -69,66 +67,74 @@ def _matrix(tensor: Any, width: int, absent: float) -> tf.Tensor:
     return tf.reshape(tensor, [tf.shape(tensor)[0], width])
 
 
-def _lookup(keys: np.ndarray, targets: np.ndarray, queries: tf.Tensor) -> tf.Tensor:
-    """The target of the key that equals each query, or -1. It needs no lookup resource."""
-    if queries.dtype == tf.string:
-        with tf.init_scope():
-            hashes = tf.strings.to_hash_bucket_fast(tf.constant(keys, tf.string), _LAST).numpy()
-        hashed = tf.strings.to_hash_bucket_fast(queries, _LAST)
-        at = _lookup(hashes, np.arange(len(keys)), hashed) + 1
-        spelt = tf.gather(tf.constant([b"", *keys], tf.string), at)
-        found = tf.gather(np.append(-1, targets).astype(np.int64), at)
-        return tf.where(tf.equal(spelt, queries), found, np.int64(-1))
-    order, queries = np.argsort(keys, kind="stable"), tf.cast(queries, keys.dtype)
-    table = tf.constant(np.append(keys[order], np.inf if keys.dtype.kind == "f" else _LAST))
-    at = tf.reshape(tf.searchsorted(table, tf.reshape(queries, [-1])), tf.shape(queries))
-    at = tf.minimum(at, len(keys))
-    found = tf.gather(np.append(targets[order], -1).astype(np.int64), at)
-    return tf.where(tf.equal(tf.gather(table, at), queries), found, np.int64(-1))
+class TensorOperations(Operations):
+    def cast(self, values: Matrix, dtype: DTypeLike) -> Matrix:
+        return tf.cast(values, dtype)
 
+    def floor(self, values: Matrix) -> Matrix:
+        return tf.floor(values)
 
-def _lookup_by_column(
-    keys: Sequence[np.ndarray], targets: Sequence[np.ndarray], queries: tf.Tensor
-) -> tf.Tensor:
-    """`_lookup` for a matrix whose every column has keys of its own."""
-    if len(keys) == 1:
-        return _lookup(keys[0], targets[0], queries)
-    shared, ids = np.unique(np.concatenate(keys), return_inverse=True)
-    starts = np.arange(len(keys)) * (len(shared) + 1)  # With a gap, for the id -1.
-    pairs = np.repeat(starts, [len(own) for own in keys]) + ids
-    found = _lookup(shared, np.arange(len(shared)), queries)
-    return _lookup(pairs, np.concatenate(targets), found + starts)
+    def is_nan(self, values: Matrix) -> Matrix:
+        return tf.math.is_nan(values)
 
+    def where(self, condition: Matrix, chosen: Matrix, other: Matrix) -> Matrix:
+        dtype = (chosen if tf.is_tensor(chosen) else other).dtype
+        return tf.where(condition, *(tf.convert_to_tensor(v, dtype) for v in (chosen, other)))
 
-def _dense_features(specs: Sequence[ColumnSpec], values: tf.Tensor) -> tf.Tensor:
-    """From a column of values for each spec. They are of one kind, and all have origins or none."""
-    kind, origins = specs[0].kind, [spec.origin for spec in specs]
-    if kind == "empty":
-        return tf.fill(tf.shape(values), _NAN)
-    if kind == "category":
-        keys, positions = zip(*(typed_keys(spec, values.dtype) for spec in specs), strict=True)
-        found = _lookup_by_column(keys, positions, values)
-        return tf.where(found < 0, _NAN, tf.cast(found, tf.float64))
-    if values.dtype == tf.string:
-        raise TypeError(f"Column {specs[0].name!r} held {kind}s in training, but now holds text.")
-    if values.dtype != tf.int64 or not (origins[0] or kind == "date"):
-        values = tf.cast(values, tf.float64)
-        return values - np.array(origins, np.float64) if origins[0] else values
-    high, low = np.array([divmod(origin, 2**32) for origin in origins], np.int64).T
-    relative = tf.cast(values // 2**32 - high, tf.float64) * 2.0**32
-    relative += tf.cast(values % 2**32 - low, tf.float64)
-    return tf.where(tf.equal(values, NOT_A_TIME), _NAN, relative) if kind == "date" else relative
+    def take(self, values: Matrix, columns: Sequence[int]) -> Matrix:
+        is_whole = list(columns) == list(range(values.shape[1] or 0))
+        return values if is_whole else tf.gather(values, np.array(columns, np.int32), axis=1)
 
+    def join(self, parts: Sequence[Matrix]) -> Matrix:
+        return tf.concat(list(parts), axis=1)
 
-def _columns(matrix: tf.Tensor, indices: Sequence[int]) -> tf.Tensor:
-    is_whole = list(indices) == list(range(matrix.shape[1]))
-    return matrix if is_whole else tf.gather(matrix, np.array(indices, np.int32), axis=1)
+    def gather(self, table: np.ndarray, rows: Matrix, width: int | None = None) -> Matrix:
+        found = tf.gather(tf.constant(table), rows)
+        return found if width is None else tf.reshape(found, [-1, width])
+
+    def argmax(self, values: Matrix) -> Matrix:
+        return tf.argmax(values, 1, tf.int32)
+
+    def find(self, keys: np.ndarray, targets: np.ndarray, values: Matrix) -> Matrix:
+        """It needs no lookup resource, and here the keys may be in any order."""
+        if values.dtype == tf.string:
+            with tf.init_scope():
+                hashes = tf.strings.to_hash_bucket_fast(tf.constant(keys, tf.string), _LAST).numpy()
+            hashed = tf.strings.to_hash_bucket_fast(values, _LAST)
+            at = self.find(hashes, np.arange(len(keys)), hashed) + 1
+            spelt = tf.gather(tf.constant([b"", *keys], tf.string), at)
+            found = tf.gather(np.append(-1, targets).astype(np.int64), at)
+            return tf.where(tf.equal(spelt, values), found, np.int64(-1))
+        order, values = np.argsort(keys, kind="stable"), tf.cast(values, keys.dtype)
+        table = tf.constant(np.append(keys[order], np.inf if keys.dtype.kind == "f" else _LAST))
+        at = tf.reshape(tf.searchsorted(table, tf.reshape(values, [-1])), tf.shape(values))
+        at = tf.minimum(at, len(keys))
+        found = tf.gather(np.append(targets[order], -1).astype(np.int64), at)
+        return tf.where(tf.equal(tf.gather(table, at), values), found, np.int64(-1))
+
+    def find_by_column(
+        self, keys: Sequence[np.ndarray], targets: Sequence[np.ndarray], values: Matrix
+    ) -> Matrix:
+        if len(keys) == 1:
+            return self.find(keys[0], targets[0], values)
+        shared, ids = np.unique(np.concatenate(keys), return_inverse=True)
+        starts = np.arange(len(keys)) * (len(shared) + 1)  # With a gap, for the id -1.
+        pairs = np.repeat(starts, [len(own) for own in keys]) + ids
+        found = self.find(shared, np.arange(len(shared)), values)
+        return self.find(pairs, np.concatenate(targets), found + starts)
+
+    def count_below_by_column(
+        self, cuts: Sequence[np.ndarray], values: Matrix, features: Sequence[int]
+    ) -> Matrix:
+        padded = np.array(list(itertools.zip_longest(*cuts, fillvalue=np.inf))).T
+        return tf.transpose(tf.searchsorted(padded, tf.transpose(values), out_type=tf.int64))
 
 
 def _matrices(
     schema: Schema, sources: Mapping[str, Any]
-) -> Iterator[tuple[tf.Tensor, list[tuple[str, int]]]]:
-    """The dense inputs, joined by type, and the source and index of each matrix's columns."""
+) -> Iterator[tuple[tf.Tensor, list[int | None]]]:
+    """The dense inputs, joined by type, and the feature of each matrix's columns."""
+    feature_of = {(spec.source, spec.index or 0): at for at, spec in enumerate(schema.dense)}
     groups = collections.defaultdict(list)
 
     def add(tensor: Any, source: str, indices: Sequence[int]) -> None:
@@ -136,7 +142,15 @@ def _matrices(
             raise TypeError(f"{describe(source)} is ragged, but was not in training.")
         if isinstance(tensor, tf.SparseTensor) or _width(tensor) != len(indices):
             tensor = _matrix(tensor, len(indices), schema.absent)
-        groups[tensor.dtype, tensor.shape.rank].append((tensor, [(source, i) for i in indices]))
+        features = [feature_of.get((source, index)) for index in indices]
+        for spec in (schema.dense[feature] for feature in features if feature is not None):
+            if spec.kind == "empty":
+                tensor = tf.fill(tf.shape(tensor), np.float64(np.nan))
+            elif tensor.dtype == tf.string and spec.kind != "category":
+                raise TypeError(
+                    f"Column {spec.name!r} held {spec.kind}s in training, but now holds text."
+                )
+        groups[tensor.dtype, tensor.shape.rank].append((tensor, features))
 
     for source in dict.fromkeys(spec.source for spec in schema.dense):
         if not isinstance(sources[source], list):
@@ -145,59 +159,9 @@ def _matrices(
         if isinstance(members := sources[spec.source], list):
             add(members[spec.index or 0], spec.source, [spec.index or 0])
     for (_, rank), group in groups.items():
-        tensors, places = zip(*group, strict=True)
+        tensors, features = zip(*group, strict=True)
         join = tf.stack if rank == 1 else tf.concat
-        yield join(tensors, axis=1), list(itertools.chain(*places))
-
-
-def _dense_matrix(schema: Schema, sources: Mapping[str, Any]) -> tf.Tensor:
-    """Like columns go through the same ops, because each op is slow to trace, save and load."""
-    feature_of = {(spec.source, spec.index or 0): at for at, spec in enumerate(schema.dense)}
-    blocks, order = [], list[int]()
-    for matrix, places in _matrices(schema, sources):
-        alike = collections.defaultdict(list)
-        for column, place in enumerate(places):
-            if place in feature_of:
-                spec = schema.dense[feature_of[place]]
-                alike[spec.kind, bool(spec.origin)].append((column, feature_of[place], spec))
-        for group in alike.values():
-            columns, features, specs = zip(*group, strict=True)
-            blocks.append(_dense_features(specs, _columns(matrix, columns)))
-            order += features
-    dense = tf.ensure_shape(tf.concat(blocks, axis=1), [None, len(order)])
-    return _columns(dense, np.argsort(order).tolist())
-
-
-def _derived_keys(tables: Sequence[Derived], dense: tf.Tensor) -> tf.Tensor:
-    """int64 [rows, tables]"""
-    members = [member for table in tables for member in table.members]
-    values = tf.transpose(_columns(dense, [member.feature for member in members]))
-    sizes = np.array([[member.size] for member in members], np.float64)
-    codes = tf.cast(tf.where(values < sizes - 1, values + 1, np.float64(0)), tf.int64)
-    if any(member.cuts for member in members):
-        cuts = itertools.zip_longest(*(member.cuts for member in members), fillvalue=np.inf)
-        below = tf.searchsorted(np.array(list(cuts)).T, values, out_type=tf.int64)
-        ranks = tf.where(tf.math.is_nan(values), np.int64(0), below + 1)
-        codes = tf.where(np.array([[bool(member.cuts)] for member in members]), ranks, codes)
-    units = [
-        [math.prod(later.size for later in table.members[at + 1 :])]
-        for table in tables
-        for at in range(len(table.members))
-    ]
-    owners = np.repeat(np.arange(len(tables)), [len(table.members) for table in tables])
-    return tf.transpose(
-        tf.math.unsorted_segment_sum(codes * np.array(units, np.int64), owners, len(tables))
-    )
-
-
-def _derived_features(tables: Sequence[Derived], dense: tf.Tensor) -> tf.Tensor:
-    sizes = [len(table.values) for table in tables]
-    keys, targets = [t.keys for t in tables], [np.arange(len(t.keys)) for t in tables]
-    found = _lookup_by_column(keys, targets, _derived_keys(tables, dense))
-    at = found % np.array(sizes, np.int64) + np.cumsum([0, *sizes[:-1]])  # -1 is the last row.
-    values = tf.gather(np.concatenate([table.values for table in tables]), at)
-    shape = [tf.shape(dense)[0], sum(table.width for table in tables)]
-    return tf.cast(tf.reshape(values, shape), tf.float64)
+        yield join(tensors, axis=1), list(itertools.chain(*features))
 
 
 def _entries(spec: ColumnSpec, tensor: Any, schema: Schema) -> tuple[tf.Tensor, ...]:
@@ -213,9 +177,13 @@ def _entries(spec: ColumnSpec, tensor: Any, schema: Schema) -> tuple[tf.Tensor, 
         indices, values = tf.where(tf.ones_like(matrix, tf.bool)), tf.reshape(matrix, [-1])
     if spec.kind == "set":
         keys, positions = typed_keys(spec, values.dtype)
-        features = _lookup(keys, np.array(spec.features, np.int64)[positions], values)
+        features = TensorOperations().find(
+            keys, np.array(spec.features, np.int64)[positions], values
+        )
         return indices[:, 0], features, tf.ones_like(features, tf.float64)
-    features = _lookup(np.array(spec.keys, np.int64), np.array(spec.features), indices[:, 1])
+    features = TensorOperations().find(
+        np.array(spec.keys, np.int64), np.array(spec.features), indices[:, 1]
+    )
     return indices[:, 0], features, tf.cast(values, tf.float64)
 
 
@@ -238,11 +206,10 @@ def encode_tensors(schema: Schema, inputs: Mapping[str, Any]) -> TensorRows:
     holds_text = BARE in inputs and getattr(inputs[BARE], "dtype", tf.string) == tf.string
     sources = match_inputs(schema, inputs, _width, member, list, holds_text)
     if schema.dense:
-        dense = _dense_matrix(schema, sources)
+        dense = FeaturePipeline(schema).dense(TensorOperations(), _matrices(schema, sources))
+        dense = tf.ensure_shape(dense, [None, schema.num_dense])
     else:
         dense = tf.zeros([_num_rows(sources[schema.columns[0].source]), 0], tf.float64)
-    if schema.derived:
-        dense = tf.concat([dense, _derived_features(schema.derived, dense)], axis=1)
     if not schema.sparse:
         return TensorRows(dense, None, None, schema)
 

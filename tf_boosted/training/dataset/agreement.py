@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted._head import ClassHead, Head
 from tf_boosted.data import columns
 from tf_boosted.data.columns import Categories, Column, Numbers
-from tf_boosted.data.encoding import conformed, extend_schema, sources_of
 from tf_boosted.data.labels import MAX_OUTPUTS, LabelSpec
-from tf_boosted.data.schema import ColumnSpec, Schema, settle_kinds, tally_keys, with_keys
 from tf_boosted.data.table import Table
-from tf_boosted.training.team import Team
+from tf_boosted.distribute.team import Team
+from tf_boosted.features.inference import extend_schema, settle_kinds, tally_keys, with_keys
+from tf_boosted.features.matching import conformed, sources_of
+from tf_boosted.features.schema import ColumnSpec, Schema
+from tf_boosted.heads.base import Head
 
 
 def _one_of_each(labels: Numbers | Categories) -> Column:
@@ -32,7 +33,7 @@ def label_spec(team: Team, head: Head, labels: Column) -> LabelSpec:
         return head.describe(labels)
     width = columns.width_of(labels)
     team.agree({"the columns of y": getattr(labels, "names", ()) or width})
-    if isinstance(head, ClassHead) and width == 1 and isinstance(labels, (Numbers, Categories)):
+    if head.has_classes and width == 1 and isinstance(labels, (Numbers, Categories)):
         labels = columns.concatenate("y", team.gather(_one_of_each(labels)))
     return head.describe(labels)
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tf_boosted._native.batch import BLOCK_ROWS, Batch, Kind, blocks
+from tf_boosted._native.sketch import Cuts, Sketches
 from tf_boosted.config import LearnerConfig
-from tf_boosted.data.encoding import EncodedTable
-from tf_boosted.data.schema import MAX_CATEGORIES, Schema
-from tf_boosted.ops.batch import BLOCK_ROWS, Batch, Kind, blocks
-from tf_boosted.ops.sketch import Cuts, Sketches
-from tf_boosted.training.team import Team
+from tf_boosted.distribute.team import Team
+from tf_boosted.features.backends.arrays import EncodedTable
+from tf_boosted.features.schema import MAX_CATEGORIES, Schema
 
 # Sampling so many rows moves a cut by about a third of a bin, at 255 bins.
 SAMPLE_ROWS = 1 << 17

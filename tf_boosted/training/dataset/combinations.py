@@ -16,8 +16,8 @@ from collections.abc import Container, Mapping
 
 import numpy as np
 
-from tf_boosted.data.derived import MAX_KEY
-from tf_boosted.training.team import Team
+from tf_boosted.distribute.team import Team
+from tf_boosted.features.derived import MAX_KEY
 
 Combination = tuple[int, ...]
 _Queue = list[tuple[float, int, Combination]]  # Minus the score, and the step that it is from.

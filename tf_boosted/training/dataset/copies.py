@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_boosted.training.team import Team
+from tf_boosted.distribute.team import Team
 
 _MOST_GATHERED_KEYS = 1 << 20
 _FEWEST_COPIES = 0.01  # As a share of the rows. Fewer do no harm.

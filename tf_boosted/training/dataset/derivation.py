@@ -8,19 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_boosted.data.derived import Derived, Member
-from tf_boosted.data.encoding import EncodedTable
-from tf_boosted.data.schema import Schema
+from tf_boosted._native.batch import Batch, Kind
+from tf_boosted._native.sketch import Cuts, Sketches
+from tf_boosted.data.examples import EncodedExamples
 from tf_boosted.ensemble.state import State
-from tf_boosted.ensemble.trees import FEATURE
-from tf_boosted.ops.batch import Batch, Kind
-from tf_boosted.ops.sketch import Cuts, Sketches
-from tf_boosted.training.binning import bin_inputs, without_derived
-from tf_boosted.training.constraints import directions
-from tf_boosted.training.plan import Plan
-from tf_boosted.training.target_statistics import TargetStatistics
-from tf_boosted.training.task import Items
-from tf_boosted.training.template import template_arrays
+from tf_boosted.features.backends.arrays import EncodedTable
+from tf_boosted.features.derived import Derived, Member
+from tf_boosted.features.schema import Schema
+from tf_boosted.training.dataset.binning import bin_inputs, without_derived
+from tf_boosted.training.dataset.target_statistics import TargetStatistics
+from tf_boosted.training.run import Run
+from tf_boosted.training.trainers.constraints import directions
+from tf_boosted.training.trainers.template import template_of
 
 _MANY_CATEGORIES = 48  # A column with so many gets statistics, and turns them on by default.
 _MOST_SET_CATEGORIES = 255  # A column with more is then not split into sets.
@@ -36,9 +35,9 @@ class Prepared(NamedTuple):
     out_of_fold: Sequence[np.ndarray] = ()  # The training rows' derived features, if not looked up.
 
 
-def _members(schema: Schema, plan: Plan, cuts: Cuts) -> dict[int, Member]:
+def _members(schema: Schema, run: Run, cuts: Cuts) -> dict[int, Member]:
     """The features that may be members: numbers in a few coarse bins, and categories."""
-    members, barred = {}, directions(plan.config, schema)
+    members, barred = {}, directions(run.config, schema)
     for feature, spec in enumerate(schema.dense):
         own = cuts.cuts[slice(*cuts.cut_splits[feature : feature + 2])]
         own = own[np.isfinite(own)]
@@ -50,9 +49,9 @@ def _members(schema: Schema, plan: Plan, cuts: Cuts) -> dict[int, Member]:
     return members
 
 
-def _is_wanted(schema: Schema, plan: Plan, items: Items) -> bool:
-    wanted, most = plan.config.category_statistics, schema.num_categories.max(initial=0)
-    if items.query_splits is not None or plan.task.items_per_example > 1:
+def _is_wanted(schema: Schema, run: Run) -> bool:
+    wanted, most = run.config.category_statistics, schema.num_categories.max(initial=0)
+    if run.settings.grouping.is_relative:
         if wanted:
             raise ValueError("category_statistics and ranking cannot be combined.")
         return False
@@ -70,35 +69,35 @@ def _cuts_of(table: Derived) -> list[np.ndarray]:
     return [*means, counts[:0] if any(member.cuts for member in table.members) else counts]
 
 
-def _allows_combinations(plan: Plan) -> bool:
-    config = plan.config
+def _allows_combinations(run: Run) -> bool:
+    config = run.config
     return (
         config.interaction_constraints is None and not config.max_number_of_unique_feature_columns
     )
 
 
 def _wanted_tables(
-    schema: Schema, plan: Plan, cuts: Cuts, rows: TargetStatistics
+    schema: Schema, run: Run, cuts: Cuts, rows: TargetStatistics
 ) -> list[tuple[Member, ...]]:
-    members = _members(schema, plan, cuts)
+    members = _members(schema, run, cuts)
     # If statistics were asked for and no column is large, the largest stand in.
     least = min(_MANY_CATEGORIES, schema.num_categories.max())
     large = [m for m in members.values() if not m.cuts and m.size > least]
     singles: list[tuple[Member, ...]] = [(m,) for m in sorted(large, key=lambda m: -m.size)]
-    combined = rows.combinations(members, large) if _allows_combinations(plan) else []
+    combined = rows.combinations(members, large) if _allows_combinations(run) else []
     return singles[:_MOST_SINGLES] + combined
 
 
-def _bins_with(schema: Schema, plan: Plan, cuts: Cuts, place: slice, hides: bool) -> dict[str, Any]:
+def _bins_with(schema: Schema, run: Run, cuts: Cuts, place: slice, hides: bool) -> dict[str, Any]:
     """With the derived features' cuts put at `place`. `hides` retires the largest categories."""
     lists, own = cuts.by_feature(), []
-    num_categories, monotone = schema.num_categories.copy(), directions(plan.config, schema)
-    in_template = template_arrays(plan.config.each_tree_start, schema)["nodes"][:, FEATURE]
+    num_categories, monotone = schema.num_categories.copy(), directions(run.config, schema)
+    in_template = template_of(run.config.each_tree_start, schema).features
     for table in schema.derived:
         (feature, size, _), *others = table.members
         # The constraints may be newer than the table.
         barred = any(monotone[member.feature] for member in table.members)
-        barred |= bool(others) and not _allows_combinations(plan)
+        barred |= bool(others) and not _allows_combinations(run)
         own += [some[:0] if barred else some for some in _cuts_of(table)]
         # Sets chosen among so many categories overfit, and their statistics do better alone.
         if hides and not others and size - 1 > _MOST_SET_CATEGORIES and feature not in in_template:
@@ -108,17 +107,17 @@ def _bins_with(schema: Schema, plan: Plan, cuts: Cuts, place: slice, hides: bool
 
 
 def prepare_features(
-    state: State, plan: Plan, items: Items, table: EncodedTable, cuts: Cuts, is_new: bool
+    state: State, run: Run, encoded: EncodedExamples, table: EncodedTable, cuts: Cuts, is_new: bool
 ) -> Prepared:
     """Makes a new model's tables, or finds whether an older one's were made from these rows.
 
     If they were not, they may hold some of these rows' labels, so new trees do without them.
     """
     schema = state.known.schema
-    if not (schema.derived or (is_new and _is_wanted(schema, plan, items))):
+    if not (schema.derived or (is_new and _is_wanted(schema, run))):
         return Prepared(state, bin_inputs(schema, cuts))
-    rows, wanted = TargetStatistics(state, plan, items, table), [t.members for t in schema.derived]
-    wanted = _wanted_tables(schema, plan, cuts, rows) if is_new else wanted
+    rows, wanted = TargetStatistics(state, run, encoded, table), [t.members for t in schema.derived]
+    wanted = _wanted_tables(schema, run, cuts, rows) if is_new else wanted
     made = [found for members in wanted if (found := rows.tabulate(members))]
     place = slice(len(schema.dense), schema.num_dense)
     if is_new:
@@ -130,5 +129,5 @@ def prepare_features(
     )
     if not same:
         return Prepared(state, without_derived(bin_inputs(schema, cuts), schema))
-    bins = _bins_with(schema, plan, cuts, place, hides=rows.width > len(state.bias))
+    bins = _bins_with(schema, run, cuts, place, hides=rows.width > len(state.bias))
     return Prepared(state, bins, [feature for _, features in made for feature in features])

@@ -9,28 +9,31 @@ import numpy as np
 
 from tf_boosted.data import labels, slips
 from tf_boosted.data.columns import Categories
-from tf_boosted.data.encoding import EncodedTable, conformed, sources_of
-from tf_boosted.data.examples import Examples, check_weights
+from tf_boosted.data.examples import EncodedExamples, Examples, check_weights
 from tf_boosted.data.labels import LabelSpec
-from tf_boosted.data.schema import MANY_LISTED_CATEGORIES, Schema, infer_schema
+from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.state import Metadata, State
-from tf_boosted.training import agreement, defaults
-from tf_boosted.training.copies import find_repeats
-from tf_boosted.training.objective_choice import implied_link
-from tf_boosted.training.output_scales import output_scales
-from tf_boosted.training.plan import Plan
-from tf_boosted.training.start import Start
-from tf_boosted.training.task import Items
-from tf_boosted.training.team import Team
+from tf_boosted.features.backends.arrays import EncodedTable
+from tf_boosted.features.inference import MANY_LISTED_CATEGORIES
+from tf_boosted.features.matching import conformed, sources_of
+from tf_boosted.features.prelude import NETWORK_FEATURES
+from tf_boosted.features.schema import Schema
+from tf_boosted.training.dataset import agreement
+from tf_boosted.training.dataset.copies import find_repeats
+from tf_boosted.training.losses.choice import implied_link
+from tf_boosted.training.run import Run
+from tf_boosted.training.start import defaults
+from tf_boosted.training.start.best_constant import BestConstant
+from tf_boosted.training.start.output_scales import output_scales
 
 
-def describe_labels(plan: Plan, examples: Examples) -> LabelSpec:
-    spec = agreement.label_spec(plan.team, plan.task.head, examples.labels)
-    spec = plan.team.gather(spec.with_names_of(examples.labels))[0]  # In the chief's order.
-    head = plan.task.head
+def describe_labels(run: Run, examples: Examples) -> LabelSpec:
+    spec = agreement.label_spec(run.team, run.head, examples.labels)
+    spec = run.team.gather(spec.with_names_of(examples.labels))[0]  # In the chief's order.
+    head = run.head
     if spec.classes and head.declared() is None and not spec.one_hot:
-        slips.check_classes(spec.classes, plan.team.count(len(examples)))
-    return dataclasses.replace(spec, link=implied_link(plan.task, plan.loss))
+        slips.check_classes(spec.classes, run.team.count(len(examples)))
+    return dataclasses.replace(spec, link=implied_link(run.settings))
 
 
 def with_class_weights(examples: Examples, class_weight: Any, spec: LabelSpec) -> Examples:
@@ -57,74 +60,69 @@ def _largest_weight(examples: Examples) -> float:
     return float(examples.weights.max(initial=0))
 
 
-def _first_schema(plan: Plan, items: Items, whole_data: bool) -> Schema:
-    task, team = plan.task, plan.team
-    blank = infer_schema(
-        items.table.without(task.reserved_columns),
-        task.select(items.table),
-        task.categorical_features,
-        absent_is_zero=task.sparse_absent == "zero",
-    )
-    blank = agreement.common_schema(team, blank)
-    schema = agreement.extended_schema(team, blank, items.table, whole_data)
+def _first_schema(run: Run, encoded: EncodedExamples, whole_data: bool) -> Schema:
+    team = run.team
+    blank = agreement.common_schema(team, run.settings.blank_schema(encoded.table))
+    schema = agreement.extended_schema(team, blank, encoded.table, whole_data)
     if not whole_data or not schema.num_categories.any():
         return schema
     # A large column drops the categories of one row. If that row's copies saved its category,
     # being known would give away the label that was oversampled.
-    found = conformed(schema, sources_of(schema, items.table))
+    found = conformed(schema, sources_of(schema, encoded.table))
     sizes = [len(column.values) if isinstance(column, Categories) else 0 for column in found]
     if team.sum(sizes).max() <= MANY_LISTED_CATEGORIES:
         return schema
-    columns = EncodedTable(schema, items.table).dense_columns
-    first = find_repeats(columns, schema.num_categories, items.labels, team).originals
+    columns = EncodedTable(schema, encoded.table).dense_columns
+    first = find_repeats(columns, schema.num_categories, encoded.labels, team).originals
     if first is None:
         return schema
-    once = agreement.extended_schema(team, blank, items.table.take(np.flatnonzero(first)), True)
+    once = agreement.extended_schema(team, blank, encoded.table.take(np.flatnonzero(first)), True)
     pairs = zip(once.columns, schema.columns, strict=True)
     specs = tuple(new if old.kind == "category" else old for new, old in pairs)
     return dataclasses.replace(schema, columns=specs)
 
 
-def _first_state(plan: Plan, spec: LabelSpec, items: Items, whole_data: bool) -> State:
-    schema = _first_schema(plan, items, whole_data)
-    found = conformed(schema, sources_of(schema, items.table))
+def _first_state(run: Run, spec: LabelSpec, encoded: EncodedExamples, whole_data: bool) -> State:
+    schema = _first_schema(run, encoded, whole_data)
+    found = conformed(schema, sources_of(schema, encoded.table))
+    made = [NETWORK_FEATURES] if run.settings.prelude.network else []
     features = {
         s.name: column
         for s, column in zip(schema.columns, found, strict=True)
-        if s.kind in ("number", "category") and s.source not in plan.task.added_columns
+        if s.kind in ("number", "category") and s.source not in made
     }
-    slips.check_label_copies(features, items.labels, bool(spec.classes))
+    slips.check_label_copies(features, encoded.labels, bool(spec.classes))
     if not spec.classes:
-        slips.check_values(items.labels, spec.link, plan.dtype)
-    start = Start(plan, spec, items)
+        slips.check_values(encoded.labels, spec.link, run.settings.dtype)
+    start = BestConstant(run, spec, encoded)
     chosen = defaults.choose(start, schema, whole_data)
-    metadata = Metadata(schema, spec, chosen, items.weight_unit, output_scales(start))
+    metadata = Metadata(schema, spec, chosen, encoded.weight_unit, output_scales(start))
     return State(metadata, np.zeros(spec.num_outputs) if whole_data else start.stream_bias())
 
 
 def prepare(
     state: State,
-    plan: Plan,
+    run: Run,
     examples: Examples,
     class_weight: Any,
     whole_data: bool,
-) -> tuple[State, Examples, Items]:
+) -> tuple[State, Examples, EncodedExamples]:
     """The state once it knows these examples, and those of them that have any weight.
 
     `whole_data` is False for one batch of a stream.
     """
-    task, team, metadata = plan.task, plan.team, state.metadata
+    team, metadata = run.team, state.metadata
     needs_rows = state.is_new or whole_data
     examples = weighted_rows(examples, team) if needs_rows else examples.without_zero_weights()
-    spec = metadata.labels if metadata else describe_labels(plan, examples)
+    spec = metadata.labels if metadata else describe_labels(run, examples)
     examples = with_class_weights(examples, class_weight, spec)
     examples = weighted_rows(examples, team) if needs_rows else examples.without_zero_weights()
     if metadata is not None and not state.is_new:
-        items = task.items(examples, spec, metadata.weight_unit)
-        schema = agreement.extended_schema(team, metadata.schema, items.table, whole_data)
+        encoded = run.settings.encode(examples, spec, metadata.weight_unit)
+        schema = agreement.extended_schema(team, metadata.schema, encoded.table, whole_data)
         if schema is not metadata.schema:
             metadata = dataclasses.replace(metadata, schema=schema)
             state = dataclasses.replace(state, metadata=metadata)
-        return state, examples, items
-    items = task.items(examples, spec, float(team.max(_largest_weight(examples))))
-    return _first_state(plan, spec, items, whole_data), examples, items
+        return state, examples, encoded
+    encoded = run.settings.encode(examples, spec, float(team.max(_largest_weight(examples))))
+    return _first_state(run, spec, encoded, whole_data), examples, encoded

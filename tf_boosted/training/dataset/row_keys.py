@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from tf_boosted.ops.learner import NativeLearner
-from tf_boosted.training.copies import copy_numbers, mixed
-from tf_boosted.training.plan import Plan
-from tf_boosted.training.task import Items
+from tf_boosted._native.learner import NativeLearner
+from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.training.dataset.copies import copy_numbers, mixed
+from tf_boosted.training.run import Run
 
 
-def _in_context(hashes: np.ndarray, items: Items, items_per_example: int) -> np.ndarray:
+def _in_context(hashes: np.ndarray, encoded: EncodedExamples, rows_per_example: int) -> np.ndarray:
     """An item's derivatives depend on the rest of its pair or query, so its hash must too."""
-    splits = items.query_splits
-    if items_per_example > 1:
-        splits = np.arange(0, len(hashes) + 1, items_per_example)
+    splits = encoded.query_splits
+    if rows_per_example > 1:
+        splits = np.arange(0, len(hashes) + 1, rows_per_example)
     if splits is None or not len(hashes):
         return hashes
     starts, sizes = splits[:-1], np.diff(splits)
@@ -27,9 +27,11 @@ def _in_context(hashes: np.ndarray, items: Items, items_per_example: int) -> np.
     return hashes + np.repeat(mixed(np.add.reduceat(hashes, starts), 0), sizes)
 
 
-def set_row_keys(learner: NativeLearner, plan: Plan, items: Items, num_earlier: int = 0) -> None:
+def set_row_keys(
+    learner: NativeLearner, run: Run, encoded: EncodedExamples, num_earlier: int = 0
+) -> None:
     """For the rows just loaded. `num_earlier` gives each of a layer's batches other draws."""
     if learner.inputs["subsample"] < 1:
-        hashes = _in_context(learner.row_hashes(), items, plan.task.items_per_example)
-        numbers = copy_numbers(hashes, plan.team) + num_earlier
+        hashes = _in_context(learner.row_hashes(), encoded, run.settings.grouping.rows_per_example)
+        numbers = copy_numbers(hashes, run.team) + num_earlier
         learner.set_row_keys(hashes + numbers.view(np.uint64))

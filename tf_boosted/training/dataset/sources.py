@@ -11,15 +11,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted._checks import check_number, check_optional_integer
-from tf_boosted._head import ClassHead
-from tf_boosted._keras_internals import is_split_by_strategy, local_dataset
-from tf_boosted.data import examples as reading
-from tf_boosted.data import slips
+from tf_boosted._compat.strategies import is_split_by_strategy, local_dataset
+from tf_boosted._util.checks import check_number, check_optional_integer
+from tf_boosted.data import slips, streams
 from tf_boosted.data.examples import Examples
-from tf_boosted.training import bounds, shards
-from tf_boosted.training.task import Task
-from tf_boosted.training.team import Team
+from tf_boosted.distribute import shards
+from tf_boosted.distribute.team import Team
+from tf_boosted.features.prelude import Prelude
+from tf_boosted.training.settings import Settings
 
 
 def _is_labelled_set(data: Any) -> bool:
@@ -27,36 +26,40 @@ def _is_labelled_set(data: Any) -> bool:
     return isinstance(data, tuple) and len(data) in (2, 3) and hasattr(data[0], "__len__")
 
 
-class Source:
+class ExampleSource:
     """Arrays, which are read at once, or a stream, of which `steps` batches make a pass."""
 
     def __init__(
         self,
-        task: Task,
+        settings: Settings,
+        team: Team,
         x: Any,
         y: Any,
         weights: Any,
         steps: int | None = None,
         steps_name: str = "steps",
-        team: Team | None = None,
     ) -> None:
-        team = team or Team()
         self.steps = check_optional_integer(steps_name, steps, 1)
-        self._task, self._team, self._steps_name = task, team, steps_name
+        self._prelude, self._grouping = settings.prelude, settings.grouping
+        self._has_classes, self._team, self._steps_name = (
+            settings.head.has_classes,
+            team,
+            steps_name,
+        )
         self.stream: Any = None
         self.arrays: Examples | None = None
         self._is_common = False  # Whether all workers have these rows, and have yet to share them.
         self._replicas = 1  # So many of the stream's batches make a step.
         distributed = local_dataset(x)
-        if distributed is None and not reading.is_stream(x):
-            self.arrays = task.read(x, y, weights)
+        if distributed is None and not streams.is_stream(x):
+            self.arrays = self._prelude.read(x, y, weights)
             self._is_common = shards.are_common(team, self.arrays)
         elif y is not None or weights is not None:
             raise ValueError(
                 "A dataset must hold its own labels and weights: y and sample_weight must be None."
             )
         elif distributed is not None:
-            if task.groups_rows and team.size > 1 and is_split_by_strategy(x):
+            if self._grouping.spans_examples and team.size > 1 and is_split_by_strategy(x):
                 raise ValueError(
                     "experimental_distribute_dataset would divide queries among the workers. Pass "
                     "the dataset itself, or use distribute_datasets_from_function."
@@ -64,15 +67,17 @@ class Source:
             self.stream, self._replicas = distributed
         elif not isinstance(x, tf.data.Dataset):
             self.stream = x
-        elif task.groups_rows:
+        elif self._grouping.spans_examples:
             self.stream, self._is_common = x, team.size > 1
         else:
             self.stream, self._replicas = team.shard(x)
         # Sharding can hide that a dataset has no end.
-        self._is_endless = reading.is_endless(x) or reading.is_endless(self.stream)
+        self._is_endless = streams.is_endless(x) or streams.is_endless(self.stream)
 
     @classmethod
-    def for_validation(cls, task: Task, team: Team, data: Any, steps: int | None) -> Source:
+    def for_validation(
+        cls, settings: Settings, team: Team, data: Any, steps: int | None
+    ) -> ExampleSource:
         if isinstance(data, list) and data and all(map(_is_labelled_set, data)):
             if len(data) > 1:
                 raise ValueError(
@@ -80,10 +85,10 @@ class Source:
                     "one, and give the others to evaluate."
                 )
             (data,) = data
-        parts = reading.unpack(tuple(data) if isinstance(data, list) else data, "validation_data")
-        return cls(task, *parts, steps, "validation_steps", team)
+        parts = streams.unpack(tuple(data) if isinstance(data, list) else data, "validation_data")
+        return cls(settings, team, *parts, steps, "validation_steps")
 
-    def split_off(self, fraction: float) -> Source:
+    def split_off(self, fraction: float) -> ExampleSource:
         """Gives up its last rows, as Keras's `validation_split` does."""
         check_number("validation_split", fraction, "(0, 1)")
         if self.arrays is None:
@@ -93,26 +98,26 @@ class Source:
             raise ValueError(
                 f"validation_split={fraction} of {len(self.arrays)} rows leaves one side empty."
             )
-        tail, sides = copy.copy(self), self._task.hold_out(self.arrays, kept)
+        tail, sides = copy.copy(self), self._grouping.hold_out(self.arrays, kept)
         tail.steps, (self.arrays, tail.arrays) = None, map(self.arrays.take, sides)
-        if isinstance(self._task.head, ClassHead) and (self._team.size == 1 or self._is_common):
+        if self._has_classes and (self._team.size == 1 or self._is_common):
             slips.check_held_out(self.arrays.labels, tail.arrays.labels)
         return tail
 
-    def through(self, task: Task) -> Source:
-        """The same data, with the columns that another task adds to it."""
+    def through(self, prelude: Prelude) -> ExampleSource:
+        """The same data, with the columns that a prelude's network adds to it."""
         other = copy.copy(self)
-        other._task = task
-        other.arrays = None if self.arrays is None else task.extend(self.arrays)
+        other._prelude = prelude
+        other.arrays = None if self.arrays is None else prelude.extend(self.arrays)
         return other
 
     def _own(self, examples: Examples) -> Examples:
         if not self._is_common:
             return examples
-        return self._task.share(examples, self._team.rank, self._team.size)
+        return self._grouping.share(examples, self._team.rank, self._team.size)
 
     def _read(self, batches: Iterator[tuple[Any, Any, Any]]) -> Iterator[Examples]:
-        read = itertools.starmap(self._task.read, batches)
+        read = itertools.starmap(self._prelude.read, batches)
         while parts := list(itertools.islice(read, self._replicas)):
             yield self._own(Examples.concatenate(parts))
 
@@ -125,16 +130,16 @@ class Source:
     def _finite(self, is_kept: bool) -> Iterator[Examples]:
         self.check_ends()
         steps = self.steps and self.steps * self._replicas
-        batches = self._read(itertools.islice(reading.batches_of(self.stream), steps))
-        if steps is None and not bounds.has_length(self.stream):
-            return bounds.bounded(batches, self._steps_name, is_kept)
+        batches = self._read(itertools.islice(streams.batches_of(self.stream), steps))
+        if steps is None and not streams.has_length(self.stream):
+            return streams.bounded(batches, self._steps_name, is_kept)
         return batches
 
     def one_pass(self) -> Iterator[Examples]:
         """Each worker goes at its own pace."""
         if self.arrays is not None:
             return iter([self._own(self.arrays)])
-        return self._task.regroup(self._finite(is_kept=False))
+        return self._grouping.regroup(self._finite(is_kept=False))
 
     def count(self) -> int:
         """The rows of all workers' arrays."""
@@ -168,31 +173,31 @@ class Source:
         `size` counts the rows of all workers, who get the same number of batches.
         """
         if self.arrays is None:
-            batches = self._task.regroup(self._read(reading.batches_of(self.stream)))
+            batches = self._grouping.regroup(self._read(streams.batches_of(self.stream)))
         else:
             size = size if self._is_common else -(-size // self._team.size)
-            parts = map(self.arrays.take, self._task.batches(self.arrays, size, rng))
+            parts = map(self.arrays.take, self._grouping.batches(self.arrays, size, rng))
             batches = map(self._own, parts)
         while (batch := shards.or_empty(self._team, next(batches, None))) is not None:
             yield batch
 
 
 @dataclasses.dataclass(frozen=True)
-class Feed:
+class FitData:
     """All that `fit` was told about its data."""
 
-    source: Source
-    validation: Source | None = None
+    source: ExampleSource
+    validation: ExampleSource | None = None
     class_weight: Any = None
     batch_size: int | None = None
     shuffle: bool = False
 
     @classmethod
-    def of_batch(cls, source: Source, team: Team, class_weight: Any) -> Feed:
+    def of_batch(cls, source: ExampleSource, team: Team, class_weight: Any) -> FitData:
         """For one step on all of the source."""
         longest = int(team.max(len(source.whole())))
         return cls(source, None, class_weight, max(longest * team.size, 1))
 
-    def through(self, task: Task) -> Feed:
-        validation = self.validation and self.validation.through(task)
-        return dataclasses.replace(self, source=self.source.through(task), validation=validation)
+    def through(self, prelude: Prelude) -> FitData:
+        validation = self.validation and self.validation.through(prelude)
+        return dataclasses.replace(self, source=self.source.through(prelude), validation=validation)

@@ -14,14 +14,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tf_boosted.data.derived import Derived, Member
-from tf_boosted.data.encoding import EncodedTable
+from tf_boosted.data.examples import EncodedExamples
 from tf_boosted.ensemble.state import State
-from tf_boosted.training import centring
-from tf_boosted.training.combinations import CombinationSearch, on_grid
-from tf_boosted.training.copies import copy_numbers, find_repeats, mixed, row_hashes
-from tf_boosted.training.plan import Plan
-from tf_boosted.training.task import Items
+from tf_boosted.features.backends.arrays import ArrayOperations, EncodedTable
+from tf_boosted.features.derived import Derived, Member
+from tf_boosted.features.transforms.tables import member_codes
+from tf_boosted.training.dataset.combinations import CombinationSearch, on_grid
+from tf_boosted.training.dataset.copies import copy_numbers, find_repeats, mixed, row_hashes
+from tf_boosted.training.run import Run
+from tf_boosted.training.start import centring
 
 _FOLDS = 8
 _SMOOTHING = 8.0  # In rows of typical weight.
@@ -35,23 +36,27 @@ _SEARCH_ROWS = 1 << 15
 class TargetStatistics:
     """The training rows, as the statistics see them."""
 
-    def __init__(self, state: State, plan: Plan, items: Items, table: EncodedTable) -> None:
-        self._team = team = plan.team
+    def __init__(
+        self, state: State, run: Run, encoded: EncodedExamples, table: EncodedTable
+    ) -> None:
+        self._team = team = run.team
         self._columns = table.dense_columns
         self._codes: dict[Member, np.ndarray] = {}
-        self._hashes = row_hashes(self._columns, np.full(table.num_rows, plan.seed, np.uint64))
-        self._labels, sizes = items.labels, state.known.schema.num_categories
-        first, are_chance = find_repeats(self._columns, sizes, items.labels, team)
+        self._hashes = row_hashes(
+            self._columns, np.full(table.num_rows, run.settings.seed, np.uint64)
+        )
+        self._labels, sizes = encoded.labels, state.known.schema.num_categories
+        first, are_chance = find_repeats(self._columns, sizes, encoded.labels, team)
         self._has_copies = first is not None
         # Neither copies nor weights are counted, as both may have been chosen by the label.
         self._counted = np.ones(table.num_rows) if first is None else first.astype(float)
         self._weights = np.ones(table.num_rows)
-        if items.weights is not None:
-            self._weights = np.maximum(on_grid(items.weights.astype(np.float64)), 2.0**-22)
+        if encoded.weights is not None:
+            self._weights = np.maximum(on_grid(encoded.weights.astype(np.float64)), 2.0**-22)
         if are_chance:
             self._hashes = self._separate_hashes
-        logits = centring.constant_logits(state.bias, items)
-        slopes = plan.objective(state.known.labels).derive(logits, items).gradients.T
+        logits = centring.constant_logits(state.bias, encoded)
+        slopes = run.objective(state.known.labels).derive(logits, encoded).gradients.T
         scales = team.max(np.abs(slopes).max(axis=1, initial=1e-30)).astype(np.float64)
         residuals = slopes / -scales[:, None]
         totals = [self._counted, self._weights, *on_grid(residuals * self._weights)]
@@ -71,12 +76,10 @@ class TargetStatistics:
 
     def codes(self, member: Member) -> np.ndarray:
         if member not in self._codes:
-            values = self._columns[member.feature]
-            if member.cuts:
-                codes = np.where(values == values, np.searchsorted(member.cuts, values) + 1, 0)
-            else:
-                codes = np.where(values < member.size - 1, values + 1, 0)
-            self._codes[member] = codes.astype(np.int32)
+            values = self._columns[member.feature][:, None]
+            self._codes[member] = member_codes(ArrayOperations(), [member], values)[:, 0].astype(
+                "i4"
+            )
         return self._codes[member]
 
     def combinations(

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
 from tf_boosted.callbacks import FeatureImportanceSummarySaver
-from tf_boosted.training.team import Team
+from tf_boosted.distribute.team import Team
+from tf_boosted.ensemble.trees import Ensemble
 
 _WRITERS = (
     keras.callbacks.BackupAndRestore,
@@ -33,7 +34,12 @@ def _checksum(arrays: Iterable[np.ndarray]) -> list[int]:
     return [zlib.crc32(np.ascontiguousarray(array).tobytes()) for array in arrays]
 
 
-def follow(team: Team, model: Any, was_assigned: bool = False) -> None:
+def follow(
+    team: Team,
+    model: keras.Model,
+    optimizers: Sequence[keras.optimizers.Optimizer],
+    was_assigned: bool = False,
+) -> None:
     """Gives every worker the chief's weights and optimizer state, which a backup may have set.
 
     Assigning weights makes a trainer bin its rows again, which all must do, or none.
@@ -41,23 +47,21 @@ def follow(team: Team, model: Any, was_assigned: bool = False) -> None:
     if team.size == 1:
         return
 
-    def optimizer_variables() -> list[keras.Variable]:
-        return [v for optimizer in model._optimizers() for v in optimizer.variables]
-
-    weights, extras = model.get_weights(), [v.numpy() for v in optimizer_variables()]
+    variables = [variable for optimizer in optimizers for variable in optimizer.variables]
+    weights, extras = model.get_weights(), [v.numpy() for v in variables]
     reports = team.gather((_checksum([*weights, *extras]), was_assigned))
     if all(report == (reports[0][0], False) for report in reports):
         return
     weights, extras = team.gather((weights, extras) if team.rank == 0 else ([], []))[0]
     model.set_weights(weights)
-    for variable, value in zip(optimizer_variables(), extras, strict=True):
+    for variable, value in zip(variables, extras, strict=True):
         variable.assign(value)
 
 
-def check_same_trees(team: Team, model: Any) -> None:
+def check_same_trees(team: Team, ensemble: Ensemble) -> None:
     if team.size == 1:
         return
-    checksums = team.gather(_checksum(model._store.state.trees.arrays.values()))
+    checksums = team.gather(_checksum(ensemble.arrays.values()))
     if any(checksum != checksums[0] for checksum in checksums):
         raise RuntimeError(
             "The workers have grown different trees. A callback that changes the learning rate or "

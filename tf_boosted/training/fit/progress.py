@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable
-from typing import Any
 
 import keras
+
+from tf_boosted.training.run import Logs
 
 
 class TreeProgress(keras.callbacks.Callback):
@@ -21,18 +22,18 @@ class TreeProgress(keras.callbacks.Callback):
         self._bar = keras.utils.Progbar(target, verbose=self._verbose, interval=0.2, unit_name=unit)
         self._count = count
 
-    def _show(self, logs: Any) -> None:
+    def _show(self, logs: Logs) -> None:
         if self._verbose:
             self._logs.update((k, float(v)) for k, v in logs.items() if isinstance(v, numbers.Real))
             self._bar.stateful_metrics = set(self._logs)
             self._bar.update(self._count(), list(self._logs.items()), finalize=False)
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         # Defining this also keeps Keras from handing each step's callbacks to another thread.
         if batch > 0:
             self._show(logs)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         self._show(logs)
 
     def close(self) -> None:

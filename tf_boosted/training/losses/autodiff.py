@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted._links import IDENTITY
+from tf_boosted._compat.tracing import Traced, graph_maker
+from tf_boosted._native.library import as_array, as_tensor
+from tf_boosted._native.losses import Derivatives
+from tf_boosted.data.columns import Rows
+from tf_boosted.data.examples import EncodedExamples
 from tf_boosted.data.labels import LabelSpec
-from tf_boosted.ops.library import as_array, as_tensor
-from tf_boosted.ops.losses import Derivatives
-from tf_boosted.training import conventions
-from tf_boosted.training.objectives import SMOOTHING_ROWS, Objective, smoothing, weighted_sum
-from tf_boosted.training.task import Items, Task
-from tf_boosted.training.team import Team
-from tf_boosted.training.tracing import Traced, graph_maker
+from tf_boosted.distribute.team import Team
+from tf_boosted.ensemble.links import IDENTITY
+from tf_boosted.features.prelude import NETWORK_LOGITS
+from tf_boosted.heads.objective import SMOOTHING_ROWS, Objective, smoothing, weighted_sum
+from tf_boosted.training.losses import conventions
+from tf_boosted.training.settings import Settings
 
 # A row's curvature counts as absent below this share of its stand-in: a share that squared error
 # never falls to for a regressor's loss, and one that cross-entropy hardly does for any other.
@@ -29,50 +31,50 @@ _TINY = 1e-150
 
 
 class AutodiffObjective(Objective):
-    """Differentiates a Keras loss, or the head's own, through whatever the task puts before it."""
+    """Differentiates a Keras loss, or the head's own, through whatever stands before it."""
 
-    def __init__(
-        self, task: Task, spec: LabelSpec, loss: Any, dtype: str, eager: bool, team: Team
-    ) -> None:
-        self._team = team
-        self._task, self._spec, self._loss, self._dtype = task, spec, loss, dtype
-        self.is_heads_loss = (
-            loss is None
-            and task.logits_modifier_function is None
-            and task.head.native_loss(spec) is not None
-        )
-        self._fits_values = (
-            not spec.classes
-            and task.head.link(spec) is IDENTITY
-            and task.items_per_example == 1
-            and task.logits_modifier_function is None
-        )
+    def __init__(self, settings: Settings, spec: LabelSpec, team: Team) -> None:
+        self._settings, self._spec, self._team = settings, spec, team
+        head, loss, eager = settings.head, settings.loss, settings.run_eagerly
+        self._dtype, self._size = settings.dtype, settings.grouping.rows_per_example
+        self._modifies = settings.prelude.logits_modifier_function is not None
+        is_own = loss is None and not self._modifies
+        self.is_heads_loss = is_own and head.native_loss(spec) is not None
+        is_plain = self._size == 1 and not self._modifies
+        self._fits_values = is_plain and not spec.classes and head.link(spec) is IDENTITY
         # Whether there are several outputs, each of which may be in units of its own.
         self._has_units = spec.num_outputs > 1 and not spec.classes
-        self.logs_what_it_derives = not (task.logits_modifier_function or task.has_extra_loss)
+        self.logs_what_it_derives = not (self._modifies or settings.distillation)
         self._flat = _FLAT_RESIDUAL_LOSS if self._fits_values and loss is not None else _FLAT
         wrap = graph_maker(eager, Traced)
         self._run_losses, self._run_derivatives = wrap(self.losses), wrap(self._derivatives)
         self._compiled = None if eager else Traced(self._derivatives, jit_compile=True)
         self._compiled_rows: int | None = None  # Any other number would be compiled anew.
-        self._labels: weakref.WeakKeyDictionary[Items, tf.Tensor] = weakref.WeakKeyDictionary()
+        self._labels: weakref.WeakKeyDictionary[EncodedExamples, tf.Tensor] = (
+            weakref.WeakKeyDictionary()
+        )
 
-    def _arguments(self, logits: np.ndarray, items: Items) -> tuple[Any, ...]:
+    def _arguments(self, logits: np.ndarray, encoded: EncodedExamples) -> tuple[tf.Tensor, ...]:
         """A row for each example, which for a pair holds both of its items' logits."""
-        size = self._task.items_per_example
-        if items not in self._labels:
-            self._labels[items] = tf.constant(items.labels[::size].astype(self._dtype))
+        size = self._size
+        if encoded not in self._labels:
+            self._labels[encoded] = tf.constant(encoded.labels[::size].astype(self._dtype))
         folded = tf.reshape(as_tensor(logits), [-1, size * logits.shape[1]])
-        return folded, self._labels[items], self._task.loss_inputs(items)
+        if self._settings.distillation is not None:
+            network = encoded.table.numbers(NETWORK_LOGITS, "A network's")
+            return folded, self._labels[encoded], tf.constant(network)
+        return folded, self._labels[encoded], encoded.tensors if self._modifies else None
 
-    def losses(self, folded: tf.Tensor, labels: tf.Tensor, features: Any, mode: str) -> tf.Tensor:
-        task, loss, folded = self._task, self._loss, tf.cast(folded, self._dtype)
+    def losses(
+        self, folded: tf.Tensor, labels: tf.Tensor, features: tf.Tensor, mode: str
+    ) -> tf.Tensor:
+        settings, loss, folded = self._settings, self._settings.loss, tf.cast(folded, self._dtype)
         logits = tf.reshape(folded, [-1, self._spec.num_outputs])
-        logits = task.example_logits(task.modify(logits, features, mode))
+        logits = settings.grouping.example_logits(settings.prelude.modify(logits, features, mode))
         if loss is None:
-            losses = task.head.example_losses(labels, logits)
+            losses = settings.head.example_losses(labels, logits)
         else:
-            arguments = conventions.keras_arguments(loss, task.head, self._spec, labels, logits)
+            arguments = conventions.keras_arguments(loss, settings.head, self._spec, labels, logits)
             losses = (loss.call if isinstance(loss, keras.losses.Loss) else loss)(*arguments)
         losses = tf.cast(losses, folded.dtype)
         if losses.shape.rank == 0:  # Already the mean over the rows.
@@ -84,7 +86,7 @@ class AutodiffObjective(Objective):
         return tf.reduce_mean(losses, axis=list(range(1, losses.shape.rank)))
 
     def _derivatives(
-        self, folded: tf.Tensor, labels: tf.Tensor, features: Any, full_hessian: bool
+        self, folded: tf.Tensor, labels: tf.Tensor, features: tf.Tensor, full_hessian: bool
     ) -> tuple[tf.Tensor, ...]:
         folded = tf.cast(folded, self._dtype)
         with tf.GradientTape(persistent=True) as outer:
@@ -92,8 +94,8 @@ class AutodiffObjective(Objective):
             with tf.GradientTape() as inner:
                 inner.watch(folded)
                 losses = self.losses(folded, labels, features, "train")
-                if self._task.has_extra_loss:
-                    losses += self._task.extra_losses(folded, features, self._spec)
+                if self._settings.distillation is not None:
+                    losses += self._settings.distillation.losses(features, folded, self._spec)
             gradients = inner.gradient(losses, folded)
             if gradients is None:
                 raise ValueError("The loss has no gradient with respect to the predictions.")
@@ -116,7 +118,9 @@ class AutodiffObjective(Objective):
         cross = cross if full_hessian else cross[:, :0]
         return losses, heights, ~is_curved, gradients, hessians, cross
 
-    def _differentiate(self, arguments: tuple[Any, ...], full_hessian: bool) -> list[np.ndarray]:
+    def _differentiate(
+        self, arguments: tuple[tf.Tensor, ...], full_hessian: bool
+    ) -> list[np.ndarray]:
         folded = arguments[0]
         if self._team.count(len(folded)) >= _FEWEST_COMPILED_ROWS and self._compiled_rows is None:
             self._compiled_rows = len(folded)
@@ -131,8 +135,12 @@ class AutodiffObjective(Objective):
         return [as_array(part) for part in self._run_derivatives(*arguments, full_hessian)]
 
     def _stand_ins(
-        self, losses: np.ndarray, heights: np.ndarray, gradients: np.ndarray, errors: Any
-    ) -> Callable[[Any], np.ndarray]:
+        self,
+        losses: np.ndarray,
+        heights: np.ndarray,
+        gradients: np.ndarray,
+        errors: np.ndarray | None,
+    ) -> Callable[[Rows], np.ndarray]:
         """A function from rows to the curvature that would make each one's step the one along
         which its loss falls by its height. `errors` are the predictions less the labels, or None.
 
@@ -153,7 +161,7 @@ class AutodiffObjective(Objective):
             units = np.ones(sizes.shape[1], sizes.dtype)
         added = smoothing(team.sample(heights, SMOOTHING_ROWS))
 
-        def of_rows(rows: Any) -> np.ndarray:
+        def of_rows(rows: Rows) -> np.ndarray:
             pulls = (sizes[rows] / units).sum(axis=1, keepdims=True)
             return sizes[rows] * units * (pulls / (heights[rows] + added)[:, None])
 
@@ -161,8 +169,8 @@ class AutodiffObjective(Objective):
 
     def _with_stand_ins(
         self,
-        rows: Any,
-        stand_in_of: Callable[[Any], np.ndarray],
+        rows: Rows,
+        stand_in_of: Callable[[Rows], np.ndarray],
         hessians: np.ndarray,
         cross: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -178,32 +186,38 @@ class AutodiffObjective(Objective):
         cross[rows] *= curved.all(axis=1, keepdims=True)
         return hessians, cross
 
-    def _total(self, losses: np.ndarray, items: Items) -> float:
-        size, weights = self._task.items_per_example, items.weights
+    def _total(self, losses: np.ndarray, encoded: EncodedExamples) -> float:
+        size, weights = self._size, encoded.weights
         return weighted_sum(losses, None if weights is None else weights[::size])
 
-    def derive(self, logits: np.ndarray, items: Items, full_hessian: bool = False) -> Derivatives:
+    def derive(
+        self, logits: np.ndarray, encoded: EncodedExamples, full_hessian: bool = False
+    ) -> Derivatives:
         full_hessian = full_hessian and logits.shape[1] > 1
         with tf.device("/CPU:0"):
-            found = self._differentiate(self._arguments(logits, items), full_hessian)
+            found = self._differentiate(self._arguments(logits, encoded), full_hessian)
         losses, heights, doubtful, gradients, hessians, cross = found
         count = np.count_nonzero(doubtful)
         with np.errstate(all="ignore"):  # The learner reports what is not finite.
             if self._has_units or self._team.any(count > 0):
                 is_few = 4 * count < len(doubtful) and not self._has_units
                 rows = np.flatnonzero(doubtful) if is_few else slice(None)
-                fits = self._has_units and self._fits_values and items.labels.shape == logits.shape
-                errors = logits - items.labels if fits else None
+                fits = (
+                    self._has_units and self._fits_values and encoded.labels.shape == logits.shape
+                )
+                errors = logits - encoded.labels if fits else None
                 stand_in_of = self._stand_ins(losses, heights, gradients, errors)
                 hessians, cross = self._with_stand_ins(rows, stand_in_of, hessians, cross)
             return Derivatives(
-                self._total(losses, items),
+                self._total(losses, encoded),
                 gradients.astype(np.float32, copy=False).reshape(logits.shape),
                 hessians.astype(np.float32, copy=False).reshape(logits.shape),
                 cross.astype(np.float32, copy=False) if full_hessian else None,
             )
 
-    def total_loss(self, logits: np.ndarray, items: Items) -> float:
+    def total_loss(self, logits: np.ndarray, encoded: EncodedExamples) -> float:
         if not len(logits):
             return 0.0
-        return self._total(self._run_losses(*self._arguments(logits, items), "eval").numpy(), items)
+        return self._total(
+            self._run_losses(*self._arguments(logits, encoded), "eval").numpy(), encoded
+        )

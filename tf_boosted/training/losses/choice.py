@@ -1,35 +1,23 @@
-"""Picks the objective for a task and a compiled loss."""
+"""Picks the objective for a head and a compiled loss."""
 
 from __future__ import annotations
 
-from typing import Any
+import dataclasses
+from collections.abc import Callable
 
 import keras
+import tensorflow as tf
 
 from tf_boosted.data.labels import LabelSpec
-from tf_boosted.heads import RegressionHead
-from tf_boosted.training import conventions
-from tf_boosted.training.autodiff import AutodiffObjective
-from tf_boosted.training.objectives import (
-    LambdaRankObjective,
-    NativeObjective,
-    Objective,
-    PinballObjective,
-)
-from tf_boosted.training.ranking import QueryTask
-from tf_boosted.training.task import Task
-from tf_boosted.training.team import Team
-
-# The links that keep a regressor's predictions where these Keras losses are defined.
-_LINKS = {
-    "poisson": "exp",
-    "meansquaredlogarithmicerror": "exp",
-    "binarycrossentropy": "sigmoid",
-    "binaryfocalcrossentropy": "sigmoid",
-}
+from tf_boosted.distribute.team import Team
+from tf_boosted.heads.base import Head
+from tf_boosted.heads.objective import Objective
+from tf_boosted.training.losses import conventions
+from tf_boosted.training.losses.autodiff import AutodiffObjective
+from tf_boosted.training.settings import Settings
 
 
-def _is_heads_own(loss: Any, task: Task, spec: LabelSpec) -> bool:
+def _is_heads_own(loss: Callable[..., tf.Tensor], head: Head, spec: LabelSpec) -> bool:
     name, settings = conventions.builtin_name(loss), conventions.settings_of(loss)
     if spec.classes and spec.num_outputs > 1 and name == "binarycrossentropy":
         raise ValueError(
@@ -37,32 +25,21 @@ def _is_heads_own(loss: Any, task: Task, spec: LabelSpec) -> bool:
             "for each class. Leave the loss out, or use 'sparse_categorical_crossentropy'."
         )
     plain = not settings.get("label_smoothing") and settings.get("ignore_class") is None
-    return plain and name in [own.replace("_", "") for own in task.head.keras_losses]
+    return plain and name in [own.replace("_", "") for own in head.keras_losses]
 
 
-def implied_link(task: Task, loss: Any) -> str:
-    if not isinstance(task.head, RegressionHead) or task.logits_modifier_function is not None:
+def implied_link(settings: Settings) -> str:
+    from_logits = conventions.settings_of(settings.loss).get("from_logits")
+    if from_logits or settings.prelude.logits_modifier_function is not None:
         return ""
-    from_logits = conventions.settings_of(loss).get("from_logits")
-    return "" if from_logits else _LINKS.get(conventions.builtin_name(loss), "")
+    return settings.head.link_for(conventions.builtin_name(settings.loss))
 
 
-def choose_objective(
-    task: Task, spec: LabelSpec, loss: Any, dtype: str, eager: bool, team: Team
-) -> Objective:
-    """`loss` is what `compile` was given, resolved, or None."""
-    if isinstance(task, QueryTask):
-        return LambdaRankObjective()
+def choose_objective(settings: Settings, spec: LabelSpec, team: Team) -> Objective:
+    loss = settings.loss
     if spec.link:
         loss = loss or keras.losses.mean_squared_error
-    elif loss is not None and _is_heads_own(loss, task, spec):
+    elif loss is not None and _is_heads_own(loss, settings.head, spec):
         loss = None
-    native = task.head.native_loss(spec)
-    direct = task.logits_modifier_function is None and task.items_per_example == 1
-    if native is not None and loss is None and direct and not task.has_extra_loss:
-        return (
-            PinballObjective(native.parameters, team)
-            if native.name == "pinball"
-            else NativeObjective(native)
-        )
-    return AutodiffObjective(task, spec, loss, dtype, eager, team)
+    own = settings.head.objective(spec, team) if loss is None and settings.is_direct else None
+    return own or AutodiffObjective(dataclasses.replace(settings, loss=loss), spec, team)

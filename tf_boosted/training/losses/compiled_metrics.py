@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted import _callables
-from tf_boosted._curves import CurveMetric, scored_answers
-from tf_boosted._keras_internals import make_local, metric_group
-from tf_boosted._links import SIGMOID
+from tf_boosted._compat.keras_names import metric_group
+from tf_boosted._compat.strategies import make_local
+from tf_boosted._compat.tracing import graph_maker
+from tf_boosted._util import callables
 from tf_boosted.data import columns
+from tf_boosted.data.examples import EncodedExamples
 from tf_boosted.data.labels import LabelSpec
-from tf_boosted.metrics import AUC, NDCG, AveragePrecision
-from tf_boosted.training import conventions
-from tf_boosted.training.ranking import QueryTask
-from tf_boosted.training.task import Items, Task
-from tf_boosted.training.team import Team
-from tf_boosted.training.tracing import graph_maker
+from tf_boosted.distribute.team import Team
+from tf_boosted.ensemble.links import SIGMOID
+from tf_boosted.metrics import AUC, NDCG, AveragePrecision, CurveMetric, scored_answers
+from tf_boosted.training.losses import conventions
+from tf_boosted.training.settings import Settings
 
 _BY_TASK = {
     "accuracy": (keras.metrics.BinaryAccuracy, keras.metrics.SparseCategoricalAccuracy),
@@ -50,22 +50,19 @@ def resolve_metric(given: Any, multi_class: bool) -> tuple[keras.metrics.Metric,
     return keras.metrics.MeanMetricWrapper(metric, name=name), metric
 
 
-class Scorecard:
+class CompiledMetrics:
     """Metrics over any number of batches on each worker, from `reset` to `results`."""
 
-    def __init__(
-        self,
-        task: Task,
-        spec: LabelSpec,
-        metrics: Sequence[Any],
-        weighted_metrics: Sequence[Any],
-        dtype: str,
-        eager: bool,
-        team: Team,
-    ) -> None:
-        self._task, self._spec, self._dtype, self._team = task, spec, dtype, team
-        if isinstance(task, QueryTask) and not metrics and not weighted_metrics:
-            metrics = [NDCG()]
+    def __init__(self, settings: Settings, spec: LabelSpec, team: Team) -> None:
+        self._head, self._prelude, self._grouping = (
+            settings.head,
+            settings.prelude,
+            settings.grouping,
+        )
+        self._spec, self._dtype, self._team = spec, settings.dtype, team
+        metrics, weighted_metrics = list(settings.metrics), settings.weighted_metrics
+        if not metrics and not weighted_metrics:
+            metrics = self._head.default_metrics()
         multi_class = bool(spec.classes) and spec.num_outputs > 1
         entries: dict[str, tuple[keras.metrics.Metric, Any, bool]] = {}
         for weighted, listed in ((False, metrics), (True, weighted_metrics)):
@@ -83,12 +80,12 @@ class Scorecard:
         self._entries = {k: v for k, v in entries.items() if k not in self._curves}
         self._answers: collections.deque[np.ndarray] = collections.deque()
         self._num_answers, self._most_answers = 0, math.inf
-        self._metrics_fn: Callable[..., Any] | None = getattr(task.head, "metrics_fn", None)
+        self._metrics_fn = self._head.metrics_fn
         self._extras: dict[str, float] = {}  # The sums of metrics_fn's values over the rows.
         self._num_rows = 0
         self._fresh = True
         self._latest: dict[str, Any] = {}
-        wrap = graph_maker(eager)
+        wrap = graph_maker(settings.run_eagerly)
         self._step, self._results_with = wrap(self._update), wrap(self._results_of)
         self.group = metric_group([metric for metric, _, _ in entries.values()])
 
@@ -102,23 +99,29 @@ class Scorecard:
         self._fresh, self._latest, self._extras, self._num_rows = True, {}, {}, 0
 
     def _update(
-        self, fresh: Any, logits: Any, labels: Any, weights: Any, queries: Any, features: Any
+        self,
+        fresh: tf.Tensor,
+        logits: tf.Tensor,
+        labels: tf.Tensor,
+        weights: tf.Tensor,
+        queries: tf.Tensor,
+        features: tf.Tensor,
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        task, spec = self._task, self._spec
-        logits = task.example_logits(task.modify(logits, features, "eval"))
+        spec = self._spec
+        logits = self._grouping.example_logits(self._prelude.modify(logits, features, "eval"))
         if fresh:
             for metric, _, _ in self._entries.values():
                 metric.reset_state()
         extras = {}
         for metric, source, weighted in self._entries.values():
-            y_true, y_pred = conventions.keras_arguments(source, task.head, spec, labels, logits)
+            y_true, y_pred = conventions.keras_arguments(source, self._head, spec, labels, logits)
             if isinstance(metric, NDCG) and queries is not None:
                 y_true = tf.concat([tf.cast(y_true, tf.float64), queries[:, None]], axis=1)
             metric.update_state(y_true, y_pred, sample_weight=weights if weighted else None)
         if self._metrics_fn is not None:
             weights = tf.ones_like(labels[:, 0]) if weights is None else weights
-            arguments = labels, task.head.link(spec)(logits), weights[:, None]
-            values = self._metrics_fn(*arguments[: _callables.arity(self._metrics_fn, 3)])
+            arguments = labels, self._head.link(spec)(logits), weights[:, None]
+            values = self._metrics_fn(*arguments[: callables.arity(self._metrics_fn, 3)])
             extras = {name: tf.reduce_mean(tf.cast(v, tf.float64)) for name, v in values.items()}
         return self._results(), extras
 
@@ -132,7 +135,7 @@ class Scorecard:
     def _variables(self) -> list[keras.Variable]:
         return [v for metric, _, _ in self._entries.values() for v in metric.variables]
 
-    def _results_of(self, values: Sequence[Any]) -> dict[str, Any]:
+    def _results_of(self, values: Sequence[tf.Tensor]) -> dict[str, Any]:
         """The results if the metrics' variables held these values."""
         variables = self._variables()
         own = [tf.identity(variable.value) for variable in variables]
@@ -143,22 +146,22 @@ class Scorecard:
             variable.assign(value)
         return results
 
-    def _keep_answers(self, logits: np.ndarray, items: Items) -> None:
-        task, spec, size = self._task, self._spec, self._task.items_per_example
-        if task.logits_modifier_function is not None:
-            logits = task.modify(
-                tf.constant(logits.astype(self._dtype)), items.tensors, "eval"
+    def _keep_answers(self, logits: np.ndarray, encoded: EncodedExamples) -> None:
+        spec, size = self._spec, self._grouping.rows_per_example
+        if self._prelude.logits_modifier_function is not None:
+            logits = self._prelude.modify(
+                tf.constant(logits.astype(self._dtype)), encoded.tensors, "eval"
             ).numpy()
         scores, labels, link = (
-            task.example_logits(logits),
-            items.labels[::size],
-            task.head.link(spec),
+            self._grouping.example_logits(logits),
+            encoded.labels[::size],
+            self._head.link(spec),
         )
         if link is not SIGMOID:  # It keeps the order, but rounds confident scores into ties.
             scores = link(scores.astype(self._dtype))
         if spec.classes and spec.num_outputs > 1:
             labels = labels == np.arange(spec.num_outputs)
-        weights = None if items.weights is None else items.weights[::size] * items.weight_unit
+        weights = None if encoded.weights is None else encoded.weights[::size] * encoded.weight_unit
         self._answers.append(scored_answers(labels, scores, weights))
         self._num_answers += scores.size
         while self._num_answers - self._answers[0].shape[1] >= self._most_answers:
@@ -175,22 +178,26 @@ class Scorecard:
             for name, (metric, _, weighted) in self._curves.items()
         }
 
-    def update(self, logits: np.ndarray, items: Items) -> None:
+    def update(self, logits: np.ndarray, encoded: EncodedExamples) -> None:
         if self._curves and len(logits):
-            self._keep_answers(logits, items)
+            self._keep_answers(logits, encoded)
         if not (self._entries or self._metrics_fn) or not len(logits):
             return
-        size, weights, splits = self._task.items_per_example, items.weights, items.query_splits
+        size, weights, splits = (
+            self._grouping.rows_per_example,
+            encoded.weights,
+            encoded.query_splits,
+        )
         with tf.device("/CPU:0"):
             results, extras = self._step(
                 tf.constant(self._fresh),
                 tf.constant(logits.astype(self._dtype)),
-                tf.constant(items.labels[::size].astype(self._dtype)),
+                tf.constant(encoded.labels[::size].astype(self._dtype)),
                 None
                 if weights is None
-                else tf.constant(weights[::size] * items.weight_unit, self._dtype),
+                else tf.constant(weights[::size] * encoded.weight_unit, self._dtype),
                 None if splits is None else tf.constant(columns.rows_of(splits), tf.float64),
-                items.tensors if self._task.logits_modifier_function else None,
+                encoded.tensors if self._prelude.logits_modifier_function else None,
             )
         self._fresh, self._latest = False, results
         self._num_rows += len(logits)

@@ -7,11 +7,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_boosted._head import Head
 from tf_boosted.data.labels import LabelSpec
+from tf_boosted.heads.base import Head
 
 
-def builtin_name(function: Any) -> str:
+def builtin_name(function: object) -> str:
     """The name of one of Keras's own losses or metrics, without underscores; else ""."""
     function = getattr(function, "fn", function)  # A loss class wraps a function.
     for source in (function, *type(function).__mro__[:1]):
@@ -20,7 +20,7 @@ def builtin_name(function: Any) -> str:
     return ""
 
 
-def settings_of(function: Any) -> dict[str, Any]:
+def settings_of(function: object) -> dict[str, Any]:
     """Only of Keras's own classes: another's `get_config` may refuse."""
     builtin = type(function).__module__.startswith("keras.") and builtin_name(function)
     return function.get_config() if builtin and hasattr(function, "get_config") else {}
@@ -33,7 +33,7 @@ def _needs_class_columns(name: str, settings: dict[str, Any]) -> bool:
 
 
 def keras_arguments(
-    function: Any, head: Head, spec: LabelSpec, labels: tf.Tensor, logits: tf.Tensor
+    function: object, head: Head, spec: LabelSpec, labels: tf.Tensor, logits: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """`y_true` and `y_pred` for `function`, from encoded labels and logits."""
     name, settings = builtin_name(function), settings_of(function)

@@ -15,17 +15,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted._keras_internals import num_workers
+from tf_boosted._compat.strategies import num_workers
 from tf_boosted.data.examples import Examples
 from tf_boosted.data.table import Table
-from tf_boosted.distribute.exchange import Contribution, Exchange
-from tf_boosted.distribute.worker_step import WorkerStep
 from tf_boosted.ensemble.state import Metadata, State
-from tf_boosted.ensemble.store import Store
-from tf_boosted.training.epochs import MAX_DEFAULT_BATCH, StreamTrainer
-from tf_boosted.training.evaluation import Logs
-from tf_boosted.training.sources import Feed
-from tf_boosted.training.streaming import StreamLearner
+from tf_boosted.training.dataset.sources import FitData
+from tf_boosted.training.run import Logs
+from tf_boosted.training.servers.exchange import Contribution, Exchange
+from tf_boosted.training.servers.worker_step import WorkerStep
+from tf_boosted.training.trainers.stream_epochs import MAX_DEFAULT_BATCH, StreamTrainer
+from tf_boosted.training.trainers.stream_steps import StreamLearner
 
 _TASKS_PER_WORKER = 2  # So that a fast worker can take over from a slow one.
 
@@ -47,27 +46,22 @@ def _as_dataset(examples: Examples, batch_size: int, shuffle: bool) -> tf.data.D
 class CoordinatedTrainer(StreamTrainer):
     """A step is one layer, however many batches the workers read for it."""
 
+    _learner: StreamLearner
+
     def __init__(
-        self,
-        store: Store,
-        learner: StreamLearner,
-        feed: Feed,
-        strategy: tf.distribute.Strategy,
-        global_step: Any,
+        self, learner: StreamLearner, data: FitData, strategy: tf.distribute.Strategy
     ) -> None:
         self._num_workers = num_workers(strategy)
         self._num_slots = _TASKS_PER_WORKER * self._num_workers
-        size = min(-(-learner.plan.layer_size(0) // self._num_slots), MAX_DEFAULT_BATCH)
-        super().__init__(
-            store, learner, dataclasses.replace(feed, batch_size=feed.batch_size or size)
-        )
-        self._task, self._dataset = self._plan.task, feed.source.stream
-        if feed.source.arrays is not None:  # They have been through the task's `read`.
+        size = min(-(-learner.run.settings.layer_size(0) // self._num_slots), MAX_DEFAULT_BATCH)
+        super().__init__(learner, dataclasses.replace(data, batch_size=data.batch_size or size))
+        self._prelude, self._dataset = self._run.settings.prelude, data.source.stream
+        if data.source.arrays is not None:  # They have been through the prelude.
             self._dataset = _as_dataset(
-                _in_order(feed.source.arrays, store.state), self._batch_size, feed.shuffle
+                _in_order(data.source.arrays, self._store.state), self._batch_size, data.shuffle
             )
-            self._task = dataclasses.replace(
-                self._task, feature_engineering_fn=None, weight_column_name=None
+            self._prelude = dataclasses.replace(
+                self._prelude, feature_engineering_fn=None, weight_column=None
             )
         if not isinstance(self._dataset, tf.data.Dataset):
             raise TypeError(
@@ -76,7 +70,6 @@ class CoordinatedTrainer(StreamTrainer):
             )
         self._length = max(int(self._dataset.cardinality()), 0)
         self.steps_per_epoch = None
-        self._strategy, self._global_step = strategy, global_step
         self._coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
         self._exchange = Exchange(strategy, self._num_slots)
         self._worker_batches: Any = None
@@ -85,7 +78,7 @@ class CoordinatedTrainer(StreamTrainer):
 
     def _check(self, state: State) -> None:
         super()._check(state)
-        if self._plan.objective(state.known.labels).native is None:
+        if self._run.objective(state.known.labels).native is None:
             raise ValueError(
                 "Under parameter servers the loss must be a built-in one for classes, values or "
                 "counts, as workers run no Python. For quantiles, ranking and your own "
@@ -95,7 +88,7 @@ class CoordinatedTrainer(StreamTrainer):
     def epoch(self) -> Iterator[Examples]:
         """`steps_per_epoch` batches, or a pass's worth, or else a round; up to a layer's end."""
         self._total_loss, self._num_examples, self._num_batches = 0.0, 0, 0
-        self._plan.scorecard(self._store.state.known.labels).reset(is_running=True)
+        self._run.metrics(self._store.state.known.labels).reset(is_running=True)
         wanted, attempts = self._source.steps or self._length, self._store.state.num_attempts
         while True:
             batch = next(self._batches or iter(()), None)
@@ -105,7 +98,7 @@ class CoordinatedTrainer(StreamTrainer):
                     raise ValueError("There is nothing to train on: the dataset has no rows.")
             yield batch
             state = self._store.state
-            round_ended = state.num_attempts > attempts and not state.trees.has_unfinished
+            round_ended = state.num_attempts > attempts and not state.ensemble.has_unfinished
             if self._num_batches >= wanted if wanted else round_ended:
                 return
 
@@ -127,7 +120,7 @@ class CoordinatedTrainer(StreamTrainer):
                 self._num_examples += num_examples
                 self._num_batches += count
                 is_done = self._learner.absorb(sums, num_examples)
-        self._global_step.assign_add(self._num_batches - before - 1)  # The loop counts one.
+        self._run.step.assign_add(self._num_batches - before - 1)  # The loop counts one.
         return self._logs()
 
     def _wave(self, num_batches: int) -> list[Contribution]:
@@ -175,7 +168,7 @@ class CoordinatedTrainer(StreamTrainer):
         """Traced anew only when a vocabulary has grown."""
         metadata, exchange = self._store.state.known, self._exchange
         if self._traced is None or self._traced[0] is not metadata:
-            step = WorkerStep(self._task, metadata, self._class_weight)
+            step = WorkerStep(self._prelude, self._run.head, metadata, self._class_weight)
 
             @tf.function
             def task(batches: Any, slot: tf.Tensor, count: tf.Tensor) -> None:

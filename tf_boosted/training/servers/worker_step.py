@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_boosted._native import library
+from tf_boosted._native.batch import BLOCK_ROWS
+from tf_boosted._native.learner import TRAINING_SET
 from tf_boosted.data import columns, labels
-from tf_boosted.data.examples import unpack
-from tf_boosted.data.schema import ColumnSpec, Schema
-from tf_boosted.data.tensors import TensorRows, encode_tensors, named_tensors
+from tf_boosted.data.streams import unpack
 from tf_boosted.ensemble.state import Metadata
-from tf_boosted.ops import library
-from tf_boosted.ops.batch import BLOCK_ROWS
-from tf_boosted.ops.learner import TRAINING_SET
-from tf_boosted.training.task import Task
+from tf_boosted.features.backends.tensors import TensorRows, encode_tensors, named_tensors
+from tf_boosted.features.prelude import Prelude
+from tf_boosted.features.schema import ColumnSpec, Schema
+from tf_boosted.heads.base import Head
 
 
 def _matrix(tensor: tf.Tensor) -> tf.Tensor:
@@ -56,9 +57,10 @@ def _block(inputs: Mapping[str, Any], first: tf.Tensor) -> dict[str, Any]:
 
 @dataclasses.dataclass(frozen=True)
 class WorkerStep:
-    """Reads batches by the rules of `Task.read` and `Task.items`, into the same native learner."""
+    """Reads batches by the rules of `Prelude.read` and `Settings.encode`, into the same booster."""
 
-    task: Task
+    prelude: Prelude
+    head: Head
     metadata: Metadata
     class_weight: Any
 
@@ -70,7 +72,7 @@ class WorkerStep:
             y = tf.concat([tf.cast(_matrix(part), tf.float64) for part in parts], axis=1)
         if not spec.classes:
             values = tf.cast(_matrix(y), tf.float64)
-            low, high = getattr(self.task.head, "label_range", (-np.inf, np.inf))
+            low, high = self.head.label_range
             return tf.where((values >= low) & (values <= high), values, np.float64(np.nan))
         if y.shape.rank == 2 and y.shape[1] != 1 and (spec.one_hot or y.shape[1]):
             return tf.cast(tf.argmax(y, axis=1), tf.float64)[:, None]
@@ -80,13 +82,13 @@ class WorkerStep:
 
     def _load_inputs(self, batch: Any) -> tuple[dict[str, Any], tf.Tensor]:
         """The inputs of the op that loads a batch, and its number of rows with the weightless."""
-        task, spec = self.task, self.metadata.labels
+        prelude, spec = self.prelude, self.metadata.labels
         x, y, given = unpack(batch, "A batch")
-        x, y = task.engineer(x, y)
+        x, y = prelude.engineer(x, y)
         inputs, targets = named_tensors(x), self._labels(y)
         tf.debugging.assert_all_finite(targets, "y has a missing, unknown or invalid label")
         weights = tf.ones_like(targets[:, 0]) / self.metadata.weight_unit
-        for factors in (given, inputs.get(task.weight_column_name or "")):
+        for factors in (given, inputs.get(prelude.weight_column or "")):
             if factors is not None:
                 weights *= tf.cast(tf.reshape(factors, [-1]), tf.float64)
         if self.class_weight is not None:
@@ -94,8 +96,8 @@ class WorkerStep:
             weights *= tf.gather(by_class, tf.cast(targets[:, 0], tf.int32))
         kept = tf.not_equal(weights, 0)
         offsets = tf.zeros([0, spec.num_outputs], tf.float64)
-        if task.offset_column_name is not None:
-            offsets = tf.cast(_matrix(inputs[task.offset_column_name]), tf.float64)
+        if prelude.offset_column is not None:
+            offsets = tf.cast(_matrix(inputs[prelude.offset_column]), tf.float64)
             offsets = tf.boolean_mask(offsets, kept) + np.zeros(spec.num_outputs)
         return {
             **_kept_batch(encode_tensors(self.metadata.schema, inputs), kept),

@@ -6,35 +6,35 @@ import dataclasses
 
 import numpy as np
 
+from tf_boosted._native.losses import Derivatives
+from tf_boosted.data.examples import EncodedExamples
 from tf_boosted.data.labels import LabelSpec
+from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.state import State
-from tf_boosted.ops.losses import Derivatives
-from tf_boosted.training.plan import Plan
-from tf_boosted.training.task import Items
-from tf_boosted.training.team import Team
+from tf_boosted.training.run import Run
 
 _MOST_STEPS = 50  # With one class only, the best bias is infinite.
 _TOLERANCE = 0.01
 
 
-def is_centring(state: State, plan: Plan) -> bool:
-    return plan.center_bias and not state.centred and not len(state.trees)
+def is_centring(state: State, run: Run) -> bool:
+    return run.settings.center_bias and not state.centred and not len(state.ensemble)
 
 
-def constant_logits(bias: np.ndarray, items: Items) -> np.ndarray:
-    logits = np.tile(bias, (items.table.num_rows, 1))
-    return logits if items.offsets is None else logits + items.offsets
+def constant_logits(bias: np.ndarray, encoded: EncodedExamples) -> np.ndarray:
+    logits = np.tile(bias, (encoded.table.num_rows, 1))
+    return logits if encoded.offsets is None else logits + encoded.offsets
 
 
-def bias_sums(derivatives: Derivatives, items: Items, team: Team) -> np.ndarray:
+def bias_sums(derivatives: Derivatives, encoded: EncodedExamples, team: Team) -> np.ndarray:
     """[(gradient, Hessian, squared gradient), outputs], summed over the weighted rows."""
-    weights = 1.0 if items.weights is None else items.weights[:, None]
+    weights = 1.0 if encoded.weights is None else encoded.weights[:, None]
     gradients = derivatives.gradients.astype(np.float64) * weights
     hessians = derivatives.hessians.astype(np.float64) * weights
     return np.stack([team.total(values) for values in (gradients, hessians, gradients**2)])
 
 
-def _newton_step(sums: np.ndarray, spec: LabelSpec, plan: Plan) -> np.ndarray:
+def _newton_step(sums: np.ndarray, spec: LabelSpec, run: Run) -> np.ndarray:
     gradients, hessians, _ = sums
     if not np.isfinite(sums).all():
         raise ValueError("The loss's derivatives are not finite. Check the loss and the labels.")
@@ -42,7 +42,7 @@ def _newton_step(sums: np.ndarray, spec: LabelSpec, plan: Plan) -> np.ndarray:
     if spec.classes and spec.num_outputs > 1:
         # The diagonal ignores that softmax classes compete, and so overshoots.
         return np.clip(step * (1 - 1 / spec.num_outputs), -1, 1)
-    limit = plan.task.head.max_step(spec)
+    limit = run.head.max_step(spec)
     return np.clip(step, -limit, limit)
 
 
@@ -56,19 +56,23 @@ def _in_row_steps(step: np.ndarray, sums: np.ndarray, num_rows: int, spec: Label
 class _Search:
     """Lowers the loss of a constant, step by step."""
 
-    def __init__(self, plan: Plan, spec: LabelSpec, items: Items, starts: list[np.ndarray]) -> None:
-        self._plan, self._spec, self._items = plan, spec, items
-        self._objective, self._num_rows = plan.objective(spec), plan.team.count(len(items.labels))
-        losses = [self._objective.total_loss(constant_logits(at, items), items) for at in starts]
-        totals = plan.team.sum(losses)
+    def __init__(
+        self, run: Run, spec: LabelSpec, encoded: EncodedExamples, starts: list[np.ndarray]
+    ) -> None:
+        self._run, self._spec, self._encoded = run, spec, encoded
+        self._objective, self._num_rows = run.objective(spec), run.team.count(len(encoded.labels))
+        losses = [
+            self._objective.total_loss(constant_logits(at, encoded), encoded) for at in starts
+        ]
+        totals = run.team.sum(losses)
         self.bias = starts[int(np.argmin(np.where(np.isfinite(totals), totals, np.inf)))]
         self.loss, self._sums = self._at(self.bias)
 
     def _at(self, bias: np.ndarray) -> tuple[float, np.ndarray]:
-        items, team = self._items, self._plan.team
-        own = self._objective.derive(constant_logits(bias, items), items)
+        encoded, team = self._encoded, self._run.team
+        own = self._objective.derive(constant_logits(bias, encoded), encoded)
         with np.errstate(all="ignore"):
-            return float(team.sum(own.total_loss)), bias_sums(own, items, team)
+            return float(team.sum(own.total_loss)), bias_sums(own, encoded, team)
 
     def _take(self, step: np.ndarray) -> tuple[bool, np.ndarray]:
         """Takes the step if it does no harm. Returns whether it did, and the gradient there."""
@@ -84,7 +88,7 @@ class _Search:
         return np.abs(self._sums[0]) <= tolerance * np.sqrt(self._sums[2] * self._num_rows)
 
     def by_newton(self) -> None:
-        step = _newton_step(self._sums, self._spec, self._plan)
+        step = _newton_step(self._sums, self._spec, self._run)
         for _ in range(_MOST_STEPS):
             if _in_row_steps(step, self._sums, self._num_rows, self._spec).max() <= 1e-7:
                 return
@@ -94,7 +98,7 @@ class _Search:
             elif self.loss >= before:
                 return
             else:
-                step = _newton_step(self._sums, self._spec, self._plan)
+                step = _newton_step(self._sums, self._spec, self._run)
 
     def by_signs(self) -> None:
         """For where the Hessian misleads. An output's stride grows until its gradient turns, and
@@ -114,13 +118,13 @@ class _Search:
             growth = np.where(turned, 1.25, np.minimum(growth * 1.1, 2))
 
 
-def _guesses(plan: Plan, spec: LabelSpec, items: Items) -> list[np.ndarray]:
+def _guesses(run: Run, spec: LabelSpec, encoded: EncodedExamples) -> list[np.ndarray]:
     """Where a loss on values may be finite and near its least, whatever its outputs stand for."""
     if spec.classes:
         return []
-    labels = items.labels.T[: spec.num_outputs]
-    medians = np.array([plan.team.quantile(values, 0.5, items.weights) for values in labels])
-    means = plan.team.mean(np.abs(labels.T), items.weights)
+    labels = encoded.labels.T[: spec.num_outputs]
+    medians = np.array([run.team.quantile(values, 0.5, encoded.weights) for values in labels])
+    means = run.team.mean(np.abs(labels.T), encoded.weights)
     rest = spec.num_outputs - len(labels)
     sizes = np.resize(np.where(means > 0, means, 1), spec.num_outputs)
     return [
@@ -129,24 +133,23 @@ def _guesses(plan: Plan, spec: LabelSpec, items: Items) -> list[np.ndarray]:
     ]
 
 
-def best_bias(plan: Plan, spec: LabelSpec, items: Items) -> np.ndarray:
+def best_bias(run: Run, spec: LabelSpec, encoded: EncodedExamples) -> np.ndarray:
     """The head's own answer, which is often exact, or else the result of a search."""
-    bias = plan.task.head.best_constant(items.labels, items.weights, spec, plan.team)
-    if plan.objective(spec).is_heads_loss and items.offsets is None:
+    bias = run.head.best_constant(encoded.labels, encoded.weights, spec, run.team)
+    if run.objective(spec).is_heads_loss and encoded.offsets is None:
         return bias
     # A modifier or an offset can make that answer far worse than none.
     starts = [bias, np.zeros(spec.num_outputs)]
-    is_relative = plan.task.items_per_example > 1 or items.query_splits is not None
-    if not (is_relative or plan.objective(spec).is_heads_loss):
-        starts += _guesses(plan, spec, items)
-    search = _Search(plan, spec, items, starts)
+    if not (run.settings.grouping.is_relative or run.objective(spec).is_heads_loss):
+        starts += _guesses(run, spec, encoded)
+    search = _Search(run, spec, encoded, starts)
     guess, loss = search.bias, search.loss
     search.by_newton()
     if len(starts) == 2:
         return search.bias
     search.by_signs()
     # A median may lie on a kink with most labels. A hair away, their curvature would be huge.
-    is_on_kink = plan.team.any((items.labels[:, 0] == guess[0]).any())
+    is_on_kink = run.team.any((encoded.labels[:, 0] == guess[0]).any())
     return guess if is_on_kink and loss < search.loss + 1e-6 * abs(loss) else search.bias
 
 
@@ -155,16 +158,16 @@ def _with_bias(state: State, bias: np.ndarray, centred: bool) -> State:
     return dataclasses.replace(state, bias=bias, centred=centred, num_attempts=attempts)
 
 
-def centre_in_memory(state: State, plan: Plan, items: Items) -> State:
-    return _with_bias(state, best_bias(plan, state.known.labels, items), centred=True)
+def centre_in_memory(state: State, run: Run, encoded: EncodedExamples) -> State:
+    return _with_bias(state, best_bias(run, state.known.labels, encoded), centred=True)
 
 
-def centre_on_stream(state: State, plan: Plan) -> State:
+def centre_on_stream(state: State, run: Run) -> State:
     """One Newton step on the sums of a layer's examples."""
-    stream, spec, tolerance = state.stream, state.known.labels, plan.config.bias_tolerance
+    stream, spec, tolerance = state.stream, state.known.labels, run.config.bias_tolerance
     sums, flushes = stream.sums[0], stream.bias_flushes + 1
-    step = _newton_step(sums, spec, plan)
-    if state.known.output_scales and plan.config.max_step is None:
+    step = _newton_step(sums, spec, run)
+    if state.known.output_scales and run.config.max_step is None:
         limits = np.array(state.known.output_scales)[:, 2]
         step = np.clip(step, -limits, limits)
     if tolerance is not None:

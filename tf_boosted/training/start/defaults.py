@@ -9,9 +9,8 @@ import numpy as np
 
 from tf_boosted.config import MAX_DEPTH, LearnerConfig
 from tf_boosted.data.labels import LabelSpec
-from tf_boosted.data.schema import Schema
-from tf_boosted.training.objectives import PinballObjective
-from tf_boosted.training.start import Start
+from tf_boosted.features.schema import Schema
+from tf_boosted.training.start.best_constant import BestConstant
 
 # In examples of typical weight and curvature.
 IN_EXAMPLES = {"l2": 1.0, "min_node_weight": 1e-3, "category_smoothing": 10.0}
@@ -22,17 +21,17 @@ _NOISE, _FEWEST_NOISY_ROWS, _MOST_NOISY_VALUES = 0.8, 200, 4_000_000
 _FEWEST_SAMPLED_ROWS = 50_000
 
 
-def _example_weight(start: Start) -> float:
+def _example_weight(start: BestConstant) -> float:
     """Typical values are taken on the low side, so that no output or light row is drowned."""
-    items, team = start.items, start.plan.team
+    encoded, team = start.encoded, start.run.team
     curvature = start.fixed_curvature
     if curvature is None:
         curvature = min((median for median in start.curvatures if median > 0), default=1.0)
     weight = 1.0
-    if team.any(items.weights is not None):
-        weights = np.ones(len(items.labels)) if items.weights is None else items.weights
+    if team.any(encoded.weights is not None):
+        weights = np.ones(len(encoded.labels)) if encoded.weights is None else encoded.weights
         weight = team.quantile(weights, 0.25)
-    return weight * items.weight_unit * curvature
+    return weight * encoded.weight_unit * curvature
 
 
 def _by_size(num_rows: int, num_columns: int, spec: LabelSpec) -> dict[str, float]:
@@ -47,17 +46,13 @@ def _by_size(num_rows: int, num_columns: int, spec: LabelSpec) -> dict[str, floa
     }
 
 
-def choose(start: Start, schema: Schema, whole_data: bool) -> dict[str, float]:
-    plan, spec = start.plan, start.spec
-    example, num_rows = _example_weight(start), plan.team.count(len(start.items.labels))
+def choose(start: BestConstant, schema: Schema, whole_data: bool) -> dict[str, float]:
+    run, spec = start.run, start.spec
+    example, num_rows = _example_weight(start), run.team.count(len(start.encoded.labels))
     chosen = {name: count * example for name, count in IN_EXAMPLES.items()}
     if whole_data:
         chosen |= _by_size(num_rows, sum(schema.widths.values()), spec)
-    if isinstance(plan.objective(spec), PinballObjective):
-        # Its stand-in curvature is noisy, so splits are better for leaning on it less.
-        chosen["l2"] = float(np.clip(num_rows / 100, 1, 300) * example)
-        if whole_data:  # Larger trees draw the quantiles inwards on new data.
-            chosen["max_leaves"] = int(np.clip(num_rows**0.5 / 7, 16, 64))
+    run.objective(spec).adjust_defaults(chosen, num_rows, example)
     return chosen
 
 

@@ -6,9 +6,8 @@ import math
 
 import numpy as np
 
-from tf_boosted._links import SIGMOID
-from tf_boosted.training import conventions
-from tf_boosted.training.start import Start
+from tf_boosted.training.losses import conventions
+from tf_boosted.training.start.best_constant import BestConstant
 
 _LEAST_RATIO = 2.0  # Outputs that are nearer in scale than this are left as they are.
 _MOST_PROBED_ALONE = 8
@@ -21,21 +20,19 @@ def _powers_of_two(factors: np.ndarray) -> np.ndarray:
     return 2.0 ** np.clip(np.round(np.log2(factors)), -120, 120)
 
 
-def _spreads(start: Start) -> tuple[np.ndarray, np.ndarray]:
+def _spreads(start: BestConstant) -> tuple[np.ndarray, np.ndarray]:
     """Each output's variance of the gradient, and its mean Hessian."""
-    team, weights = start.plan.team, start.items.weights
+    team, weights = start.run.team, start.encoded.weights
     gradients = start.derivatives.gradients.astype(np.float64)
     variances = team.mean((gradients - team.mean(gradients, weights)) ** 2, weights)
     return variances, team.mean(start.derivatives.hessians.astype(np.float64), weights)
 
 
-def _balance(start: Start) -> tuple[np.ndarray, np.ndarray]:
+def _balance(start: BestConstant) -> tuple[np.ndarray, np.ndarray]:
     """The factors of each output's gradient and Hessian."""
-    plan, spec, config = start.plan, start.spec, start.plan.config
+    run, spec, config = start.run, start.spec, start.run.config
     ones = np.ones(spec.num_outputs)
-    is_one_label = len(getattr(plan.task.head, "quantiles", ())) > 1
-    has_one_scale = spec.classes or plan.task.head.link(spec) is SIGMOID or is_one_label
-    if spec.num_outputs == 1 or has_one_scale or not config.balance_outputs:
+    if spec.num_outputs == 1 or run.head.has_one_scale(spec) or not config.balance_outputs:
         return ones, ones
     hessians = ones
     # The default regularisation is in units of the least Hessian. A user's is in the loss's own.
@@ -48,13 +45,13 @@ def _balance(start: Start) -> tuple[np.ndarray, np.ndarray]:
     is_apart = config.multi_class_strategy == "tree_per_class"
     # Weighing outputs that a full Hessian couples would change their steps.
     cross = start.derivatives.cross
-    is_coupled = plan.team.any(cross is not None and cross.any())
+    is_coupled = run.team.any(cross is not None and cross.any())
     if is_apart or is_coupled or not (ratios[np.isfinite(ratios)] >= _LEAST_RATIO).any():
         ratios = ones
     return _powers_of_two(ratios) * np.sqrt(hessians), hessians
 
 
-def _limit_along(start: Start, step: np.ndarray, base: float) -> float:
+def _limit_along(start: BestConstant, step: np.ndarray, base: float) -> float:
     """The least multiple of `step` at which the loss has grown faster than a cube; or infinity."""
     for multiple in 2.0 ** np.arange(-7, 7):
         for side in (step * multiple, -step * multiple):
@@ -64,11 +61,11 @@ def _limit_along(start: Start, step: np.ndarray, base: float) -> float:
     return math.inf
 
 
-def _step_limits(start: Start) -> np.ndarray:
+def _step_limits(start: BestConstant) -> np.ndarray:
     """Newton's step runs away on a loss that holds an exponential, as that of a log scale does."""
-    plan, spec = start.plan, start.spec
-    is_known = plan.objective(spec).is_heads_loss or conventions.builtin_name(plan.loss)
-    if is_known or plan.config.max_step or plan.task.head.max_step(spec) < math.inf:
+    run, spec = start.run, start.spec
+    is_known = run.objective(spec).is_heads_loss or conventions.builtin_name(run.settings.loss)
+    if is_known or run.config.max_step or run.head.max_step(spec) < math.inf:
         return np.full(spec.num_outputs, math.inf)
     variances, curvatures = _spreads(start)
     steps = _powers_of_two(np.sqrt(variances) / curvatures)  # That a typical row asks for.
@@ -77,7 +74,7 @@ def _step_limits(start: Start) -> np.ndarray:
     return steps * [_limit_along(start, probe, base) for probe in probes]
 
 
-def output_scales(start: Start) -> tuple[tuple[float, ...], ...]:
+def output_scales(start: BestConstant) -> tuple[tuple[float, ...], ...]:
     """As `Metadata` holds them."""
     with np.errstate(all="ignore"):
         scales = np.column_stack([*_balance(start), _step_limits(start)])

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from tf_boosted._native.learner import TRAINING_SET, NativeLearner, RoundUpdate
+from tf_boosted.data.examples import EncodedExamples
 from tf_boosted.ensemble.state import State
-from tf_boosted.ops.learner import TRAINING_SET, NativeLearner, RoundUpdate
-from tf_boosted.training import defaults
-from tf_boosted.training.binning import without_derived
-from tf_boosted.training.constraints import constraint_inputs
-from tf_boosted.training.plan import Plan
-from tf_boosted.training.task import Items
-from tf_boosted.training.template import template_arrays
+from tf_boosted.training.dataset.binning import without_derived
+from tf_boosted.training.run import Run
+from tf_boosted.training.start import defaults
+from tf_boosted.training.trainers.constraints import constraint_inputs
+from tf_boosted.training.trainers.template import template_of
 
 # The fields that are compared with sums of weighted derivatives.
 _SUM_FIELDS = (
@@ -44,33 +44,33 @@ _PLAIN_FIELDS = (
 _MOST_NARROW_WEIGHT_RATIO = 64
 
 
-def even_weights(items: Items, plan: Plan) -> bool:
-    weights = np.ones(min(len(items.labels), 1)) if items.weights is None else items.weights
-    top, minus_bottom = plan.team.max([weights.max(initial=0), -weights.min(initial=np.inf)])
+def even_weights(encoded: EncodedExamples, run: Run) -> bool:
+    weights = np.ones(min(len(encoded.labels), 1)) if encoded.weights is None else encoded.weights
+    top, minus_bottom = run.team.max([weights.max(initial=0), -weights.min(initial=np.inf)])
     return bool(top <= _MOST_NARROW_WEIGHT_RATIO * -minus_bottom)
 
 
 def start_learner(
-    state: State, plan: Plan, bins: Mapping[str, Any], *, streaming: bool, allow_narrow: bool
+    state: State, run: Run, bins: Mapping[str, Any], *, streaming: bool, allow_narrow: bool
 ) -> NativeLearner:
     """A learner that goes on from `state`, an unfinished tree included."""
     metadata = state.known
-    config = defaults.resolved(plan.config, metadata.defaults, streaming)
-    native = plan.objective(metadata.labels).native
-    template = template_arrays(config.each_tree_start, metadata.schema)
-    max_step = config.max_step or plan.task.head.max_step(metadata.labels)
+    config = defaults.resolved(run.config, metadata.defaults, streaming)
+    native = run.objective(metadata.labels).native
+    template = template_of(config.each_tree_start, metadata.schema).arrays
+    max_step = config.max_step or run.head.max_step(metadata.labels)
     scales = np.reshape(metadata.output_scales, (-1, 3))
     scales[:, 2] = config.max_step or np.minimum(scales[:, 2], max_step)
     return NativeLearner(
         **(without_derived(bins, metadata.schema) if streaming else bins),
         **constraint_inputs(config, metadata),
-        **state.trees.arrays,
+        **state.ensemble.arrays,
         **{f"start_{name}": array for name, array in template.items()},
         **{name: getattr(config, name) / metadata.weight_unit for name in _SUM_FIELDS},
         **{name: getattr(config, name) for name in _PLAIN_FIELDS},
         columns=metadata.schema.column_ids,
         bias=state.bias,
-        attempt=state.num_attempts - state.trees.has_unfinished,
+        attempt=state.num_attempts - state.ensemble.has_unfinished,
         loss="external" if native is None else native.name,
         loss_parameters=np.array(() if native is None else native.parameters, np.float64),
         counted=streaming or config.min_examples_per_leaf > 1,
@@ -84,21 +84,21 @@ def start_learner(
         feature_fraction_per_level=config.feature_fraction_per_level or 1.0,
         max_unique_columns=config.max_number_of_unique_feature_columns or 0,
         max_leaves=config.max_leaves or 0,
-        seed=plan.seed,
+        seed=run.settings.seed,
     )
 
 
 def supply_derivatives(
-    learner: NativeLearner, state: State, plan: Plan, items: Items, whole_data: bool
+    learner: NativeLearner, state: State, run: Run, encoded: EncodedExamples, whole_data: bool
 ) -> float | None:
     """Returns the total loss, or None if the loss is native and the learner derives it itself."""
-    objective = plan.objective(state.known.labels)
+    objective = run.objective(state.known.labels)
     if objective.native is not None:
         return None
-    full_hessian = plan.config.multi_class_strategy == "full_hessian"
+    full_hessian = run.config.multi_class_strategy == "full_hessian"
     logits = learner.logits(TRAINING_SET, for_training=True)
     derive = objective.derive_whole if whole_data else objective.derive
-    derivatives = derive(logits, items, full_hessian)
+    derivatives = derive(logits, encoded, full_hessian)
     learner.set_derivatives(derivatives)
     return derivatives.total_loss
 
@@ -107,6 +107,6 @@ def with_update(state: State, update: RoundUpdate) -> State:
     """A step that finds no tree unfinished begins an attempt, whatever comes of it."""
     return dataclasses.replace(
         state,
-        trees=state.trees.with_round(update.trees, update.earlier_weights),
-        num_attempts=state.num_attempts + (not state.trees.has_unfinished),
+        ensemble=state.ensemble.with_round(update.trees, update.earlier_weights),
+        num_attempts=state.num_attempts + (not state.ensemble.has_unfinished),
     )

@@ -6,13 +6,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tf_boosted._checks import suggest
+from tf_boosted._native.batch import Kind
+from tf_boosted._util.checks import suggest
 from tf_boosted.config import LearnerConfig
-from tf_boosted.data.schema import Schema
 from tf_boosted.ensemble.state import Metadata
-from tf_boosted.ensemble.trees import FEATURE
-from tf_boosted.ops.batch import Kind
-from tf_boosted.training.template import template_arrays
+from tf_boosted.features.schema import Schema
+from tf_boosted.training.trainers.template import template_of
 
 
 def _features(argument: str, names: Iterable[str], schema: Schema) -> dict[str, list[int]]:
@@ -59,7 +58,7 @@ def constraint_inputs(config: LearnerConfig, metadata: Metadata) -> dict[str, np
             "monotone_constraints cannot be combined with a logit for each class: the "
             "probabilities add up to 1, so they cannot all rise."
         )
-    tested = template_arrays(config.each_tree_start, schema)["nodes"][:, FEATURE]
+    tested = template_of(config.each_tree_start, schema).features
     if signs[tested[tested >= 0]].any():
         raise ValueError("each_tree_start cannot test a column that is in monotone_constraints.")
     groups = config.interaction_constraints

@@ -4,30 +4,43 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from typing import Any, Protocol
 
 import numpy as np
 
 from tf_boosted.data.examples import Examples
 from tf_boosted.ensemble.state import State
-from tf_boosted.ensemble.store import Store
-from tf_boosted.training.constraints import constraint_inputs
-from tf_boosted.training.evaluation import Logs, evaluate
-from tf_boosted.training.preparation import prepare
-from tf_boosted.training.sources import Feed
-from tf_boosted.training.streaming import StreamLearner
+from tf_boosted.training.dataset.preparation import prepare
+from tf_boosted.training.dataset.sources import FitData
+from tf_boosted.training.evaluation import evaluate
+from tf_boosted.training.run import Logs, Run
+from tf_boosted.training.trainers.constraints import constraint_inputs
 
 MAX_DEFAULT_BATCH = 1 << 16
 # A new model reads this far ahead to learn its columns and classes.
 _PREVIEW_ROWS = 1 << 12
 
 
+class BatchLearner(Protocol):
+    run: Run
+
+    def step(self, examples: Examples, class_weight: Any) -> float:
+        """Returns the batch's total loss."""
+
+    def publish(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class StreamTrainer:
-    def __init__(self, store: Store, learner: StreamLearner, feed: Feed) -> None:
-        self._store, self._learner, self._plan = store, learner, learner.plan
-        self._source, self._validation = feed.source, feed.validation
-        self._class_weight, self._shuffle = feed.class_weight, feed.shuffle
-        self._batch_size = feed.batch_size or min(self._plan.layer_size(0), MAX_DEFAULT_BATCH)
-        self.steps_per_epoch = feed.source.steps
+    def __init__(self, learner: BatchLearner, data: FitData) -> None:
+        self._learner, self._run, self._store = learner, learner.run, learner.run.store
+        self._source, self._validation = data.source, data.validation
+        self._class_weight, self._shuffle = data.class_weight, data.shuffle
+        self._batch_size = data.batch_size or min(
+            self._run.settings.layer_size(0), MAX_DEFAULT_BATCH
+        )
+        self.steps_per_epoch = data.source.steps
         self._batches: Iterator[Examples] | None = None  # The pass that is under way.
         self._total_loss, self._num_examples = 0.0, 0
 
@@ -39,7 +52,11 @@ class StreamTrainer:
 
     def _new_pass(self) -> Iterator[Examples]:
         # Keyed on the progress so far, so that a resumed run shuffles as an unbroken one would.
-        rng = np.random.default_rng([self._plan.seed, self._progress()]) if self._shuffle else None
+        rng = (
+            np.random.default_rng([self._run.settings.seed, self._progress()])
+            if self._shuffle
+            else None
+        )
         return self._source.batches(self._batch_size, rng)
 
     def _preview(self) -> Examples:
@@ -49,7 +66,7 @@ class StreamTrainer:
         batches, ahead, count = self._new_pass(), [], 0
         for batch in batches:
             ahead.append(batch)
-            count += self._plan.team.count(len(batch.without_zero_weights()))
+            count += self._run.team.count(len(batch.without_zero_weights()))
             if count >= _PREVIEW_ROWS or len(ahead) in (self._source.steps, _PREVIEW_ROWS):
                 break
         if not ahead:
@@ -59,25 +76,23 @@ class StreamTrainer:
 
     def _check(self, state: State) -> None:
         """Fails now on what would fail later."""
-        if self._plan.config.category_statistics and not state.known.schema.derived:
+        if self._run.config.category_statistics and not state.known.schema.derived:
             raise ValueError("category_statistics and examples_per_layer cannot be combined.")
-        constraint_inputs(self._plan.config, state.known)  # It checks the template too.
+        constraint_inputs(self._run.config, state.known)  # It checks the template too.
         if self._validation is not None and self._validation.arrays is not None:
-            evaluate(state, self._plan, self._validation.one_pass())
+            evaluate(state, self._run, self._validation.one_pass())
 
     def start(self) -> None:
-        state, plan = self._store.state, self._plan
+        state, run = self._store.state, self._run
         if state.is_new:
-            state, _, _ = prepare(
-                state, plan, self._preview(), self._class_weight, whole_data=False
-            )
+            state, _, _ = prepare(state, run, self._preview(), self._class_weight, whole_data=False)
         self._check(state)
         self._store.commit(state)
 
     def epoch(self) -> Iterator[Examples]:
         """One pass or, with `steps_per_epoch`, the next batches of one pass after another."""
         self._total_loss, self._num_examples = 0.0, 0
-        self._plan.scorecard(self._store.state.known.labels).reset(is_running=True)
+        self._run.metrics(self._store.state.known.labels).reset(is_running=True)
         steps, count = self._source.steps, 0
         while count == 0 or (steps is not None and count < steps):
             is_new = self._batches is None
@@ -98,9 +113,9 @@ class StreamTrainer:
 
     def _logs(self) -> Logs:
         state = self._store.state
-        total_loss, count = self._plan.team.sum([self._total_loss, self._num_examples]).tolist()
+        total_loss, count = self._run.team.sum([self._total_loss, self._num_examples]).tolist()
         loss = total_loss / max(count, 1)
-        return {"loss": loss, **self._plan.scorecard(state.known.labels).results()}
+        return {"loss": loss, **self._run.metrics(state.known.labels).results()}
 
     def end_epoch(self) -> None:
         self._learner.publish()
@@ -108,4 +123,4 @@ class StreamTrainer:
     def validate(self) -> Logs | None:
         if self._validation is None:
             return None
-        return evaluate(self._store.state, self._plan, self._validation.one_pass())
+        return evaluate(self._store.state, self._run, self._validation.one_pass())

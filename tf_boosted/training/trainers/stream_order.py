@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tf_boosted._checks import warn
+from tf_boosted._util.checks import warn
 
 _FEWEST_ROWS = 50  # With so many, chance never moves a layer's mean by a standard deviation.
 

@@ -8,25 +8,24 @@ pooled and committed: the model is at all times the same on every worker.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from tf_boosted.data.encoding import EncodedTable
-from tf_boosted.data.examples import Examples
+from tf_boosted._native.learner import TRAINING_SET, NativeLearner, RoundUpdate
+from tf_boosted._native.sketch import Sketches
+from tf_boosted.data.examples import EncodedExamples, Examples
+from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.state import Accumulators, State
-from tf_boosted.ensemble.store import Store
-from tf_boosted.ops.learner import TRAINING_SET, NativeLearner, RoundUpdate
-from tf_boosted.ops.sketch import Sketches
-from tf_boosted.training import binning, centring, learning
-from tf_boosted.training.evaluation import ensemble_logits
-from tf_boosted.training.order import OrderWatch
-from tf_boosted.training.plan import Plan
-from tf_boosted.training.preparation import prepare
-from tf_boosted.training.row_keys import set_row_keys
-from tf_boosted.training.task import Items
-from tf_boosted.training.team import Team
+from tf_boosted.features.backends.arrays import EncodedTable
+from tf_boosted.training.dataset import binning
+from tf_boosted.training.dataset.preparation import prepare
+from tf_boosted.training.dataset.row_keys import set_row_keys
+from tf_boosted.training.run import Run
+from tf_boosted.training.start import centring
+from tf_boosted.training.trainers import boosting
+from tf_boosted.training.trainers.stream_order import OrderWatch
 
 
 def _with_stream(state: State, **changes: Any) -> State:
@@ -49,9 +48,8 @@ def _sums_at(stream: Accumulators, offsets: np.ndarray) -> np.ndarray:
 
 
 class StreamLearner:
-    def __init__(self, store: Store, plan: Plan, learning_rate: Callable[[], float]) -> None:
-        self.plan = plan
-        self._store, self._learning_rate = store, learning_rate
+    def __init__(self, run: Run) -> None:
+        self.run, self._store = run, run.store
         self._state: State | None = None  # The last that this object committed.
         self._own: State | None = None  # That state, with this worker's sums since.
         self._has_new_sums = False
@@ -80,11 +78,11 @@ class StreamLearner:
         self._state = state
 
     def _pooled(self, state: State) -> State:
-        team, stream = self.plan.team, state.stream
+        team, stream = self.run.team, state.stream
         if team.size == 1 or not self._has_new_sums:
             return state
         self._has_new_sums = False
-        sketches = binning.merged_sketches(stream.sketches, self.plan.config, team)
+        sketches = binning.merged_sketches(stream.sketches, self.run.config, team)
         return _with_stream(state, sums=team.sum(stream.sums), sketches=sketches)
 
     def publish(self) -> None:
@@ -98,8 +96,8 @@ class StreamLearner:
         if self._learner is None or capacity.tobytes() != self._layout:
             self.close()
             bins = {**binning.bin_inputs(schema, state.stream.cuts), "num_categories": capacity}
-            self._learner = learning.start_learner(
-                state, self.plan, bins, streaming=True, allow_narrow=False
+            self._learner = boosting.start_learner(
+                state, self.run, bins, streaming=True, allow_narrow=False
             )
             self._layout = capacity.tobytes()
         return self._learner
@@ -112,27 +110,29 @@ class StreamLearner:
 
     def step(self, examples: Examples, class_weight: Any) -> float:
         """Takes in one batch, and returns its total loss before any change that it leads to."""
-        plan = self.plan
-        state, _, items = prepare(
-            self._take_state(), plan, examples, class_weight, whole_data=False
+        run = self.run
+        state, _, encoded = prepare(
+            self._take_state(), run, examples, class_weight, whole_data=False
         )
         total_loss = 0.0
-        num_items, num_examples = plan.team.sum([items.table.num_rows, len(examples)]).tolist()
+        num_items, num_examples = run.team.sum([encoded.table.num_rows, len(examples)]).tolist()
         if num_items:
-            if plan.team.rank > 0 and not self._has_new_sums:  # The chief holds the earlier ones.
+            if run.team.rank > 0 and not self._has_new_sums:  # The chief holds the earlier ones.
                 state = _with_stream(state, sums=Accumulators().sums, sketches=Sketches())
-            state, total_loss = self._accumulate(state, items)
+            state, total_loss = self._accumulate(state, encoded)
             self._has_new_sums = True
-            self._order.add(items.labels)
+            self._order.add(encoded.labels)
         self._advance(state, int(num_examples))
-        return total_loss * items.weight_unit
+        return total_loss * encoded.weight_unit
 
     def _advance(self, state: State, num_examples: int) -> None:
         state = _with_stream(state, num_examples=state.stream.num_examples + num_examples)
-        if state.stream.num_examples >= self.plan.layer_size(state.trees.unfinished_layers):
+        if state.stream.num_examples >= self.run.settings.layer_size(
+            state.ensemble.unfinished_layers
+        ):
             self._commit(self._flush(self._pooled(state)))
             self._order.end_layer()
-        elif self.plan.team.size == 1:
+        elif self.run.team.size == 1:
             self._commit(state)
         else:
             self._state, self._own = self._store.state, state
@@ -140,20 +140,23 @@ class StreamLearner:
     def is_growing(self) -> bool:
         """Whether the next sums go to a tree, and not to centring or the warm-up."""
         state = self._store.state
-        return not (centring.is_centring(state, self.plan) or self._is_warming_up(state))
+        return not (centring.is_centring(state, self.run) or self._is_warming_up(state))
 
     def examples_wanted(self) -> int:
         state = self._store.state
-        return self.plan.layer_size(state.trees.unfinished_layers) - state.stream.num_examples
+        return (
+            self.run.settings.layer_size(state.ensemble.unfinished_layers)
+            - state.stream.num_examples
+        )
 
     def observe(self, examples: Examples, class_weight: Any) -> None:
         """Learns a batch's categories and values, and scores it, but leaves the sums to others."""
-        plan = self.plan
-        state, _, items = prepare(self._take_state(), plan, examples, class_weight, False)
-        table = EncodedTable(state.known.schema, items.table, warns=False)
-        if scorecard := plan.scorecard(state.known.labels):
-            scorecard.update(ensemble_logits(state, plan, items.table), items)
-        self._commit(_with_stream(state, sketches=self._sketched(state, table, items)))
+        run = self.run
+        state, _, encoded = prepare(self._take_state(), run, examples, class_weight, False)
+        table = EncodedTable(state.known.schema, encoded.table, warns=False)
+        if metrics := run.metrics(state.known.labels):
+            metrics.update(run.trained(state).summed_logits(encoded.table), encoded)
+        self._commit(_with_stream(state, sketches=self._sketched(state, table, encoded)))
 
     def native_inputs(self) -> Mapping[str, Any]:
         """What another process needs to make a learner that sums for the present layer."""
@@ -166,15 +169,15 @@ class StreamLearner:
         self._advance(self._with_sums(state, sums), num_examples)
         return completes
 
-    def _sketched(self, state: State, table: EncodedTable, items: Items) -> Sketches:
-        plan, stream = self.plan, state.stream
+    def _sketched(self, state: State, table: EncodedTable, encoded: EncodedExamples) -> Sketches:
+        run, stream = self.run, state.stream
         return binning.sketch_rows(
             stream.sketches,
             table,
             state.known.schema,
-            items.weights,
-            plan.config,
-            plan.team,
+            encoded.weights,
+            run.config,
+            run.team,
             refining=stream.has_cuts,
         )
 
@@ -184,45 +187,45 @@ class StreamLearner:
             sums = sums + _sums_at(state.stream, offsets)
         return _with_stream(state, sums=sums, offsets=offsets)
 
-    def _accumulate(self, state: State, items: Items) -> tuple[State, float]:
-        plan, metadata, stream = self.plan, state.known, state.stream
-        table = EncodedTable(metadata.schema, items.table, warns=False)
-        state = _with_stream(state, sketches=self._sketched(state, table, items))
-        scorecard = plan.scorecard(metadata.labels)
-        if centring.is_centring(state, plan):
-            logits = centring.constant_logits(state.bias, items)
-            derivatives = plan.objective(metadata.labels).derive(logits, items)
-            sums = centring.bias_sums(derivatives, items, Team())[None] + (
+    def _accumulate(self, state: State, encoded: EncodedExamples) -> tuple[State, float]:
+        run, metadata, stream = self.run, state.known, state.stream
+        table = EncodedTable(metadata.schema, encoded.table, warns=False)
+        state = _with_stream(state, sketches=self._sketched(state, table, encoded))
+        metrics = run.metrics(metadata.labels)
+        if centring.is_centring(state, run):
+            logits = centring.constant_logits(state.bias, encoded)
+            derivatives = run.objective(metadata.labels).derive(logits, encoded)
+            sums = centring.bias_sums(derivatives, encoded, Team())[None] + (
                 stream.sums if stream.sums.size else 0
             )
-            scorecard.update(logits, items)
+            metrics.update(logits, encoded)
             return _with_stream(state, sums=sums), derivatives.total_loss
 
         # While warming up there are no cuts, and so nothing but totals to sum.
         learner = self._learner_for(state)
-        learner.load(TRAINING_SET, table, items.labels, items.weights, items.offsets)
-        set_row_keys(learner, plan, items, stream.num_examples)
-        supplied_loss = learning.supply_derivatives(learner, state, plan, items, whole_data=False)
+        learner.load(TRAINING_SET, table, encoded.labels, encoded.weights, encoded.offsets)
+        set_row_keys(learner, run, encoded, stream.num_examples)
+        supplied_loss = boosting.supply_derivatives(learner, state, run, encoded, whole_data=False)
         sums, native_loss = learner.accumulate()
-        if scorecard:
-            scorecard.update(learner.logits(TRAINING_SET), items)
+        if metrics:
+            metrics.update(learner.logits(TRAINING_SET), encoded)
         state = self._with_sums(state, sums)
         return state, native_loss if supplied_loss is None else supplied_loss
 
     def _flush(self, state: State) -> State:
         if not state.stream.sums.size:  # Every row had zero weight.
             return self._cleared(state, new_cuts=False)
-        if centring.is_centring(state, self.plan):
-            return self._cleared(centring.centre_on_stream(state, self.plan), new_cuts=True)
+        if centring.is_centring(state, self.run):
+            return self._cleared(centring.centre_on_stream(state, self.run), new_cuts=True)
         if self._is_warming_up(state):
             state = dataclasses.replace(state, num_attempts=state.num_attempts + 1)
             return self._cleared(state, new_cuts=True)
         learner = self._learner_for(state)
         sums = _sums_at(state.stream, learner.offsets)
-        return self._grown(state, learner.grow(sums, self._learning_rate()))
+        return self._grown(state, learner.grow(sums, self.run.learning_rate()))
 
     def _grown(self, state: State, update: RoundUpdate) -> State:
-        return self._cleared(learning.with_update(state, update), new_cuts=update.finished)
+        return self._cleared(boosting.with_update(state, update), new_cuts=update.finished)
 
     def _cleared(self, state: State, new_cuts: bool) -> State:
         empty = Accumulators()
@@ -230,11 +233,13 @@ class StreamLearner:
         if not new_cuts:
             return state
         self.close()
-        cuts = binning.refreshed_cuts(state.stream.cuts, state.stream.sketches, self.plan.config)
+        cuts = binning.refreshed_cuts(state.stream.cuts, state.stream.sketches, self.run.config)
         return _with_stream(state, cuts=cuts, has_cuts=True)
 
     def finish_round(self) -> None:
         """Prunes an unfinished tree and keeps what is left of it."""
-        if self._store.state.trees.has_unfinished:
+        if self._store.state.ensemble.has_unfinished:
             state = self._pooled(self._take_state())
-            self._commit(self._grown(state, self._learner_for(state).finish(self._learning_rate())))
+            self._commit(
+                self._grown(state, self._learner_for(state).finish(self.run.learning_rate()))
+            )

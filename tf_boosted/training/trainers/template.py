@@ -1,4 +1,4 @@
-"""Turns `each_tree_start`, which names columns and categories, into a tree's arrays."""
+"""Turns `each_tree_start`, which names columns and categories, into a tree."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted._checks import preview, suggest
+from tf_boosted._util.checks import preview, suggest
 from tf_boosted.data.columns import category_text
-from tf_boosted.data.schema import Schema
-from tf_boosted.ensemble.trees import EMPTY_ARRAYS
+from tf_boosted.ensemble.trees import Ensemble, Tree
+from tf_boosted.features.schema import Schema
 
 
 def _test_of(split: Mapping[str, Any], schema: Schema) -> tuple[int, float, list[int]]:
@@ -35,27 +35,18 @@ def _test_of(split: Mapping[str, Any], schema: Schema) -> tuple[int, float, list
     return feature, 0.0, sorted(spec.positions[text] for text in texts)
 
 
-def template_arrays(root: Mapping[str, Any] | None, schema: Schema) -> Mapping[str, np.ndarray]:
+def template_of(root: Mapping[str, Any] | None, schema: Schema) -> Ensemble:
     if root is None:
-        return EMPTY_ARRAYS
+        return Ensemble()
     queue: list[tuple[Mapping[str, Any] | None, int]] = [(root, 0)]
-    nodes, thresholds, keys = [], [], []
+    tests, categories = [], {}
     for node, (split, depth) in enumerate(queue):  # The queue grows as it is read.
         if split is None:
-            nodes.append((-1, 0, 0))
-            thresholds.append(0.0)
+            tests.append((-1, 0.0, False))
             continue
-        feature, threshold, ids = _test_of(split, schema)
-        nodes.append((feature, len(queue), int(bool(split.get("missing_left")))))
-        thresholds.append(threshold)
-        keys += [node << 32 | category for category in ids]
+        feature, threshold, categories[node] = _test_of(split, schema)
+        tests.append((feature, threshold, bool(split.get("missing_left"))))
         queue += [(split.get(side), depth + 1) for side in ("left", "right")]
-    return {
-        "trees": np.array([[0, 0, 0, queue[-1][1], 0]], np.int32),
-        "weights": np.zeros(1, np.float32),
-        "nodes": np.array(nodes, np.int32),
-        "thresholds": np.array(thresholds, np.float64),
-        "node_stats": np.zeros((len(nodes), 2)),
-        "values": np.zeros((len(nodes), 1), np.float32),
-        "categories": np.array(keys, np.int64),
-    }
+    features, thresholds, missing_left = np.array(tests, np.float64).T
+    tree = Tree(features, thresholds, missing_left, categories, np.zeros((len(tests), 1)), weight=0)
+    return Ensemble.of([tree._replace(num_layers=queue[-1][1], is_finished=False)])

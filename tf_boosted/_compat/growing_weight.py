@@ -1,0 +1,70 @@
+"""A Keras weight whose shape can change."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted._compat.strategies import outside_strategy
+
+
+class WeightOwner(Protocol):
+    def before_read(self) -> None: ...
+
+    def after_write(self) -> None: ...
+
+
+class _AnyShape(tf.TensorShape):
+    """`set_weights` compares shapes with `!=`; only the rank of a growing weight is fixed."""
+
+    def __ne__(self, other: Any) -> bool:
+        return len(self) != len(other)
+
+
+class GrowingWeight(keras.Variable):
+    """A weight whose dimensions can change, and whose owner hears of every read and write."""
+
+    def __init__(self, empty: np.ndarray, name: str, owner: WeightOwner) -> None:
+        self._empty, self._owner = empty, owner
+        super().__init__(
+            "zeros", empty.shape, empty.dtype.name, trainable=False, autocast=False, name=name
+        )
+
+    def _initialize(self, value: Any) -> None:
+        with outside_strategy(), tf.device("/CPU:0"):
+            shape = [None] * self._empty.ndim
+            self._value = tf.Variable(self._empty, shape=shape, trainable=False, name=self.name)
+
+    @property
+    def value(self) -> Any:
+        self._owner.before_read()
+        return super().value
+
+    @property
+    def shape(self) -> tf.TensorShape:
+        if self._value is None:
+            return _AnyShape(self._empty.shape)
+        with tf.init_scope():
+            return _AnyShape(tf.shape(self.value).numpy())
+
+    def assign(self, value: Any) -> Any:
+        self._owner.before_read()
+        self.write(value)
+        self._owner.after_write()
+        return value
+
+    def write(self, value: Any) -> None:
+        """Assigns without telling the owner."""
+        self._value.assign(tf.convert_to_tensor(value, self._dtype))
+
+    def read(self) -> np.ndarray:
+        """Reads without telling the owner."""
+        return self._empty if self._value is None else self._value.numpy()
+
+    def _restore_from_tensors(self, restored_tensors: Any) -> Any:
+        restored = super()._restore_from_tensors(restored_tensors)
+        self._owner.after_write()
+        return restored

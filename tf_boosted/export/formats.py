@@ -1,0 +1,53 @@
+"""Chooses the inputs and the writer for a format."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_boosted._util import files
+from tf_boosted._util.checks import check_choice, check_flag
+from tf_boosted.ensemble.trained import TrainedModel
+from tf_boosted.export.dump import dump_bytes
+from tf_boosted.export.inputs import Input, infer_inputs, with_keys, with_signature
+from tf_boosted.export.litert import litert_bytes, litert_inputs
+from tf_boosted.export.onnx import onnx_bytes
+from tf_boosted.export.outputs import OUTPUT_NAMES
+from tf_boosted.export.saved_model import SavedModelWriter
+
+SAVED_MODEL = "tf_saved_model"
+_FILE_FORMATS = {"litert": litert_bytes, "onnx": onnx_bytes, "json": dump_bytes}
+
+
+def export(
+    model: TrainedModel,
+    path: str,
+    format: str,
+    input_signature: Any,
+    with_leaves: bool,
+    native_op: bool,
+) -> str:
+    """Returns a message that lists the inputs."""
+    check_choice("format", format, (SAVED_MODEL, *_FILE_FORMATS))
+    if check_flag("native_op", native_op) and format != SAVED_MODEL:
+        raise ValueError(f"native_op is only for a SavedModel; format is {format!r}.")
+    inputs = infer_inputs(model, codes_as_text=format == SAVED_MODEL)
+    if input_signature is not None:
+        inputs = with_signature(inputs, input_signature, model.prelude.engineers)
+    with tf.device("/CPU:0"), files.replacing(path, format == SAVED_MODEL) as draft:
+        if format == SAVED_MODEL:
+            writer = SavedModelWriter(model, with_leaves, native_op)
+            inputs = with_keys(writer.settle(inputs) if input_signature is None else inputs)
+            writer.write(draft, inputs)
+        else:
+            inputs = litert_inputs(inputs) if format == "litert" else inputs
+            # In ONNX, inputs and outputs share one set of names.
+            inputs = with_keys(inputs, OUTPUT_NAMES if format == "onnx" else ())
+            files.write(draft, _FILE_FORMATS[format](model, inputs, with_leaves))
+    return "\n".join([f"Saved artifact at '{path}'. Its inputs:", *map(_line, inputs)])
+
+
+def _line(item: Input) -> str:
+    origin = "" if item.key == item.column else f", for column {item.column!r}"
+    return f"  {item.key}: {item.spec.dtype.name} {item.spec.shape}{origin}"

@@ -1,0 +1,67 @@
+"""Which transforms make a schema's dense features, in any runtime."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tf_boosted.features.schema import Schema
+from tf_boosted.features.transforms.base import Matrix, Operations
+from tf_boosted.features.transforms.columns import COLUMN_TRANSFORMS, ColumnTransform
+from tf_boosted.features.transforms.rule import NO_RULE, OTHER_CODE, Rule
+from tf_boosted.features.transforms.tables import TableLookup
+
+
+@dataclasses.dataclass(frozen=True)
+class FeaturePipeline:
+    """A transform for each dense column, and then those that read the columns' features."""
+
+    schema: Schema
+    rules: Sequence[Rule] = ()  # By dense column, where the prelude has not applied them.
+
+    def transform_of(self, features: Sequence[int]) -> ColumnTransform:
+        specs = [self.schema.dense[feature] for feature in features]
+        rule = self.rules[features[0]] if self.rules else NO_RULE
+        return COLUMN_TRANSFORMS[specs[0].kind](specs, features, rule)
+
+    def _likeness(self, feature: int) -> tuple[object, ...]:
+        spec = self.schema.dense[feature]
+        return spec.kind, bool(spec.origin), self.rules and self.rules[feature]
+
+    def column_features(self, ops: Operations, features: Sequence[int], raw: Matrix) -> Matrix:
+        """From the raw columns of features that are alike."""
+        transform = self.transform_of(features)
+        encoded = ops.apply(transform, raw)
+        if transform.rule == NO_RULE:
+            return encoded
+        other = [spec.positions.get(str(OTHER_CODE), np.nan) for spec in transform.specs]
+        return transform.rule.apply(ops, encoded, raw, np.array(other, np.float64))
+
+    def with_derived(self, ops: Operations, columns: Matrix) -> Matrix:
+        tables = self.schema.derived
+        return ops.join([columns, ops.apply(TableLookup(tables), columns)]) if tables else columns
+
+    def dense(
+        self, ops: Operations, inputs: Iterable[tuple[Matrix, Sequence[int | None]]]
+    ) -> Matrix:
+        """All dense features. An input is a matrix, and the feature of each column that has one.
+
+        Like columns go through the same ops, because each op is slow to trace, save and load.
+        """
+        blocks, order = [], list[int]()
+        for matrix, feature_of in inputs:
+            alike = collections.defaultdict(list)
+            for column, feature in enumerate(feature_of):
+                if feature is not None:
+                    alike[self._likeness(feature)].append((column, feature))
+            for group in alike.values():
+                columns, features = zip(*group, strict=True)
+                raw = matrix if len(columns) == len(feature_of) else ops.take(matrix, columns)
+                blocks.append(self.column_features(ops, features, raw))
+                order += features
+        joined = ops.join(blocks)
+        joined = joined if order == sorted(order) else ops.take(joined, np.argsort(order).tolist())
+        return self.with_derived(ops, joined)

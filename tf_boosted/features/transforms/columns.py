@@ -1,0 +1,62 @@
+"""The transforms that make one feature of each dense column."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tf_boosted.data.times import NOT_A_TIME
+from tf_boosted.features.schema import ColumnSpec
+from tf_boosted.features.transforms.base import Matrix, Operations
+from tf_boosted.features.transforms.rule import NO_RULE, Rule
+
+
+@dataclasses.dataclass(frozen=True)
+class ColumnTransform:
+    """Takes a matrix of raw columns that are alike: of one kind, and all with origins or none."""
+
+    specs: Sequence[ColumnSpec]
+    features: Sequence[int]
+    rule: Rule = NO_RULE
+
+    def apply(self, ops: Operations, values: Matrix) -> Matrix:
+        raise NotImplementedError
+
+
+class Shift(ColumnTransform):
+    """Numbers and dates, less their origins."""
+
+    def apply(self, ops: Operations, values: Matrix) -> Matrix:
+        first, origins = self.specs[0], [spec.origin for spec in self.specs]
+        if not (first.origin or first.kind == "date"):
+            return ops.as_features(values)
+        if ops.type_of(values) not in (tf.int64, tf.uint64):
+            return ops.cast(values, np.float64) - np.array(origins, np.float64)
+        # In halves, so that the subtraction neither overflows nor rounds.
+        high, low = np.array([divmod(origin, 2**32) for origin in origins], np.int64).T
+        rest = values % 2**32
+        high = ops.cast((values - rest) // 2**32, np.int64) - high
+        low = ops.cast(rest, np.int64) - low
+        shifted = ops.cast(high, np.float64) * 2.0**32 + ops.cast(low, np.float64)
+        return ops.where(values <= NOT_A_TIME, np.nan, shifted) if first.kind == "date" else shifted
+
+
+class Vocabulary(ColumnTransform):
+    """Each category's place in its column's vocabulary. An unseen one is missing."""
+
+    def apply(self, ops: Operations, values: Matrix) -> Matrix:
+        places = ops.find_categories(self.specs, values, floor=self.rule.last_code is not None)
+        places = ops.cast(places, ops.feature_type)
+        return ops.where(places < 0, np.nan, places)
+
+
+# By `ColumnSpec.kind`. A column that has held only missing values is given as NaN.
+COLUMN_TRANSFORMS: Mapping[str, type[ColumnTransform]] = {
+    "number": Shift,
+    "date": Shift,
+    "empty": Shift,
+    "category": Vocabulary,
+}

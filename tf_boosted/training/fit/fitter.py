@@ -1,0 +1,174 @@
+"""What a model's `fit`, `train_on_batch` and `evaluate` do."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_boosted._compat.strategies import outside_strategy
+from tf_boosted._util.shutdown import delaying_exit
+from tf_boosted.callbacks import StopAfterNTrees
+from tf_boosted.distribute.collectives import has_parameter_servers
+from tf_boosted.distribute.team import Team
+from tf_boosted.training.dataset.sources import ExampleSource, FitData
+from tf_boosted.training.evaluation import evaluate
+from tf_boosted.training.fit import chief
+from tf_boosted.training.fit.loop import FitLoop, Phase, Schedule, Trainer, TreePhase
+from tf_boosted.training.losses.conventions import settings_of
+from tf_boosted.training.run import Logs, Run
+from tf_boosted.training.servers.coordinator import CoordinatedTrainer
+from tf_boosted.training.settings import Settings
+from tf_boosted.training.trainers.memory import MemoryTrainer
+from tf_boosted.training.trainers.stream_epochs import StreamTrainer
+from tf_boosted.training.trainers.stream_steps import StreamLearner
+
+
+class Fitter:
+    """Keeps what lasts from one call to the next. `model` is there for the callbacks."""
+
+    after_network = False
+
+    def __init__(self, run: Run, strategy: tf.distribute.Strategy) -> None:
+        self.run, self.strategy = run, strategy
+        self.logs: Logs = {}  # The latest.
+        self.is_fitting = False
+        self._stream: StreamLearner | None = None
+        self._step_override: int | None = None  # Set when a tree limit has stopped this `fit`.
+
+    def record(self, logs: Logs) -> Logs:
+        """Keeps a copy, since callbacks add to the logs."""
+        self.logs = dict(logs)
+        return logs
+
+    def heeded(self, callbacks: list[keras.callbacks.Callback]) -> list[keras.callbacks.Callback]:
+        """Those that still have something to do."""
+        return callbacks
+
+    def _optimizers(self) -> list[keras.optimizers.Optimizer]:
+        return [self.run.rate]
+
+    def _shared_settings(self) -> dict[str, object]:
+        """What all workers must have in common."""
+        settings = self.run.settings
+        metrics = (*settings.metrics, *settings.weighted_metrics)
+        loss = getattr(settings.loss, "__name__", type(settings.loss)), settings_of(settings.loss)
+        own = {"loss": loss, "metrics": [getattr(m, "__name__", type(m)) for m in metrics]}
+        left_out = dict.fromkeys(("config", "prelude", "weighted_metrics", "run_eagerly"))
+        return vars(settings.config) | vars(settings.prelude) | vars(settings) | left_out | own
+
+    def _follow_chief(self, model: keras.Model, was_assigned: bool = False) -> None:
+        chief.follow(self.run.team, model, self._optimizers(), was_assigned)
+
+    @contextlib.contextmanager
+    def together(self, model: keras.Model, **given: object) -> Iterator[None]:
+        """Surrounds each call that all workers make together, with arguments that must match."""
+        team = self.run.team
+        with delaying_exit(), outside_strategy(), team.together():
+            if team.size > 1:
+                kind = {"the class of the model": type(model).__name__}
+                team.agree({**kind, **self._shared_settings(), **given})
+                self._follow_chief(model)
+            yield
+
+    def stop_growing(self, step_override: int | None) -> None:
+        if self.run.store.state.ensemble.has_unfinished:
+            self._stream_learner().finish_round()
+        if step_override is not None:
+            self.run.step.assign(step_override)
+            self._step_override = step_override
+
+    def _stream_learner(self) -> StreamLearner:
+        if self._stream is None or self._stream.run is not self.run:
+            self._stream = StreamLearner(self.run)
+        return self._stream
+
+    def _trainer(self, data: FitData) -> Trainer:
+        if self.run.settings.examples_per_layer is None:
+            return MemoryTrainer(self.run, data)
+        return StreamTrainer(self._stream_learner(), data)
+
+    def _phases(self, model: keras.Model, schedule: Schedule, data: FitData) -> list[Phase]:
+        if not has_parameter_servers(self.strategy):
+            return [TreePhase(lambda: self._trainer(data))]
+        if self.run.settings.examples_per_layer is None:
+            raise ValueError(
+                "Parameter servers train on a stream. Set examples_per_layer, or train in memory "
+                "with MultiWorkerMirroredStrategy."
+            )
+        return [TreePhase(lambda: CoordinatedTrainer(self._stream_learner(), data, self.strategy))]
+
+    def fit(
+        self, model: keras.Model, schedule: Schedule, read: Callable[[Settings, Team], FitData]
+    ) -> keras.callbacks.History:
+        loop = FitLoop(self.run, model, schedule, self.record, self.after_network)
+        if loop.is_complete():
+            history = keras.callbacks.History()
+            history.set_model(model)
+            history.on_train_begin()
+            return history
+        data = read(self.run.settings.without_network(), self.run.team)
+        if not loop.limits:
+            data.source.check_ends()
+        phases = self._phases(model, schedule, data)
+        self._step_override, self.is_fitting = None, True
+        try:
+            follow_chief = functools.partial(self._follow_chief, model)
+            loop.run_phases(phases, data.validation is not None, follow_chief)
+        finally:
+            self.is_fitting = False
+            for phase in phases:
+                phase.close()
+        if self._step_override is not None:  # EarlyStopping may have restored an old step.
+            self.run.step.assign(self._step_override)
+        return model.history
+
+    def train_on_batch(
+        self,
+        model: keras.Model,
+        batch: Sequence[Any],
+        class_weight: Any,
+        limit: StopAfterNTrees | None,
+    ) -> Logs:
+        run = self.run
+        source = ExampleSource(run.settings, run.team, *batch)
+        model.stop_training = limit is not None and limit.is_reached()
+        if model.stop_training:
+            return evaluate(run.store.state, run, source.one_pass())
+        trainer = self._trainer(FitData.of_batch(source, run.team, class_weight))
+        trainer.start()
+        (logs,) = [trainer.step(each) for each in trainer.epoch()]
+        trainer.end_epoch()
+        run.count_step()
+        if limit is not None:
+            limit.on_train_batch_end(0)
+        return logs
+
+    def evaluate(
+        self,
+        model: keras.Model,
+        data: Sequence[Any],
+        steps: int | None,
+        callbacks: Any,
+        verbose: int | str,
+    ) -> Logs:
+        run, (x, y, weights) = self.run, data
+        batches = ExampleSource(run.settings, run.team, x, y, weights, steps).one_pass()
+        listeners = keras.callbacks.CallbackList(
+            self.heeded(chief.own_callbacks(run.team, callbacks)),
+            add_progbar=verbose != 0,
+            model=model,
+            verbose=verbose,
+            epochs=1,
+            steps=1,
+        )
+        listeners.on_test_begin()
+        listeners.on_test_batch_begin(0)
+        logs = self.record(evaluate(run.store.state, run, batches))
+        listeners.on_test_batch_end(0, logs)
+        listeners.on_test_end(logs)
+        return logs
