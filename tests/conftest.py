@@ -1,6 +1,14 @@
 import os
+from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# The processes that tests start import from these folders too.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    [
+        *sorted({str(path.parent) for path in Path(__file__).parent.rglob("*.py")}),
+        *filter(None, [os.environ.get("PYTHONPATH")]),
+    ]
+)
 
 import keras
 import pytest

@@ -74,11 +74,10 @@ def assert_same_trees(first, second):
 
 
 def run_python(code, *arguments, **environment):
-    """Runs code in a new process, in which this folder's modules can be imported."""
-    paths = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    """Runs code in a new process, in which the tests' modules can be imported."""
     done = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)],
-        env={**os.environ, "PYTHONPATH": paths, **environment},
+        env={**os.environ, **environment},
         cwd=ROOT / "tests",
         capture_output=True,
         text=True,

@@ -4,7 +4,7 @@ import sys as _sys
 
 import keras as _keras
 
-from tf_boosted import _moved, callbacks, distillation, heads, metrics, ops
+from tf_boosted import callbacks, distillation, heads, metrics, ops
 from tf_boosted._native.library import load as _load_ops
 from tf_boosted._util.checks import BoostedTreesWarning
 from tf_boosted.config import LearnerConfig
@@ -25,7 +25,14 @@ from tf_boosted.models.imported import from_lightgbm, from_xgboost
 if _keras.backend.backend() != "tensorflow":
     raise ImportError("tf_boosted needs Keras's TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
 _load_ops()
-_sys.modules.update(_moved.MODULES)
+# Released pickles hold these paths.
+for _old, _new in {
+    "_checks": "_util.checks",
+    "data.input_rules": "features.input_rules",
+    "data.schema": "features.schema",
+    "ops.sketch": "_native.sketch",
+}.items():
+    _sys.modules[f"tf_boosted.{_old}"] = _sys.modules[f"tf_boosted.{_new}"]
 
 __version__ = "0.1.0"
 __all__ = [

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tf_boosted._compat.keras_names import higher_is_better
 from tf_boosted._util.checks import check_optional_integer
@@ -16,7 +17,7 @@ from tf_boosted._util.checks import check_optional_integer
 __all__ = ["AUC", "NDCG", "AveragePrecision"]
 
 
-def scored_answers(labels: Any, scores: Any, weights: Any) -> np.ndarray:
+def scored_answers(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None) -> np.ndarray:
     """[(is positive, score, weight), answers], from labels and scores of one size."""
     scores = np.asarray(scores, np.float64)
     if np.size(labels) != scores.size:

@@ -242,7 +242,7 @@ def endured(tmp_path_factory):
     if sys.platform != "linux":
         pytest.skip("Memory is read from /proc.")
     folder = tmp_path_factory.mktemp("endured")
-    code = "import pathlib, sys, test_faults; test_faults.endure(pathlib.Path(sys.argv[1]))"
+    code = "import pathlib, sys, test_robustness; test_robustness.endure(pathlib.Path(sys.argv[1]))"
     done = subprocess.run(
         [sys.executable, "-c", code, folder],
         cwd=ROOT / "tests",

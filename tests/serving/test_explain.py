@@ -24,8 +24,7 @@ from support import (
 
 import tf_boosted as tfbt
 from tf_boosted._native.batch import Batch, Kind
-from tf_boosted._native.explainer import shapley_values
-from tf_boosted._native.predictor import Predictor
+from tf_boosted._native.predictor import Predictor, shapley_values
 from tf_boosted.data.table import read_table
 from tf_boosted.features.backends.arrays import EncodedTable
 

@@ -34,7 +34,7 @@ def test_a_round_replaces_unfinished_trees_and_changes_no_earlier_ensemble():
 
 
 def test_an_accumulator_pickled_under_its_released_path_opens():
-    accumulator = tfbt.ops.QuantileAccumulator(num_quantiles=4)
+    accumulator = tfbt.ops.QuantileAccumulator()
     accumulator.add(np.arange(100.0))
     text = pickle.dumps(accumulator, protocol=0)
     released = text.replace(b"tf_boosted._native.sketch", b"tf_boosted.ops.sketch")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tf_boosted._compat.strategies import outside_strategy
 
@@ -33,13 +35,13 @@ class GrowingWeight(keras.Variable):
             "zeros", empty.shape, empty.dtype.name, trainable=False, autocast=False, name=name
         )
 
-    def _initialize(self, value: Any) -> None:
+    def _initialize(self, value: ArrayLike) -> None:
         with outside_strategy(), tf.device("/CPU:0"):
             shape = [None] * self._empty.ndim
             self._value = tf.Variable(self._empty, shape=shape, trainable=False, name=self.name)
 
     @property
-    def value(self) -> Any:
+    def value(self) -> tf.Variable:
         self._owner.before_read()
         return super().value
 
@@ -50,13 +52,13 @@ class GrowingWeight(keras.Variable):
         with tf.init_scope():
             return _AnyShape(tf.shape(self.value).numpy())
 
-    def assign(self, value: Any) -> Any:
+    def assign(self, value: ArrayLike) -> ArrayLike:
         self._owner.before_read()
         self.write(value)
         self._owner.after_write()
         return value
 
-    def write(self, value: Any) -> None:
+    def write(self, value: ArrayLike) -> None:
         """Assigns without telling the owner."""
         self._value.assign(tf.convert_to_tensor(value, self._dtype))
 
@@ -64,7 +66,7 @@ class GrowingWeight(keras.Variable):
         """Reads without telling the owner."""
         return self._empty if self._value is None else self._value.numpy()
 
-    def _restore_from_tensors(self, restored_tensors: Any) -> Any:
+    def _restore_from_tensors(self, restored_tensors: Mapping[str, tf.Tensor]) -> tf.Operation:
         restored = super()._restore_from_tensors(restored_tensors)
         self._owner.after_write()
         return restored

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import keras
+import numpy as np
 from keras.src.trainers.compile_utils import MetricsList
 
 
@@ -32,3 +34,18 @@ def metric_group(metrics: Sequence[keras.metrics.Metric]) -> keras.metrics.Metri
 
 def higher_is_better(metric: keras.metrics.Metric) -> None:
     metric._direction = "up"
+
+
+@contextlib.contextmanager
+def plain_comparisons(callbacks: Sequence[keras.callbacks.Callback]) -> Iterator[None]:
+    """Has EarlyStopping compare its two numbers in NumPy. In TensorFlow that outlasts a tree."""
+    comparisons = {keras.ops.less: np.less, keras.ops.greater: np.greater}
+    stoppers = [c for c in callbacks if type(c) is keras.callbacks.EarlyStopping]
+    swapped = [(c, c.monitor_op) for c in stoppers if c.monitor_op in comparisons]
+    for callback, op in swapped:
+        callback.monitor_op = comparisons[op]
+    try:
+        yield
+    finally:
+        for callback, op in swapped:
+            callback.monitor_op = op

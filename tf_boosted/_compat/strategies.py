@@ -28,7 +28,7 @@ def outside_strategy() -> Iterator[None]:
 
 
 @outside_strategy()
-def make_local(owner: Any) -> None:
+def make_local(owner: keras.layers.Layer | keras.Metric | keras.Optimizer) -> None:
     """Gives a metric, optimizer or layer from a strategy's scope plain variables instead."""
     if isinstance(owner, keras.optimizers.Optimizer):
         owner._distribution_strategy = tf.distribute.get_strategy()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tf_boosted._native.batch import Batch, blocks
 from tf_boosted._native.library import Handle, as_tensor, constant, num_threads, run, weights_input
@@ -30,9 +31,9 @@ class Reducer(Protocol):
 
     size: int
 
-    def sum(self, array: Any) -> np.ndarray: ...
+    def sum(self, array: ArrayLike) -> np.ndarray: ...
 
-    def max(self, array: Any) -> np.ndarray: ...
+    def max(self, array: ArrayLike) -> np.ndarray: ...
 
 
 def _as_update(outputs: dict[str, np.ndarray]) -> RoundUpdate:

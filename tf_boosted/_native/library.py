@@ -51,7 +51,7 @@ def _configured_threads() -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def constant(value: Any, dtype: str) -> tf.Tensor:
+def constant(value: float, dtype: str) -> tf.Tensor:
     """An input that is passed again and again, so that it is converted only once."""
     with tf.init_scope(), tf.device("/CPU:0"):
         return tf.constant(value, dtype)
@@ -123,7 +123,7 @@ def as_tensor(array: np.ndarray) -> tf.Tensor:
 class Handle:
     """Owns a native object, until it is closed or collected."""
 
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, handle: np.ndarray) -> None:
         self.id = int(handle)
         self.close = weakref.finalize(self, _release, self.id)
         self.close.atexit = False

@@ -1,4 +1,4 @@
-"""The native predictor."""
+"""Runs a finished ensemble: its logits, its leaves and its Shapley values."""
 
 from __future__ import annotations
 
@@ -47,3 +47,28 @@ class Predictor:
     def leaves(self, batch: Batch, num_trees: int) -> np.ndarray:
         """int32 [rows, num_trees]: node ids within each tree."""
         return self._run("predict_leaves", batch, num_trees, num_trees=num_trees)
+
+
+def shapley_values(
+    trees: Mapping[str, np.ndarray],
+    kinds: np.ndarray,
+    bias: np.ndarray,
+    tree_weights: np.ndarray,
+    players: np.ndarray,
+    batch: Batch,
+) -> tuple[np.ndarray, np.ndarray]:
+    """float64 values [rows, players, outputs], and the logits [outputs] with no player present.
+
+    `players` has an id for each feature. As many trees are used as there are weights.
+    """
+    results = run(
+        "explain",
+        batch,
+        kinds=kinds,
+        players=players,
+        bias=bias,
+        tree_weights=tree_weights,
+        num_threads=num_threads(),
+        **trees,
+    )
+    return results["contributions"], results["base"]

@@ -12,10 +12,11 @@ import contextlib
 import functools
 import pickle
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tf_boosted._compat.strategies import local_dataset, shuffles_without_seed
 from tf_boosted._util.checks import warn
@@ -91,7 +92,7 @@ class CollectiveTeam(Team):
     def gather(self, value: T) -> list[T]:
         return [pickle.loads(payload) for payload in self._exchange(_GATHER, pickle.dumps(value))]
 
-    def _reduce(self, kind: int, given: Any) -> np.ndarray:
+    def _reduce(self, kind: int, given: ArrayLike) -> np.ndarray:
         array = np.asarray(given, np.float64)
         is_small = array.size < _FRAME_WORDS - _HEADER_WORDS
         size = np.int64(array.size).tobytes()
@@ -103,10 +104,10 @@ class CollectiveTeam(Team):
         parts = np.stack([np.frombuffer(payload[8:], np.float64) for payload in payloads])
         return (parts.sum(axis=0) if kind == _SUM else parts.max(axis=0)).reshape(array.shape)
 
-    def sum(self, array: Any) -> np.ndarray:
+    def sum(self, array: ArrayLike) -> np.ndarray:
         return self._reduce(_SUM, array)
 
-    def max(self, array: Any) -> np.ndarray:
+    def max(self, array: ArrayLike) -> np.ndarray:
         return self._reduce(_MAX, array)
 
     @contextlib.contextmanager

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
+import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tf_boosted._native.batch import blocks
 
@@ -29,11 +31,11 @@ class Team:
     size = 1
     rank = 0
 
-    def sum(self, array: Any) -> np.ndarray:
+    def sum(self, array: ArrayLike) -> np.ndarray:
         """Element by element, over the workers' arrays of one shape, as float64."""
         return np.asarray(array, np.float64)
 
-    def max(self, array: Any) -> np.ndarray:
+    def max(self, array: ArrayLike) -> np.ndarray:
         return np.asarray(array, np.float64)
 
     def gather(self, value: T) -> list[T]:
@@ -44,11 +46,11 @@ class Team:
         """A block in which one worker's exception is raised on all, and none is left waiting."""
         return contextlib.nullcontext()
 
-    def shard(self, dataset: Any) -> tuple[Any, int]:
+    def shard(self, dataset: tf.data.Dataset) -> tuple[tf.data.Dataset, int]:
         """This worker's part of a dataset that all have, and the batches that make a step."""
         return dataset, 1
 
-    def agree(self, settings: Mapping[str, Any]) -> None:
+    def agree(self, settings: Mapping[str, object]) -> None:
         """Refuses, on all workers, settings whose descriptions differ."""
         if self.size == 1:
             return
@@ -61,7 +63,7 @@ class Team:
                         f"worker {rank} has {other.get(name)}. All must run the same program."
                     )
 
-    def any(self, flag: Any) -> bool:
+    def any(self, flag: object) -> bool:
         return bool(self.max(bool(flag)))
 
     def count(self, num_rows: int) -> int:

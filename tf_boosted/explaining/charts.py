@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 
 from tf_boosted._util.checks import preview, suggest
@@ -82,7 +83,7 @@ def plot_partial_dependence(
     return ax
 
 
-def plot_learning_curve(history: Any, metric: str, unit: str, ax: Any) -> Any:
+def plot_learning_curve(history: keras.callbacks.History, metric: str, unit: str, ax: Any) -> Any:
     logs = history.history
     metric = metric if f"val_{metric}" in logs else metric.removeprefix("val_")
     curves = {"Training": logs.get(metric), "Validation": logs.get(f"val_{metric}")}

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tf_boosted._native.batch import BLOCK_ROWS, Batch, blocks
-from tf_boosted._native.explainer import shapley_values
 from tf_boosted._native.library import rows_per_call
+from tf_boosted._native.predictor import shapley_values
 from tf_boosted._util.extras import import_extra
 from tf_boosted.data.columns import rows_of
 from tf_boosted.data.table import Table

@@ -138,7 +138,7 @@ def _stack(boxes: Sequence[_Box]) -> float:
     return bottom
 
 
-def _colour(tint: float | None, largest: float) -> Any:
+def _colour(tint: float | None, largest: float) -> str | tuple[float, ...]:
     if tint is None:
         return "white"
     full = np.array([0.96, 0.6, 0.52] if tint > 0 else [0.52, 0.72, 0.93])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -24,7 +23,7 @@ def _missing(shape: tuple[int, ...], stored: tf.DType) -> tf.Tensor:
     return tf.constant({tf.string: "", tf.float32: np.nan}.get(stored, NOT_A_TIME), stored, shape)
 
 
-def _features(item: Input, missing: Callable[..., tf.Tensor]) -> dict[str, Any]:
+def _features(item: Input, missing: Callable[..., tf.Tensor]) -> dict[str, tf.Tensor]:
     name, spec, stored = item.column, item.spec, _stored_type(item.spec.dtype)
     shape = spec.shape[1:]
     is_sparse = item.kind == "sparse" or isinstance(spec, tf.SparseTensorSpec)
@@ -44,7 +43,7 @@ def _features(item: Input, missing: Callable[..., tf.Tensor]) -> dict[str, Any]:
     return features
 
 
-def _column(item: Input, value: Any) -> Any:
+def _column(item: Input, value: tf.Tensor) -> tf.Tensor:
     if value.dtype != item.spec.dtype:
         value = tf.cast(value, item.spec.dtype)
     if isinstance(value, tf.RaggedTensor) and isinstance(item.spec, tf.SparseTensorSpec):
@@ -55,7 +54,7 @@ def _column(item: Input, value: Any) -> Any:
     return value
 
 
-def _exact_columns(names: Sequence[str], parsed: dict[str, Any]) -> dict[str, tf.Tensor]:
+def _exact_columns(names: Sequence[str], parsed: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     """For float64 columns of one shape."""
     values = tf.cast(tf.stack([parsed[name] for name in names]), tf.float64)
     text = tf.stack([parsed[name + _EXACT] for name in names])
@@ -64,11 +63,11 @@ def _exact_columns(names: Sequence[str], parsed: dict[str, Any]) -> dict[str, tf
     return dict(zip(names, tf.unstack(exact), strict=True))
 
 
-def parse(inputs: Sequence[Input], records: tf.Tensor) -> dict[str, Any]:
+def parse(inputs: Sequence[Input], records: tf.Tensor) -> dict[str, tf.Tensor]:
     """Each input's tensor, by column."""
     # Columns share their ops wherever they can, because each op is slow to trace, save and load.
     missing = functools.cache(_missing)
-    features, exact = dict[str, Any](), collections.defaultdict(list)
+    features, exact = dict[str, tf.Tensor](), collections.defaultdict(list)
     for item in inputs:
         features |= (own := _features(item, missing))
         if item.column + _EXACT in own:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -26,7 +25,7 @@ from tf_boosted.export.outputs import class_labels, results_of
 from tf_boosted.features.backends.tensors import Members, TensorRows
 
 
-def _as_trained(item: Input, value: Any, absent: float) -> Any:
+def _as_trained(item: Input, value: tf.Tensor, absent: float) -> tf.Tensor:
     """Sets and sparse numbers travel as padded matrices, but the model knows them as they were."""
     if not isinstance(value, tf.Tensor) or value.shape.rank != 2:
         return value
@@ -50,7 +49,7 @@ def _component_specs(item: Input) -> list[tf.TensorSpec]:
     return [tf.TensorSpec(*part, name) for part, name in zip(parts, names, strict=True)]
 
 
-def _from_components(item: Input, parts: Sequence[tf.Tensor]) -> Any:
+def _from_components(item: Input, parts: Sequence[tf.Tensor]) -> tf.Tensor:
     if isinstance(item.spec, tf.SparseTensorSpec):
         indices, values, shape = parts
         if (width := item.spec.shape[1]) is not None:
@@ -62,7 +61,7 @@ def _from_components(item: Input, parts: Sequence[tf.Tensor]) -> Any:
     return parts[0]
 
 
-def _composite_spec(item: Input) -> Any:
+def _composite_spec(item: Input) -> tf.TypeSpec:
     if isinstance(item.spec, tf.TensorSpec) and item.spec.shape.rank == 2:
         if item.kind == "set":
             return tf.RaggedTensorSpec([None, None], item.spec.dtype, ragged_rank=1)
@@ -71,7 +70,7 @@ def _composite_spec(item: Input) -> Any:
     return item.spec
 
 
-def _variables(arrays: Mapping[str, Any]) -> dict[str, tf.Variable]:
+def _variables(arrays: Mapping[str, tf.Tensor]) -> dict[str, tf.Variable]:
     """Not constants, so that the graph stays small, and a model may exceed protobuf's 2 GB."""
     return {
         name: tf.Variable(array, trainable=False, name=name)
@@ -86,14 +85,16 @@ class SavedModelWriter:
         self._with_leaves = with_leaves
         self._tables = fixed_tables(model)
         self._native = _variables(native_arrays(model)) if native_op else None
-        self._shared: Any = None
+        self._shared: tf.types.experimental.Callable = None
 
-    def _results(self, inputs: Sequence[Input], columns: Mapping[str, Any]) -> dict[str, Any]:
+    def _results(
+        self, inputs: Sequence[Input], columns: Mapping[str, tf.Tensor]
+    ) -> dict[str, tf.Tensor]:
         absent = self._model.schema.absent
         values = [_as_trained(item, columns[item.column], absent) for item in inputs]
         return self._shared(values)
 
-    def _function(self, inputs: Sequence[Input]) -> Any:
+    def _function(self, inputs: Sequence[Input]) -> tf.types.experimental.Callable:
         tables, prelude = self._tables, self._model.prelude
         is_narrow = all(item.spec.dtype in (tf.float32, tf.string) for item in inputs)
         is_narrow &= not any(spec.origin for spec in self._model.schema.dense)
@@ -105,16 +106,16 @@ class SavedModelWriter:
         def read_tables() -> Tables:
             return tables._replace(**{name: v.read_value() for name, v in stock.items()})
 
-        def compute(values: Sequence[Any]) -> dict[str, Any]:
+        def compute(values: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
             return self._compute(inputs, values, read_tables)
 
         # AutoGraph is slow, and only the user's own code can need it.
         return tf.function(compute, autograph=bool(self._model.tensorflow_parts))
 
     def _compute(
-        self, inputs: Sequence[Input], values: Sequence[Any], tables: Callable[[], Tables]
-    ) -> dict[str, Any]:
-        model, x = self._model, dict[str, Any]()
+        self, inputs: Sequence[Input], values: Sequence[tf.Tensor], tables: Callable[[], Tables]
+    ) -> dict[str, tf.Tensor]:
+        model, x = self._model, dict[str, tf.Tensor]()
         schema = model.schema
         for item, value in zip(inputs, values, strict=True):
             if item.index is None:
@@ -137,8 +138,8 @@ class SavedModelWriter:
             results["leaf_index"] = graph_leaves(tables(), rows, model.has_bias_tree)
         return results
 
-    def _by_column(self, inputs: Sequence[Input]) -> Any:
-        def serving_default(*tensors: tf.Tensor) -> dict[str, Any]:
+    def _by_column(self, inputs: Sequence[Input]) -> tf.types.experimental.Callable:
+        def serving_default(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
             rest = iter(tensors)
             columns = {
                 item.column: _from_components(item, [next(rest) for _ in component_names(item)])
@@ -149,18 +150,18 @@ class SavedModelWriter:
         specs = [spec for item in inputs for spec in _component_specs(item)]
         return tf.function(serving_default, autograph=False).get_concrete_function(*specs)
 
-    def _by_example(self, inputs: Sequence[Input]) -> Any:
-        def serving_examples(records: tf.Tensor) -> dict[str, Any]:
+    def _by_example(self, inputs: Sequence[Input]) -> tf.types.experimental.Callable:
+        def serving_examples(records: tf.Tensor) -> dict[str, tf.Tensor]:
             return self._results(inputs, examples.parse(inputs, records))
 
         spec = tf.TensorSpec([None], tf.string, "examples")
         return tf.function(serving_examples, autograph=False).get_concrete_function(spec)
 
-    def _endpoint(self, inputs: Sequence[Input]) -> Any:
+    def _endpoint(self, inputs: Sequence[Input]) -> tf.types.experimental.Callable:
         """Keras's `serve`, which takes and returns what a call of the model does."""
         is_matrix = inputs[0].source == BARE and inputs[0].index is None
 
-        def serve(x: Any) -> Any:
+        def serve(x: tf.Tensor) -> tf.Tensor:
             results = self._results(inputs, {MATRIX: x} if is_matrix else x)
             if not self._with_leaves:
                 return results["predictions"]

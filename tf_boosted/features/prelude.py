@@ -138,7 +138,7 @@ class Prelude:
         if function is None:
             return logits
 
-        def cast(tensor: Any) -> Any:
+        def cast(tensor: tf.Tensor) -> tf.Tensor:
             return tf.cast(tensor, logits.dtype) if tensor.dtype.is_floating else tensor
 
         named = isinstance(features, Mapping)

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tf_boosted._native.batch import Kind
 from tf_boosted.data.table import BARE
@@ -102,7 +103,7 @@ class Schema:
     def num_features(self) -> int:
         return self.num_dense + sum(len(spec.keys) for spec in self.sparse)
 
-    def _by_feature(self, dtype: Any, value_of: Any) -> np.ndarray:
+    def _by_feature(self, dtype: DTypeLike, value_of: Callable[[ColumnSpec], object]) -> np.ndarray:
         """Derived features get 0, which is also Kind.NUMBER."""
         values = np.zeros(self.num_features, dtype)
         values[: len(self.dense)] = [value_of(spec) for spec in self.dense]

@@ -1,14 +1,15 @@
-"""Checks the arguments that all tree models share, and turns them into settings and back."""
+"""Checks a model's arguments, when they are passed or assigned, and puts them into configs."""
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tf_boosted._util import configs, given_layers
-from tf_boosted._util.checks import check_flag, check_integer
-from tf_boosted._util.hints import hint
+from tf_boosted._util.checks import check_flag, check_integer, check_optional_integer
+from tf_boosted._util.hints import hint, translation
 from tf_boosted.config import FIELD_NAMES, LearnerConfig
 from tf_boosted.features.prelude import Prelude
 from tf_boosted.heads.base import Head
@@ -17,6 +18,19 @@ from tf_boosted.training.settings import Settings
 
 _KERAS_ARGUMENTS = ("name", "dtype", "trainable")
 LayerSize = int | Callable[[int], int] | None
+# The settings that can be assigned, with the check of each.
+ASSIGNABLE: Mapping[str, Callable[[str, Any], Any]] = {
+    "name": lambda _, value: value,
+    "trainable": lambda _, value: value,
+    "num_trees": functools.partial(check_optional_integer, low=1),
+    "output_leaf_index": check_flag,
+    "override_global_step_value": functools.partial(check_optional_integer, low=0),
+}
+_REMEDIES = {
+    "learning_rate": "Assign model.optimizer.learning_rate.",
+    "global_step": "Call model.global_step.assign.",
+    "dtype_policy": "Pass dtype to a new model.",
+}
 
 
 def argument_names(model_class: type) -> set[str]:
@@ -96,3 +110,12 @@ def arguments_from_config(config: Mapping[str, Any], custom_objects: Any) -> dic
     for name in arguments.keys() & {"learner_config", "tree_learner_config"}:
         arguments[name] = LearnerConfig().replace(**arguments[name])
     return arguments
+
+
+@functools.lru_cache(maxsize=1024)
+def remedy_for(model_class: type, name: str) -> str:
+    """What to do instead. A name that no booster has for a setting is the user's to assign."""
+    known = argument_names(model_class)
+    if name in _REMEDIES or name in known:
+        return _REMEDIES.get(name, "Pass it to a new model, which can load this one's weights.")
+    return translation(name, known)

@@ -35,16 +35,15 @@ from tf_boosted.explaining.summary import output_names, printable, split_importa
 from tf_boosted.export import formats
 from tf_boosted.features.backends.arrays import ArrayOperations
 from tf_boosted.models import arguments
-from tf_boosted.models.assignment import ASSIGNABLE, remedy_for
+from tf_boosted.models.arguments import ASSIGNABLE, remedy_for
 from tf_boosted.models.prediction import each_batch, traced_outputs, untrained_outputs
 from tf_boosted.models.weights import ModelWeights, replacing_file
-from tf_boosted.training.boosting_rate import BoostingRate
 from tf_boosted.training.dataset.sources import ExampleSource, FitData
 from tf_boosted.training.evaluation import loss_by_table
 from tf_boosted.training.fit.fitter import Fitter
 from tf_boosted.training.fit.loop import Schedule
 from tf_boosted.training.losses.compiled_metrics import resolve_metric
-from tf_boosted.training.run import Logs, Run
+from tf_boosted.training.run import BoostingRate, Logs, Run
 from tf_boosted.training.settings import Settings
 
 

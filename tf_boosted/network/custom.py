@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -13,7 +13,7 @@ from tf_boosted._util.checks import preview, suggest
 from tf_boosted.data.examples import EncodedExamples
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import BARE, Table, check_present
-from tf_boosted.network.interface import Network
+from tf_boosted.network.interface import Inputs, Network
 from tf_boosted.training.settings import Settings
 
 
@@ -43,7 +43,7 @@ class CustomNetwork(Network):
             raise ValueError("dnn must output logits, but ends in a sigmoid or softmax. Remove it.")
         self._tapped = self._tap(to_trees) if isinstance(to_trees, str) else None
 
-    def _tap(self, name: str) -> Any:
+    def _tap(self, name: str) -> Callable[..., tuple[tf.Tensor, tf.Tensor]]:
         """A function that gives the output and the named layer's, in one pass."""
         model = self.layer
         if name not in (names := [layer.name for layer in model.layers]):
@@ -55,7 +55,7 @@ class CustomNetwork(Network):
         if not isinstance(model, keras.Sequential):
             raise ValueError("Trees can read a named layer only of a Functional or Sequential dnn.")
 
-        def run(outputs: Any, training: bool) -> tuple[Any, Any]:
+        def run(outputs: Inputs, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
             tapped = None
             for layer in model.layers:
                 outputs = layer(outputs, training=training)
@@ -105,7 +105,7 @@ class CustomNetwork(Network):
         tensors = Table({name: table.columns[name] for name in names}, table.num_rows).to_tensors()
         return tensors if isinstance(tensors, dict) else {BARE: tensors}
 
-    def _arrange(self, tensors: dict[str, Any]) -> Any:
+    def _arrange(self, tensors: dict[str, tf.Tensor]) -> Inputs:
         """Named columns stay a dict, unless the model takes one tensor."""
         if isinstance(self._declared, (list, tuple)):
             check_present([spec.name for spec in self._declared], tensors, "for dnn")
@@ -148,14 +148,14 @@ class CustomNetwork(Network):
             specs[name] = tf.TensorSpec([None, *shape], dtype)
         return specs
 
-    def inputs_of(self, table: Table) -> Any:
+    def inputs_of(self, table: Table) -> Inputs:
         return self._arrange(self._tensors(table, self._names()))
 
-    def traced_inputs_of(self, tensors: Mapping[str, Any]) -> Any:
+    def traced_inputs_of(self, tensors: Mapping[str, tf.Tensor]) -> Inputs:
         check_present(self._names(), tensors, "for dnn")
         return self._arrange({name: tensors[name] for name in self._names()})
 
-    def forward(self, inputs: Any, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
+    def forward(self, inputs: Inputs, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
         if self._tapped is not None:
             logits, tapped = self._tapped(inputs, training=training)
             return logits, _flat(tapped)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -18,6 +18,7 @@ from tf_boosted.data.table import Table
 from tf_boosted.features.schema import Schema
 from tf_boosted.training.settings import Settings
 
+Inputs: TypeAlias = tf.Tensor  # Or any structure of them that the network takes.
 _RUN_ROWS = 1024
 
 
@@ -44,13 +45,13 @@ class Network:
         """As `NetworkStage` gives them."""
         raise NotImplementedError
 
-    def inputs_of(self, table: Table) -> Any:
+    def inputs_of(self, table: Table) -> Inputs:
         raise NotImplementedError
 
-    def traced_inputs_of(self, tensors: Mapping[str, Any]) -> Any:
+    def traced_inputs_of(self, tensors: Mapping[str, tf.Tensor]) -> Inputs:
         raise NotImplementedError
 
-    def forward(self, inputs: Any, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
+    def forward(self, inputs: Inputs, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
         """The logits, and the features for the trees, [rows, 0] if there are none."""
         raise NotImplementedError
 

@@ -19,6 +19,7 @@ from tf_boosted.data.table import Table
 from tf_boosted.ensemble.state import Metadata, State
 from tf_boosted.features.prelude import NETWORK_OFFSETS
 from tf_boosted.features.schema import ColumnSpec, Schema
+from tf_boosted.network.interface import Inputs
 from tf_boosted.network.part import NetworkPart
 from tf_boosted.training import evaluation
 from tf_boosted.training.dataset import preparation
@@ -83,7 +84,7 @@ class NetworkLearner:
             self.run.settings.blank_schema(table, "tree_feature_columns")
 
     def _gradients(
-        self, inputs: Any, labels: tf.Tensor, weights: tf.Tensor
+        self, inputs: Inputs, labels: tf.Tensor, weights: tf.Tensor
     ) -> tuple[tf.Tensor, ...]:
         part, run = self._part, self.run
         network, spec = part.ready(), run.store.state.known.labels

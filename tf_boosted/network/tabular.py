@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -20,7 +20,7 @@ from tf_boosted.features.backends.arrays import EncodedTable
 from tf_boosted.features.backends.tensors import encode_tensors
 from tf_boosted.features.inference import infer_schema
 from tf_boosted.features.schema import Schema
-from tf_boosted.network.interface import Network
+from tf_boosted.network.interface import Inputs, Network
 from tf_boosted.training.dataset import agreement
 from tf_boosted.training.settings import Settings
 
@@ -64,7 +64,7 @@ class TabularNetwork(Network):
         self,
         hidden_units: Sequence[int],
         feature_columns: Sequence[str] | None,
-        activation: Any,
+        activation: Callable[[tf.Tensor], tf.Tensor],
         dropout: float,
         feeds_trees: bool,
         seed: int,
@@ -119,13 +119,13 @@ class TabularNetwork(Network):
         self._first_rows = (np.cumsum(sizes) - sizes).astype(np.int32)
         num_sparse, layer = schema.num_features - len(schema.dense), self.layer
 
-        def add(name: str, made: Any, width: int | None) -> Any:
+        def add(name: str, made: keras.layers.Layer, width: int | None) -> keras.layers.Layer:
             # An attribute before it is built, so that a checkpoint being restored finds it.
             setattr(layer, name, made)
             made.build((None, width))
             return made
 
-        def embedding(name: str, rows: int, width: int, seed: int) -> Any:
+        def embedding(name: str, rows: int, width: int, seed: int) -> keras.layers.Layer | None:
             start = keras.initializers.RandomNormal(stddev=0.05, seed=self._seed + seed)
             return add(name, keras.layers.Embedding(rows, width, start), None) if rows else None
 
@@ -154,20 +154,22 @@ class TabularNetwork(Network):
         numbers = np.flatnonzero(self._is_number(self._schema))
         return self._schema, set(numbers[abs(self._centres) > _FAR_CENTRE * self._scales].tolist())
 
-    def inputs_of(self, table: Table) -> Any:
+    def inputs_of(self, table: Table) -> Inputs:
         batch = EncodedTable(self._schema, table, warns=False).batch(slice(None))
         rows = columns.rows_of(batch.row_splits) if len(batch.row_splits) else np.empty(0, np.int64)
         dense = batch.dense.astype(np.float64)
         return tuple(map(tf.constant, (dense, rows, batch.sparse_features, batch.sparse_values)))
 
-    def traced_inputs_of(self, tensors: Mapping[str, Any]) -> Any:
+    def traced_inputs_of(self, tensors: Mapping[str, tf.Tensor]) -> Inputs:
         rows = encode_tensors(self._schema, tensors)
         if rows.sparse_keys is None:
             return rows.dense, None, None, None
         (keys, values), size = rows.entries(), self._schema.num_features
         return rows.dense, keys // size, keys % size, values
 
-    def _input_layer(self, dense: tf.Tensor, rows: Any, features: Any, values: Any) -> tf.Tensor:
+    def _input_layer(
+        self, dense: tf.Tensor, rows: tf.Tensor, features: tf.Tensor, values: tf.Tensor
+    ) -> tf.Tensor:
         is_number = self._is_number(self._schema)
         numbers = tf.gather(dense, np.flatnonzero(is_number), axis=1)
         missing = tf.math.is_nan(numbers)
@@ -189,7 +191,7 @@ class TabularNetwork(Network):
         joined = tf.concat([tf.cast(part, tf.float32) for part in parts], axis=1)
         return tf.ensure_shape(joined, [None, self._input_width])
 
-    def forward(self, inputs: Any, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
+    def forward(self, inputs: Inputs, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
         features = outputs = self._input_layer(*inputs)
         for layer in self._stack:
             outputs = layer(outputs, training=training)

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
+
+import keras
 
 from tf_boosted._compat.strategies import outside_strategy
 from tf_boosted._native.library import increment, read_scalar
@@ -13,12 +16,27 @@ from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.store import StateStore
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.heads.objective import Objective
-from tf_boosted.training.boosting_rate import BoostingRate
 from tf_boosted.training.losses.choice import choose_objective
 from tf_boosted.training.losses.compiled_metrics import CompiledMetrics
 from tf_boosted.training.settings import Settings
 
 Logs = dict[str, Any]
+
+
+class BoostingRate(keras.optimizers.Optimizer):
+    """What `model.optimizer` is: it applies no gradients, but the stock callbacks can steer it."""
+
+    def __init__(self, learning_rate: float, get_step: Callable[[], keras.Variable]) -> None:
+        super().__init__(learning_rate=learning_rate, name="boosting_rate")
+        self._get_step = get_step
+        self.build([])
+
+    @property
+    def iterations(self) -> keras.Variable:
+        return self._get_step()
+
+    def update_step(self, gradient: object, variable: object, learning_rate: object) -> None:
+        raise TypeError("A tree model's optimizer only holds its learning rate. Train with fit.")
 
 
 class Run:

@@ -42,8 +42,8 @@ class Members(list):
     """The columns of a matrix that mixes types, and so cannot be one tensor."""
 
 
-def named_tensors(x: Any) -> dict[str, Any]:
-    def convert(value: Any) -> Any:
+def named_tensors(x: Any) -> dict[str, tf.Tensor]:
+    def convert(value: tf.Tensor) -> tf.Tensor:
         composite = isinstance(value, (tf.SparseTensor, tf.RaggedTensor, Members))
         return value if composite else tf.convert_to_tensor(value)
 
@@ -52,7 +52,7 @@ def named_tensors(x: Any) -> dict[str, Any]:
     return {BARE: convert(x)}
 
 
-def _width(tensor: Any) -> int | None:
+def _width(tensor: tf.Tensor) -> int | None:
     if isinstance(tensor, list):
         return len(tensor)
     if tensor.shape.rank not in (None, 1, 2):
@@ -60,7 +60,7 @@ def _width(tensor: Any) -> int | None:
     return tensor.shape[1] if tensor.shape.rank == 2 else tensor.shape.rank  # 1 for a vector.
 
 
-def _matrix(tensor: Any, width: int, absent: float) -> tf.Tensor:
+def _matrix(tensor: tf.Tensor, width: int, absent: float) -> tf.Tensor:
     if isinstance(tensor, tf.SparseTensor):
         tensor = tf.sparse.to_dense(tf.sparse.reorder(tf.cast(tensor, tf.float64)), absent)
     # Reshaping to the known number of rows fails on a wrong width, instead of regrouping rows.
@@ -131,13 +131,13 @@ class TensorOperations(Operations):
 
 
 def _matrices(
-    schema: Schema, sources: Mapping[str, Any]
+    schema: Schema, sources: Mapping[str, tf.Tensor]
 ) -> Iterator[tuple[tf.Tensor, list[int | None]]]:
     """The dense inputs, joined by type, and the feature of each matrix's columns."""
     feature_of = {(spec.source, spec.index or 0): at for at, spec in enumerate(schema.dense)}
     groups = collections.defaultdict(list)
 
-    def add(tensor: Any, source: str, indices: Sequence[int]) -> None:
+    def add(tensor: tf.Tensor, source: str, indices: Sequence[int]) -> None:
         if isinstance(tensor, tf.RaggedTensor):
             raise TypeError(f"{describe(source)} is ragged, but was not in training.")
         if isinstance(tensor, tf.SparseTensor) or _width(tensor) != len(indices):
@@ -156,15 +156,15 @@ def _matrices(
         if not isinstance(sources[source], list):
             add(sources[source], source, range(schema.widths[source]))
     for spec in schema.dense:
-        if isinstance(members := sources[spec.source], list):
-            add(members[spec.index or 0], spec.source, [spec.index or 0])
+        if isinstance(sources[spec.source], list):
+            add(sources[spec.source][spec.index or 0], spec.source, [spec.index or 0])
     for (_, rank), group in groups.items():
         tensors, features = zip(*group, strict=True)
         join = tf.stack if rank == 1 else tf.concat
         yield join(tensors, axis=1), list(itertools.chain(*features))
 
 
-def _entries(spec: ColumnSpec, tensor: Any, schema: Schema) -> tuple[tf.Tensor, ...]:
+def _entries(spec: ColumnSpec, tensor: tf.Tensor, schema: Schema) -> tuple[tf.Tensor, ...]:
     """A sparse or set-valued column's rows, features (-1 if unknown) and values."""
     if isinstance(tensor, tf.RaggedTensor):
         tensor = tensor.to_sparse()
@@ -187,20 +187,20 @@ def _entries(spec: ColumnSpec, tensor: Any, schema: Schema) -> tuple[tf.Tensor, 
     return indices[:, 0], features, tf.cast(values, tf.float64)
 
 
-def _num_rows(tensor: Any) -> tf.Tensor:
+def _num_rows(tensor: tf.Tensor) -> tf.Tensor:
     if isinstance(tensor, list):
         return _num_rows(tensor[0])
     return tensor.nrows(tf.int32) if isinstance(tensor, tf.RaggedTensor) else tf.shape(tensor)[0]
 
 
-def encode_tensors(schema: Schema, inputs: Mapping[str, Any]) -> TensorRows:
+def encode_tensors(schema: Schema, inputs: Mapping[str, tf.Tensor]) -> TensorRows:
     @functools.cache
-    def bare_columns() -> list[Any]:
+    def bare_columns() -> list[tf.Tensor]:
         if isinstance(inputs[BARE], list):
             return inputs[BARE]
         return tf.unstack(_matrix(inputs[BARE], len(schema.widths), schema.absent), axis=1)
 
-    def member(_: Any, index: int) -> tf.Tensor:
+    def member(_: tf.Tensor, index: int) -> tf.Tensor:
         return bare_columns()[index]
 
     holds_text = BARE in inputs and getattr(inputs[BARE], "dtype", tf.string) == tf.string

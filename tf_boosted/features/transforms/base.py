@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +15,7 @@ from tf_boosted.features.schema import ColumnSpec
 
 # Whatever holds [rows, columns] in one runtime. It has `+ - * // % < <=`, with a number or with an
 # array that has one for each column.
-Matrix = Any
+Matrix: TypeAlias = tf.Tensor  # Or an array, or an ONNX `Value`.
 
 
 class Transform(Protocol):

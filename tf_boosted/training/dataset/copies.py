@@ -71,7 +71,9 @@ def find_repeats(
     start = np.zeros(len(labels), np.uint64)
     hashes = row_hashes(columns, start)
     numbers = copy_numbers(hashes, team)
-    num_rows, repeats, twins = team.sum([len(numbers), np.count_nonzero(numbers), numbers.sum()])
+    num_rows, repeats, twins = team.sum(
+        np.r_[len(numbers), np.count_nonzero(numbers), numbers.sum()]
+    )
     if repeats <= _FEWEST_COPIES * num_rows:
         return Repeats()
 

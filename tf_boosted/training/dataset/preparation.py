@@ -23,7 +23,7 @@ from tf_boosted.training.dataset.copies import find_repeats
 from tf_boosted.training.losses.choice import implied_link
 from tf_boosted.training.run import Run
 from tf_boosted.training.start import defaults
-from tf_boosted.training.start.best_constant import BestConstant
+from tf_boosted.training.start.centring import BestConstant
 from tf_boosted.training.start.output_scales import output_scales
 
 

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 import keras
 
-from tf_boosted._compat.keras_names import take_resumed_epoch
+from tf_boosted._compat.keras_names import plain_comparisons, take_resumed_epoch
 from tf_boosted._util.checks import check_integer, check_optional_integer, warn
 from tf_boosted.callbacks import StopAfterNTrees
+from tf_boosted.data.examples import Examples
 from tf_boosted.training.fit import chief
-from tf_boosted.training.fit.overheads import plain_comparisons
 from tf_boosted.training.fit.progress import TreeProgress
 from tf_boosted.training.run import Logs, Run
 
@@ -28,7 +28,7 @@ class Trainer(Protocol):
 
     def start(self) -> object: ...
 
-    def epoch(self) -> Iterator[Any]: ...
+    def epoch(self) -> Iterator[Examples | None]: ...
 
     def step(self, batch: Any) -> Logs: ...
 

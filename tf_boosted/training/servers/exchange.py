@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import DTypeLike
 
 
 class Contribution(NamedTuple):
@@ -21,11 +22,11 @@ class Contribution(NamedTuple):
     num_examples: int
 
 
-def _packed(values: Sequence[Any]) -> tf.Tensor:
+def _packed(values: Sequence[tf.Tensor]) -> tf.Tensor:
     return tf.io.serialize_tensor(tf.stack([tf.io.serialize_tensor(value) for value in values]))
 
 
-def _unpacked(packed: tf.Tensor, dtypes: Sequence[Any]) -> list[tf.Tensor]:
+def _unpacked(packed: tf.Tensor, dtypes: Sequence[DTypeLike]) -> list[tf.Tensor]:
     parts = tf.io.parse_tensor(packed, tf.string)
     return [tf.io.parse_tensor(parts[index], dtype) for index, dtype in enumerate(dtypes)]
 

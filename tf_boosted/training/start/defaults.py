@@ -10,7 +10,7 @@ import numpy as np
 from tf_boosted.config import MAX_DEPTH, LearnerConfig
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.features.schema import Schema
-from tf_boosted.training.start.best_constant import BestConstant
+from tf_boosted.training.start.centring import BestConstant
 
 # In examples of typical weight and curvature.
 IN_EXAMPLES = {"l2": 1.0, "min_node_weight": 1e-3, "category_smoothing": 10.0}

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tf_boosted.training.losses import conventions
-from tf_boosted.training.start.best_constant import BestConstant
+from tf_boosted.training.start.centring import BestConstant
 
 _LEAST_RATIO = 2.0  # Outputs that are nearer in scale than this are left as they are.
 _MOST_PROBED_ALONE = 8
