@@ -29,6 +29,12 @@ def measure(library: Any, settings: boosters.Settings, splits: Any) -> tuple[flo
     return loss_of(y, fitted.predict(x), settings.classes), fitted.num_rounds, seconds
 
 
+def without_dates(splits: dict[str, tuple[Any, Any]]) -> dict[str, tuple[Any, Any]]:
+    """The peers take a date only as a number."""
+    dates = dict.fromkeys(splits["train"][0].select_dtypes("datetime"), "int64")
+    return {split: (x.astype(dates), y) for split, (x, y) in splits.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of tables")
@@ -42,9 +48,10 @@ def main() -> None:
         bare, stopped = (dataclasses.replace(s, classes=classes) for s in (BARE, STOPPED))
         loss, trees, seconds = measure(boosters.tf_boosted, stopped, splits)
         slow = dataclasses.replace(stopped, learning_rate=0.05)
-        times.append([seconds, measure(boosters.xgboost, slow, splits)[2]])
-        libraries = boosters.tf_boosted, boosters.xgboost, boosters.lightgbm
-        ours, *theirs = (measure(library, bare, splits)[0] for library in libraries)
+        plain, peers = without_dates(splits), (boosters.xgboost, boosters.lightgbm)
+        times.append([seconds, measure(boosters.xgboost, slow, plain)[2]])
+        ours = measure(boosters.tf_boosted, bare, splits)[0]
+        theirs = [measure(peer, bare, plain)[0] for peer in peers]
         best = min(recorded[name], key=recorded[name].get)
         ratios.append([loss / recorded[name][best], *(ours / other for other in theirs)])
         rows.append([name, f"{loss:.5g}", str(trees), best])

@@ -1,7 +1,7 @@
 """What the files in `saved` were made from, and how. Never rewrite a released folder.
 
-For a new format, run this file with the path of its folder, and pin the digest that it prints in
-test_released_models.py.
+For a new format, run this file with the path of its folder and with `tests` on PYTHONPATH, and
+pin the digest that it prints in test_released_models.py.
 """
 
 import hashlib

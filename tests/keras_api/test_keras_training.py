@@ -341,6 +341,16 @@ def test_a_frozen_model_refuses_to_train(make):
     assert fitted(model, X, Y).num_rounds == 4
 
 
+def test_a_callback_can_stop_a_stream_and_keep_its_unfinished_tree():
+    x, y = numeric()
+    model = Regressor(None, len(x), center_bias=False, num_trees=9)
+    while len(model.ensemble_nodes.numpy()) < 7:
+        model.train_on_batch(x, y)
+    assert model.num_rounds == 0
+    model.stop_growing(1234)
+    assert (model.stop_training, model.num_rounds, model.global_step.numpy()) == (True, 1, 1234)
+
+
 def test_quiet_fits_print_and_log_nothing():
     code = """
         import logging, sys, warnings
