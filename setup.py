@@ -75,7 +75,7 @@ class AnyPythonWheel(bdist_wheel):
 
 setup(
     ext_modules=[
-        Extension("tf_boosted.ops._tfbt_ops", sorted(str(p) for p in Path("ops").glob("*/*.cc")))
+        Extension("tf_boosted.ops._tfbt_ops", sorted(str(p) for p in Path("ops").rglob("*.cc")))
     ],
     cmdclass={"build_ext": BuildOps, "bdist_wheel": AnyPythonWheel},
 )

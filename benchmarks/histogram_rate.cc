@@ -1,12 +1,13 @@
 // The histogram kernel's rate on one thread, beside a bare loop of updates that stays in L1.
 //
-//   c++ -std=c++17 -O3 -pthread -Iops benchmarks/histogram_rate.cc ops/core/*.cc -o rate && ./rate
+//   c++ -std=c++17 -O3 -pthread -Iops benchmarks/histogram_rate.cc ops/core/*/*.cc -o rate
+//   ./rate
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <random>
 
-#include "core/histogram.h"
+#include "core/cpu/histogram_builder.h"
 
 using namespace tfbt;
 
@@ -32,7 +33,7 @@ int main() {
   for (int i = 0; i < 254; ++i) cuts[i] = i + 0.5;
   const BinMap bins(std::vector<FeatureBins>(kColumns, {Kind::kNumber, cuts, 0}));
   BinnedTable table(bins, /*by_row=*/true);
-  Statistics statistics(Layout{}, 1, /*allow_narrow=*/true);
+  RoundedDerivatives statistics(HistogramLayout{}, 1, /*allow_narrow=*/true);
   std::vector<float> values(kChunkRows * kColumns), halves(kChunkRows, 0.5f);
   table.Resize(kRows);
   statistics.StartPass(kRows);
@@ -55,7 +56,7 @@ int main() {
   std::vector<double> histogram(HistogramSize(bins, statistics.layout()));
   for (int share : {1, 2, 32}) {
     for (uint8_t& flag : drawn) flag = random() % share == 0;
-    Partition partition(table);
+    RowPartition partition(table);
     partition.Reset(drawn.data());
     const int64_t updates = partition.Count(0) * kColumns;
     std::vector<double> kernel, bare;

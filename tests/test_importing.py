@@ -12,7 +12,7 @@ import pytest
 import scipy.sparse
 import tensorflow as tf
 import xgboost as xgb
-from fuzz import readers
+from native import readers
 from runtimes import exported
 from support import Classifier, Ranker, fitted, mixed, numeric, three_classes
 

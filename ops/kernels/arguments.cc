@@ -2,8 +2,10 @@
 
 #include <cmath>
 
-#include "core/simd.h"
-#include "core/threads.h"
+#include "core/base/errors.h"
+#include "core/base/simd.h"
+#include "core/base/threads.h"
+#include "core/tree/ensemble_arrays.h"
 
 namespace tfbt {
 

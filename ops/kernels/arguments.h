@@ -1,8 +1,11 @@
 // Groups of inputs and outputs that several ops share, each with its declaration and its reader.
 #pragma once
 
-#include "core/split.h"
-#include "kernels/op.h"
+#include "core/base/buffer.h"
+#include "core/base/span.h"
+#include "core/data/batch.h"
+#include "core/tree/split_finder.h"
+#include "kernels/framework/op.h"
 
 namespace tfbt {
 

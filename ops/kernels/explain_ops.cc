@@ -1,5 +1,6 @@
 // Shapley values.
-#include "core/shap.h"
+#include "core/base/span.h"
+#include "core/predict/shap.h"
 #include "kernels/arguments.h"
 
 namespace tfbt {

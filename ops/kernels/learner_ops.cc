@@ -2,11 +2,14 @@
 #include <cmath>
 #include <mutex>
 
-#include "core/learner.h"
+#include "core/base/buffer.h"
+#include "core/base/errors.h"
+#include "core/base/span.h"
+#include "core/boost/booster.h"
 #include "kernels/arguments.h"
-#include "kernels/handles.h"
+#include "kernels/framework/handles.h"
+#include "kernels/framework/relay.h"
 #include "kernels/learner_options.h"
-#include "kernels/relay.h"
 
 namespace tfbt {
 namespace {

@@ -1,5 +1,7 @@
 #include "kernels/learner_options.h"
 
+#include "core/base/errors.h"
+#include "core/base/span.h"
 #include "kernels/arguments.h"
 
 namespace tfbt {

@@ -1,8 +1,8 @@
 // What a learner is created from: the inputs of TfbtLearnerCreate, and their readers.
 #pragma once
 
-#include "core/learner.h"
-#include "kernels/op.h"
+#include "core/boost/booster.h"
+#include "kernels/framework/op.h"
 
 namespace tfbt {
 

@@ -1,6 +1,7 @@
 // Derived features. Each table has a run of `members`, of `keys`, and of `values` with one row
 // more.
-#include "core/lookup.h"
+#include "core/base/span.h"
+#include "core/data/lookup.h"
 #include "kernels/arguments.h"
 
 namespace tfbt {

@@ -1,10 +1,12 @@
 // Stateless ops that give a loss and its derivatives.
 #include <numeric>
 
-#include "core/lambdarank.h"
-#include "core/layout.h"
-#include "core/loss.h"
-#include "core/threads.h"
+#include "core/base/arithmetic.h"
+#include "core/base/span.h"
+#include "core/base/threads.h"
+#include "core/objective/lambdarank.h"
+#include "core/objective/loss.h"
+#include "core/tree/histogram.h"
 #include "kernels/arguments.h"
 
 namespace tfbt {

@@ -2,9 +2,11 @@
 #include <list>
 #include <mutex>
 
-#include "core/forest.h"
+#include "core/base/errors.h"
+#include "core/base/span.h"
+#include "core/predict/forest.h"
 #include "kernels/arguments.h"
-#include "kernels/handles.h"
+#include "kernels/framework/handles.h"
 
 namespace tfbt {
 namespace {

@@ -3,7 +3,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/cuts.h"
+#include "core/base/errors.h"
+#include "core/base/span.h"
+#include "core/data/cuts.h"
 #include "kernels/arguments.h"
 
 namespace tfbt {

@@ -1,7 +1,10 @@
 // The learner's stages as stateless ops: binning, summing statistics, and finding splits.
 #include <cmath>
 
-#include "core/histogram.h"
+#include "core/base/buffer.h"
+#include "core/base/errors.h"
+#include "core/base/span.h"
+#include "core/cpu/histogram_builder.h"
 #include "kernels/arguments.h"
 
 namespace tfbt {
@@ -17,9 +20,10 @@ void FillTable(const Batch& batch, BinnedTable& table) {
   }
 }
 
-Layout ReadLayout(Call& call, int64_t num_outputs) {
+HistogramLayout ReadLayout(Call& call, int64_t num_outputs) {
   CheckOutputs(num_outputs);
-  const Layout layout{static_cast<int>(num_outputs), call.Scalar<bool>("full_hessian"), true};
+  const HistogramLayout layout{static_cast<int>(num_outputs), call.Scalar<bool>("full_hessian"),
+                               true};
   layout.Check();
   return layout;
 }
@@ -55,17 +59,17 @@ void AccumulateStats(Call& call) {
   FillTable(ReadBatch(call), table);
   const int64_t num_rows = table.num_rows();
   const Span<float> gradients = call.Input<float>("gradients", {num_rows, kAny});
-  const Layout layout = ReadLayout(call, call.Dim("gradients", 1));
+  const HistogramLayout layout = ReadLayout(call, call.Dim("gradients", 1));
   const Span<float> hessians = call.Input<float>("hessians", {num_rows, layout.outputs});
   const Span<float> cross = call.Input<float>("cross", {num_rows, layout.num_cross()});
   const int num_nodes = call.Scalar<int32_t>("num_nodes");
   Require(num_nodes >= 1 && num_nodes <= 1 << 20, "num_nodes must be from 1 to 2^20; received ",
           num_nodes, ".");
   CheckHistogramMemory(num_nodes, bins, layout);
-  Partition partition(table);
+  RowPartition partition(table);
   partition.Assign(call.Input<int32_t>("node_ids", {num_rows}), num_nodes);
 
-  Statistics statistics(layout, 1);
+  RoundedDerivatives statistics(layout, 1);
   statistics.StartPass(num_rows);
   statistics.Write(0, num_rows, {gradients.data(), hessians.data(), cross.data()}, nullptr);
   Reducer alone;
@@ -92,8 +96,8 @@ const Op<AccumulateStats> accumulate_stats({"TfbtAccumulateStats",
 // feasible.
 void FindBestSplits(Call& call) {
   const BinMap bins = ReadBins(call);
-  const Layout layout = ReadLayout(call, call.Scalar<int32_t>("num_outputs"));
-  const Scorer scorer(layout, ReadRegularisation(call));
+  const HistogramLayout layout = ReadLayout(call, call.Scalar<int32_t>("num_outputs"));
+  const SplitScorer scorer(layout, ReadRegularisation(call));
   const Span<double> given =
       call.Input<double>("histograms", {kAny, bins.total_bins(), layout.lanes()});
   Buffer<double> storage;

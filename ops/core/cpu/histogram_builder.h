@@ -1,0 +1,14 @@
+// Adds up rows' rounded derivatives into their nodes' histograms.
+#pragma once
+
+#include "core/cpu/rounded_derivatives.h"
+#include "core/cpu/row_partition.h"
+
+namespace tfbt {
+
+// Overwrites `histograms[i]` with the sums over the rows of `nodes[i]`.
+void BuildHistograms(const BinnedTable& table, const RoundedDerivatives& statistics,
+                     const RowPartition& partition, const std::vector<int>& nodes,
+                     const std::vector<double*>& histograms);
+
+}  // namespace tfbt

@@ -1,0 +1,133 @@
+#include "core/cpu/row_partition.h"
+
+#include <numeric>
+
+#include "core/base/errors.h"
+#include "core/base/threads.h"
+#include "core/cpu/partition_avx2.h"
+
+namespace tfbt {
+namespace {
+
+// A stable, branch-free division of `rows`. Returns how many go left.
+template <class Bin>
+int64_t Divide(const Bin* bins, const uint8_t* goes_right, uint16_t* rows, int64_t count) {
+  uint16_t right_rows[kChunkRows + 8];
+  int64_t num_right = 0, i = 0;
+  // A node's rows are too scattered over the column for the hardware to foresee.
+  for (int64_t at = 0; at < count; at += count < 512 ? 1 : count / 256)
+    __builtin_prefetch(bins + rows[at]);
+#ifdef TFBT_X86
+  if (UseAvx2()) num_right = PartitionAvx2(bins, goes_right, rows, i = count / 8 * 8, right_rows);
+#endif
+  for (; i < count; ++i) {
+    const uint16_t row = rows[i];
+    const uint8_t right = goes_right[bins[row]];
+    rows[i - num_right] = right_rows[num_right] = row;
+    num_right += right;
+  }
+  std::copy_n(right_rows, num_right, rows + count - num_right);
+  return count - num_right;
+}
+
+std::vector<uint8_t> SidesOf(const Node& node, const BinMap& bins) {
+  const BinTest test = TestOf(node, bins);
+  std::vector<uint8_t> goes_right(bins[node.feature].num_bins());
+  for (int bin = 0; bin < Size(goes_right); ++bin) goes_right[bin] = test.GoesRight(bin);
+  return goes_right;
+}
+
+}  // namespace
+
+void RowPartition::Reset(const uint8_t* drawn) {
+  order_.Reserve(table_.num_rows());
+  ranges_.resize(table_.num_chunks());
+  states_.assign(1, State::kHoldsRows);
+  ParallelFor(table_.num_chunks(), [&](int64_t chunk) {
+    uint16_t* rows = order_.data() + chunk * kChunkRows;
+    const int64_t size = table_.ChunkSize(chunk);
+    int64_t kept = 0;
+    if (drawn == nullptr) {
+      std::iota(rows, rows + size, 0);
+      kept = size;
+    } else {
+      for (int64_t row = 0; row < size; ++row) {
+        rows[kept] = static_cast<uint16_t>(row);
+        kept += drawn[chunk * kChunkRows + row];
+      }
+    }
+    ranges_[chunk] = {0, static_cast<uint16_t>(kept)};
+  });
+}
+
+void RowPartition::Assign(Span<int32_t> node_ids, int num_nodes) {
+  for (int32_t id : node_ids) {
+    Require(id >= 0 && id < num_nodes, "node_ids must be below ", num_nodes, "; received ", id,
+            ".");
+  }
+  Reset(nullptr);
+  const int64_t num_chunks = table_.num_chunks();
+  ranges_.assign(num_nodes * num_chunks, {0, 0});
+  ParallelFor(num_chunks, [&](int64_t chunk) {
+    const int32_t* ids = &node_ids[chunk * kChunkRows];
+    const auto range = [&](int node) -> Range& { return ranges_[node * num_chunks + chunk]; };
+    const int64_t size = table_.ChunkSize(chunk);
+    for (int64_t row = 0; row < size; ++row) ++range(ids[row]).end;
+    uint16_t begin = 0;
+    for (int node = 0; node < num_nodes; ++node) {
+      const uint16_t count = range(node).end;
+      range(node) = {begin, begin};
+      begin += count;
+    }
+    for (uint16_t row = 0; row < size; ++row)
+      order_[chunk * kChunkRows + range(ids[row]).end++] = row;
+  });
+}
+
+void RowPartition::Follow(const Tree& tree) {
+  const int64_t num_chunks = table_.num_chunks();
+  states_.resize(tree.nodes.size(), State::kUnreached);
+  ranges_.resize(tree.nodes.size() * num_chunks);
+  while (true) {
+    std::vector<int> due;
+    std::vector<std::vector<uint8_t>> sides;
+    for (int id = 0; id < Size(tree.nodes); ++id) {
+      if (states_[id] != State::kHoldsRows || tree.nodes[id].is_leaf()) continue;
+      due.push_back(id);
+      sides.push_back(SidesOf(tree.nodes[id], table_.bins()));
+    }
+    if (due.empty()) return;
+    // A task is a whole chunk where there are plenty, as its nodes then share cached columns.
+    const int64_t num_pieces = num_chunks * Size(due);
+    const int64_t grain = std::clamp<int64_t>(num_pieces / (4 * NumThreads()), 1, Size(due));
+    ParallelBlocks(num_pieces, grain, [&](int64_t first, int64_t count) {
+      alignas(32) uint8_t scratch[2 * kChunkRows];
+      for (int64_t piece = first; piece < first + count; ++piece) {
+        const int64_t chunk = piece / Size(due), which = piece % Size(due);
+        const Node& node = tree.nodes[due[which]];
+        const Range range = ranges_[due[which] * num_chunks + chunk];
+        uint16_t middle = range.begin;
+        VisitBins(table_.Column(node.feature, chunk * kChunkRows, table_.ChunkSize(chunk), scratch),
+                  table_.bins()[node.feature].bin_bytes(), [&](auto* bins) {
+                    middle += Divide(bins, sides[which].data(),
+                                     order_.data() + chunk * kChunkRows + range.begin,
+                                     range.end - range.begin);
+                  });
+        ranges_[node.left * num_chunks + chunk] = {range.begin, middle};
+        ranges_[(node.left + 1) * num_chunks + chunk] = {middle, range.end};
+      }
+    });
+    for (int id : due) {
+      states_[id] = State::kDivided;
+      states_[tree.nodes[id].left] = states_[tree.nodes[id].left + 1] = State::kHoldsRows;
+    }
+  }
+}
+
+int64_t RowPartition::Count(int node) const {
+  int64_t count = 0;
+  for (int64_t chunk = 0; chunk < table_.num_chunks(); ++chunk) count += Rows(node, chunk).size();
+  return count;
+}
+
+}  // namespace tfbt

@@ -1,0 +1,123 @@
+// The vector path of routing: one split is put to 32 rows at once.
+#pragma once
+
+#include "core/base/simd.h"
+#include "core/data/bin_map.h"
+
+#ifdef TFBT_X86
+namespace tfbt {
+namespace routing_avx2 {
+
+TFBT_AVX2 inline __m256i Load(const void* at) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(at));
+}
+
+// Each functor gives 0xFF for the rows, of 32 from `i`, that go right.
+// Subtracting 1 wraps the missing bin round to the top, which sends it right.
+struct ByteNumbers {
+  TFBT_AVX2 ByteNumbers(const BinTest& test, const uint8_t* bins)
+      : bins(bins),
+        shift(_mm256_set1_epi8(static_cast<char>(128 - !test.missing_left))),
+        last(_mm256_add_epi8(_mm256_set1_epi8(static_cast<char>(test.last_left)), shift)) {}
+  TFBT_AVX2 __m256i operator()(int64_t i) const {
+    return _mm256_cmpgt_epi8(_mm256_add_epi8(Load(bins + i), shift), last);
+  }
+  const uint8_t* bins;
+  __m256i shift, last;
+};
+
+struct WordNumbers {
+  TFBT_AVX2 WordNumbers(const BinTest& test, const uint8_t* bins)
+      : bins(bins),
+        shift(_mm256_set1_epi16(static_cast<short>(32768 - !test.missing_left))),
+        last(_mm256_add_epi16(_mm256_set1_epi16(static_cast<short>(test.last_left)), shift)) {}
+  TFBT_AVX2 __m256i operator()(int64_t i) const {
+    const __m256i a = _mm256_cmpgt_epi16(_mm256_add_epi16(Load(bins + 2 * i), shift), last);
+    const __m256i b = _mm256_cmpgt_epi16(_mm256_add_epi16(Load(bins + 2 * i + 32), shift), last);
+    return _mm256_permute4x64_epi64(_mm256_packs_epi16(a, b), 0xD8);
+  }
+  const uint8_t* bins;
+  __m256i shift, last;
+};
+
+struct ByteCategories {
+  TFBT_AVX2 ByteCategories(const BinTest& test, const uint8_t* bins)
+      : bins(bins),
+        low(_mm256_permute4x64_epi64(Load(test.is_left.data()), 0x44)),
+        high(_mm256_permute4x64_epi64(Load(test.is_left.data()), 0xEE)) {}
+  TFBT_AVX2 __m256i operator()(int64_t i) const {
+    const __m256i bin = Load(bins + i);
+    const __m256i index = _mm256_and_si256(_mm256_srli_epi16(bin, 3), _mm256_set1_epi8(15));
+    const __m256i byte =
+        _mm256_blendv_epi8(_mm256_shuffle_epi8(low, index), _mm256_shuffle_epi8(high, index), bin);
+    const __m256i bit = _mm256_shuffle_epi8(_mm256_set1_epi64x(0x8040201008040201),
+                                            _mm256_and_si256(bin, _mm256_set1_epi8(7)));
+    return _mm256_cmpeq_epi8(_mm256_and_si256(byte, bit), _mm256_setzero_si256());
+  }
+  const uint8_t* bins;
+  __m256i low, high;
+};
+
+template <class GoesRight>
+TFBT_AVX2 void Move(const GoesRight goes_right, int from, int to, int64_t count, uint8_t* slots) {
+  const __m256i source = _mm256_set1_epi8(static_cast<char>(from));
+  const __m256i change = _mm256_set1_epi8(static_cast<char>(from ^ to));
+  for (int64_t i = 0; i < count; i += 32) {
+    const __m256i slot = Load(slots + i);
+    const __m256i moves = _mm256_and_si256(_mm256_cmpeq_epi8(slot, source), goes_right(i));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(slots + i),
+                        _mm256_xor_si256(slot, _mm256_and_si256(moves, change)));
+  }
+}
+
+template <class GoesRight>
+TFBT_AVX2 void AppendBit(const GoesRight goes_right, int64_t count, uint8_t* slots) {
+  for (int64_t i = 0; i < count; i += 32) {
+    const __m256i slot = Load(slots + i);
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(slots + i),
+                        _mm256_sub_epi8(_mm256_add_epi8(slot, slot), goes_right(i)));
+  }
+}
+
+// A set too large for a register is looked up only for the rows that are at the split.
+TFBT_AVX2 inline void MoveByLookup(const BinTest& test, const uint16_t* bins, int from, int to,
+                                   int64_t count, uint8_t* slots) {
+  const __m256i source = _mm256_set1_epi8(static_cast<char>(from));
+  const uint8_t* is_left = test.is_left.data();
+  for (int64_t i = 0; i < count; i += 32) {
+    uint32_t here = _mm256_movemask_epi8(_mm256_cmpeq_epi8(Load(slots + i), source));
+    if (count - i < 32) here &= (1u << (count - i)) - 1;
+    for (; here != 0; here &= here - 1) {
+      const int64_t row = i + __builtin_ctz(here);
+      const int left = is_left[bins[row] >> 3] >> (bins[row] & 7) & 1;
+      slots[row] = static_cast<uint8_t>(to + left * (from - to));
+    }
+  }
+}
+
+}  // namespace routing_avx2
+
+// Moves the rows in slot `from` that go right to slot `to`. `slots` is padded to 32 rows.
+TFBT_AVX2 inline void RouteSplitAvx2(const BinTest& test, const uint8_t* bins, int bin_bytes,
+                                     int from, int to, int64_t count, uint8_t* slots) {
+  using namespace routing_avx2;
+  if (test.is_left.empty()) {
+    if (bin_bytes == 1) return Move(ByteNumbers(test, bins), from, to, count, slots);
+    return Move(WordNumbers(test, bins), from, to, count, slots);
+  }
+  if (bin_bytes == 1) return Move(ByteCategories(test, bins), from, to, count, slots);
+  MoveByLookup(test, reinterpret_cast<const uint16_t*>(bins), from, to, count, slots);
+}
+
+// A whole layer of an oblivious tree: doubles each slot, and adds 1 for the rows that go right.
+// Not for a set on two-byte bins.
+TFBT_AVX2 inline void RouteLayerAvx2(const BinTest& test, const uint8_t* bins, int bin_bytes,
+                                     int64_t count, uint8_t* slots) {
+  using namespace routing_avx2;
+  if (!test.is_left.empty()) return AppendBit(ByteCategories(test, bins), count, slots);
+  if (bin_bytes == 1) return AppendBit(ByteNumbers(test, bins), count, slots);
+  AppendBit(WordNumbers(test, bins), count, slots);
+}
+
+}  // namespace tfbt
+#endif

@@ -1,0 +1,46 @@
+// Sends binned rows down one tree. Training, validation and prediction all go through it.
+#pragma once
+
+#include "core/data/binned_table.h"
+#include "core/tree/tree.h"
+
+namespace tfbt {
+
+// Rows are routed in blocks of at most this many, which must not cross a chunk.
+constexpr int64_t kRouteRows = 1024;
+
+class TreeRouter {
+ public:
+  TreeRouter(const Tree& tree, const BinMap& bins);
+
+  // Adds weight times each row's leaf value to `logits`, [count, num_outputs]. The product of two
+  // floats is exact in double, so the result does not depend on fused multiply-adds.
+  void Add(const BinnedTable& table, int64_t first, int64_t count, float weight,
+           int64_t num_outputs, double* logits) const;
+
+  // Writes each row's leaf, as a node id, `stride` apart.
+  void FindLeaves(const BinnedTable& table, int64_t first, int64_t count, int64_t stride,
+                  int32_t* leaves) const;
+
+ private:
+  // A row's place is a slot. The root has slot 0, a left child keeps its parent's slot, and the
+  // right child of split i takes slot i + 1. So slots number the leaves. In an oblivious tree
+  // a slot is the path instead, a bit for each layer.
+  struct Split {
+    BinTest test;
+    int slot;
+    int next[2];  // The left and right child's split, or ~slot for a leaf.
+  };
+
+  template <class Visit>
+  void Route(const BinnedTable& table, int64_t first, int64_t count, const Visit& visit) const;
+  void Walk(const BinnedTable& table, int64_t first, int64_t count, int32_t* slots) const;
+
+  std::vector<Split> splits_;
+  std::vector<int32_t> leaf_ids_;  // By slot.
+  std::vector<float> values_;      // [slots, width]
+  int width_, output_;
+  bool oblivious_;
+};
+
+}  // namespace tfbt

@@ -1,0 +1,49 @@
+// Trees in terms of raw values, and what their tests mean for bins.
+#pragma once
+
+#include "core/base/errors.h"
+#include "core/data/bin_map.h"
+
+namespace tfbt {
+
+constexpr int kMaxOutputs = 1 << 14;
+
+inline void CheckOutputs(int64_t num_outputs) {
+  Require(num_outputs >= 1 && num_outputs <= kMaxOutputs, "A model has from 1 to ", kMaxOutputs,
+          " outputs; received ", num_outputs, ".");
+}
+
+struct Node {
+  int feature = -1;  // Negative in a leaf.
+  int left = 0;      // Follows its parent; the right child is `left + 1`.
+  bool missing_left = false;
+  double threshold = 0;             // Numbers at or below it go left.
+  std::vector<int32_t> categories;  // These ids, ascending, go left.
+  double gain = 0;
+  double cover = 0;  // The Hessian weight that reached the node.
+
+  bool is_leaf() const { return feature < 0; }
+};
+
+struct Tree {
+  std::vector<Node> nodes;
+  std::vector<float> values;  // [nodes, width]. A split keeps the value that it had as a leaf.
+  int width = 1;
+  int output = 0;  // The first logit that the tree adds to.
+  int round = 0;
+  int layers = 0;
+  bool finalized = false;
+  float weight = 0;
+};
+
+// The test that a split makes on bins. Its threshold must be one of the feature's cuts, or +inf.
+BinTest TestOf(const Node& node, const BinMap& bins);
+
+// Whether TestOf holds for all of the tree's splits.
+bool CanTest(const Tree& tree, const BinMap& bins);
+
+// Extends each feature's cuts and category count to cover the trees' tests, and maps them.
+BinMap CoveringBins(const std::vector<Kind>& kinds, std::vector<std::vector<double>> cuts,
+                    std::vector<int32_t> num_categories, const std::vector<const Tree*>& trees);
+
+}  // namespace tfbt
