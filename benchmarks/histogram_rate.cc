@@ -31,38 +31,38 @@ int main() {
   std::mt19937 random(0);
   std::vector<double> cuts(254);
   for (int i = 0; i < 254; ++i) cuts[i] = i + 0.5;
-  const BinMap bins(std::vector<FeatureBins>(kColumns, {Kind::kNumber, cuts, 0}));
-  BinnedTable table(bins, /*by_row=*/true);
-  RoundedDerivatives statistics(HistogramLayout{}, 1, /*allow_narrow=*/true);
+  const BinMap bins(Binning{std::vector(kColumns, Kind::kNumber), std::vector(kColumns, cuts),
+                            std::vector(kColumns, 0)});
+  BinnedTable table(bins, kRows, /*by_row=*/true);
+  RoundedDerivatives derivatives(HistogramLayout{}, 1, /*allow_narrow=*/true);
   std::vector<float> values(kChunkRows * kColumns), halves(kChunkRows, 0.5f);
-  table.Resize(kRows);
-  statistics.StartPass(kRows);
+  derivatives.StartPass(kRows);
   for (int64_t chunk = 0; chunk < table.num_chunks(); ++chunk) {
     for (float& value : values) value = random() % 255;
     table.Fill(chunk, {kChunkRows, kColumns, false, values.data(), {}, {}, {}}, 0);
   }
   const auto write = [&] {
     for (int64_t first = 0; first < kRows; first += kChunkRows) {
-      statistics.Write(first, kChunkRows, {halves.data(), halves.data(), nullptr}, nullptr);
+      derivatives.Write(first, kChunkRows, {halves.data(), halves.data(), nullptr}, nullptr);
     }
   };
   Reducer alone;
   write();
-  statistics.Round(0, kRows, alone, write);
+  derivatives.Round(0, kRows, alone, write);
 
   std::vector<uint8_t> bare_bins(kBareRows * kBareColumns), drawn(kRows);
   for (uint8_t& bin : bare_bins) bin = random() % 255;
   std::vector<int64_t> sums(kBareColumns * 264);
-  std::vector<double> histogram(HistogramSize(bins, statistics.layout()));
+  std::vector<double> histogram(HistogramSize(bins, derivatives.layout()));
   for (int share : {1, 2, 32}) {
     for (uint8_t& flag : drawn) flag = random() % share == 0;
-    RowPartition partition(table);
-    partition.Reset(drawn.data());
+    RowPartition partition;
+    partition.Reset(table, drawn.data());
     const int64_t updates = partition.Count(0) * kColumns;
     std::vector<double> kernel, bare;
     for (int turn = 0; turn < 21; ++turn) {
-      kernel.push_back(
-          Seconds([&] { BuildHistograms(table, statistics, partition, {0}, {histogram.data()}); }));
+      kernel.push_back(Seconds(
+          [&] { BuildHistograms(table, derivatives, partition, {0}, {histogram.data()}); }));
       bare.push_back(Seconds([&] {
         for (int64_t i = 0; i < updates / Size(bare_bins); ++i) Bare(bare_bins.data(), sums.data());
       }));

@@ -17,7 +17,7 @@ from tf_boosted import LearnerConfig
 from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.data.schema import infer_schema
 from tf_boosted.data.table import read_table
-from tf_boosted.ops.learner import NativeLearner
+from tf_boosted.ops.booster import Booster
 from tf_boosted.training import binning, bounds, copies
 from tf_boosted.training.team import Team
 
@@ -72,17 +72,17 @@ def test_pooled_statistics_are_those_of_all_rows(seed, edges, level):
     ],
 )
 def test_a_paused_step_refuses_what_is_not_its_answer(answer, message, monkeypatch):
-    def boost(learner, rate, team):
-        arguments = {"learning_rate": rate, "shared": True}
-        paused = learner._run("boost", combined=[], **arguments)
+    def boost(booster, data, rate, reduce):
+        arguments = {"dataset": data.id, "learning_rate": rate, "shared": True}
+        paused = booster._run("boost", combined=[], **arguments)
         while not paused["pending_is_max"]:
-            paused = learner._run("boost", combined=paused["pending"], **arguments)
+            paused = booster._run("boost", combined=paused["pending"], **arguments)
         pending = paused["pending"]
         if answer is None:
-            learner.accumulate()
-        learner._run("boost", combined=answer(pending), **arguments)
+            booster.accumulate(data)
+        booster._run("boost", combined=answer(pending), **arguments)
 
-    monkeypatch.setattr(NativeLearner, "boost", boost)
+    monkeypatch.setattr(Booster, "boost", boost)
     with pytest.raises(ValueError, match=message):
         fitted(Regressor(num_trees=1), *numeric())
 

@@ -1,5 +1,6 @@
 """The kernels, called directly with damaged inputs: a status every time, never a crash."""
 
+import dataclasses
 import itertools
 from unittest import mock
 
@@ -12,11 +13,15 @@ from hypothesis import strategies as st
 from support import Classifier, Ranker, Regressor, fitted, mixed, three_classes
 
 from tf_boosted import ops
+from tf_boosted.ensemble.trees import EMPTY_ARRAYS
 from tf_boosted.ops import library
+from tf_boosted.ops.batch import BLOCK_ROWS, Batch
+from tf_boosted.ops.booster import BinMaps, BinnedDataset, Binning, Booster, BoosterOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree could be grown")
 RAW = library.load()
 NAMES = sorted(name for name in dir(RAW) if name.startswith("tfbt_") and "fallback" not in name)
+HANDLES = ("handle", "bin_maps", "dataset", "booster")
 DIGESTS = itertools.count(10**9)
 INTEGERS = [-1, 0, 1, 2, 3, 255, 300, 65_535, 70_000, 2**31 - 1, -(2**31)]
 LONGS = [2**32, 2**62, 2**63 - 1, -(2**63)]
@@ -86,6 +91,8 @@ def record_calls():
         fitted(
             Regressor(None, 1100, num_trees=1, max_tree_depth=1), many, np.arange(1100) % 2, 1100
         )
+        two_chunks = np.arange(BLOCK_ROWS + 5) % 3.0
+        fitted(Regressor(num_trees=1, max_tree_depth=1), two_chunks[:, None], two_chunks % 2)
         sketch = ops.QuantileAccumulator().add(target)
         cuts = sketch.merge(sketch).cuts(5)
         stats = ops.StatsAccumulator(1, len(cuts) + 2).add(
@@ -104,33 +111,46 @@ def calls():
     return record_calls()
 
 
-def handle_of(name, inputs, outputs):
-    if name.endswith("create"):
-        return int(getattr(outputs, "handle", outputs))
-    return inputs.get("handle")
+def made_by(name, outputs):
+    return int(getattr(outputs, "handle", outputs)) if name.endswith(("create", "keys")) else None
 
 
-def is_refused(calls, victim, changes):
-    """Repeats the calls that share the victim's handle, with some of its inputs changed.
+def family_of(calls, victim):
+    """The calls on the same predictor as the victim, or on anything made from the same bin maps."""
+    origins, families = {}, []
+    for name, inputs, outputs in calls:
+        used, made = [int(inputs[key]) for key in HANDLES if key in inputs], made_by(name, outputs)
+        families.append(origins.get(used[0], used[0]) if used else made)
+        origins[made] = families[-1]
+    own = next(family for call, family in zip(calls, families, strict=True) if call is victim)
+    return [victim] if own is None else list(itertools.compress(calls, np.equal(families, own)))
 
-    The later ones run too, as damage that is accepted may only strike there.
+
+def refusals(calls, victim, changes):
+    """Repeats the victim's family of calls with some of its inputs changed, and lists the errors.
+
+    The later calls run too, as damage that is accepted may only strike there.
     """
-    owner, handle, refused = handle_of(*victim), 0, False
-    for call in [victim] if owner is None else [c for c in calls if handle_of(*c) == owner]:
-        name, inputs, _ = call
-        inputs = {**inputs, "handle": handle} if "handle" in inputs else dict(inputs)
+    handles, errors = {}, []
+    for call in family_of(calls, victim):
+        name, inputs, recorded = call
+        inputs = {k: handles.get(int(v), 0) if k in HANDLES else v for k, v in inputs.items()}
         if "digest" in inputs:  # With one that it knows, the op would not read the ensemble.
             inputs["digest"] = next(DIGESTS)
         try:
             outputs = getattr(RAW, name)(**inputs | (changes if call is victim else {}))
-        except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError):
-            refused |= call is victim
-            if not handle:
-                break
+        except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError) as error:
+            errors.append((call, error.message))
         else:
-            handle = handle_of(name, inputs, outputs) if name.endswith("create") else handle
-    RAW.tfbt_release(handle=handle)
-    return refused
+            if made := made_by(name, outputs):
+                handles[made_by(name, recorded)] = made
+    for handle in handles.values():
+        RAW.tfbt_release(handle=handle)
+    return errors
+
+
+def is_refused(calls, victim, changes):
+    return any(call is victim for call, _ in refusals(calls, victim, changes))
 
 
 def calls_of(calls, name):
@@ -169,7 +189,7 @@ def damaged(draw, key, value):
         if isinstance(old, (bool, np.bool_)):
             new = not old
         elif isinstance(old, (int, np.integer)):
-            wide = array.dtype == np.int64 or key in ("seed", "attempt", "first_row")
+            wide = array.dtype == np.int64 or key in ("seed", "attempt")
             new = draw(st.sampled_from([int(old) - 1, int(old) + 1, *INTEGERS, *LONGS * wide]))
             # Sizes that are valid are merely expensive.
             new = min(new, 70_000) if key in ("num_rows", "num_nodes") else new
@@ -189,7 +209,7 @@ def test_damaged_inputs_get_a_status(calls, name, data):
     victim = victims[data.draw(st.integers(0, len(victims) - 1))]
     inputs = victim[1]
     # Another live handle may be one that a model is using.
-    keys = st.sampled_from(sorted(inputs.keys() - {"handle"}) or [None])
+    keys = st.sampled_from(sorted(inputs.keys() - {*HANDLES}) or [None])
     chosen = data.draw(st.sets(keys, min_size=1, max_size=2)) - {None}
     is_refused(calls, victim, {k: data.draw(damaged(k, inputs[k]), k) for k in sorted(chosen)})
     assert name == "tfbt_release" or not is_refused(calls, victim, {})
@@ -209,27 +229,155 @@ def test_every_input_refuses_another_rank_and_every_attribute_an_unknown_value(c
         assert all(is_refused(calls, victim, {key: one}) for one in wrong), key
 
 
+@pytest.fixture
+def maps():
+    binning = Binning(
+        np.zeros(1, np.int32), np.array([0.5, 1.5]), np.array([0, 2]), np.zeros(1, np.int32)
+    )
+    return BinMaps(binning, EMPTY_ARRAYS, EMPTY_ARRAYS)
+
+
+def dataset_on(maps, labels=None, offsets=None, trainable=True):
+    x = np.arange(30.0)[:, None] % 3
+    labels = x if labels is None else labels
+    return BinnedDataset.of(maps, lambda rows: Batch(x[rows]), labels, None, offsets, trainable)
+
+
+def booster_on(calls, maps, num_outputs=1, **changes):
+    """With the options of the last model that was recorded, a regressor on one column."""
+    recorded = calls_of(calls, "tfbt_booster_create")[-1][1]
+    options = {field.name: recorded[field.name] for field in dataclasses.fields(BoosterOptions)}
+    return Booster(maps, BoosterOptions(**options | changes), np.zeros(num_outputs), 0)
+
+
 @pytest.mark.parametrize("name", sorted({*NAMES} - {"tfbt_release"}))
-def test_every_op_refuses_bad_handles_and_thread_counts(calls, name):
+def test_every_op_refuses_bad_handles_and_thread_counts(calls, maps, name):
     victim = calls_of(calls, name)[0]
     inputs = victim[1]
     assert not is_refused(calls, victim, {})
     for count in (0, -1, 2**31 - 1) if "num_threads" in inputs else ():
         assert is_refused(calls, victim, {"num_threads": count})
-    if "handle" in inputs:
-        maker = "tfbt_predictor_create" if "learner" in name else "tfbt_learner_create"
-        made = getattr(RAW, maker)(**calls_of(calls, maker)[0][1])
-        other = handle_of(maker, {}, made)
-        assert is_refused(calls, victim, {"handle": other})
-        RAW.tfbt_release(handle=other)
-        assert all(is_refused(calls, victim, {"handle": bad}) for bad in (other, 0, -1, 2**62))
+    predictor = RAW.tfbt_predictor_create(**calls_of(calls, "tfbt_predictor_create")[0][1])
+    kinds = library.Handle(predictor), maps, dataset_on(maps), booster_on(calls, maps)
+    live = dict(zip(HANDLES, kinds, strict=True))
+    for key in inputs.keys() & live.keys():
+        others = [live[kind].id for kind in live.keys() - {key}]
+        assert all(is_refused(calls, victim, {key: bad}) for bad in (*others, 0, -1, 2**62))
+        live[key].close()
+        assert is_refused(calls, victim, {key: live[key].id})
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("dataset_create", {"num_rows": -1}, "num_rows must be from 0"),
+        ("dataset_create", {"num_rows": 2**31}, "num_rows must be from 0"),
+        ("dataset_create", {"num_rows": 5}, "or the 5 that remain"),
+        ("dataset_create", {"num_rows": BLOCK_ROWS}, "has all of its rows"),
+        ("dataset_create", {"num_rows": BLOCK_ROWS + 6}, "in multiples of 16384"),
+        ("dataset_create", {"logit_offsets": np.ones((3, 1))}, "must have a row for each"),
+        ("dataset_create", {"example_weights": -np.ones(BLOCK_ROWS, "f")}, "not negative"),
+        ("dataset_add", {"labels": np.ones((5, 2))}, "alike in all parts"),
+        ("dataset_add", {"example_weights": np.ones(5, "f")}, "alike in all parts"),
+        ("dataset_add", {"logit_offsets": np.ones((5, 1))}, "alike in all parts"),
+        ("dataset_add", {"dense": np.ones((5, 2))}, "dense has 2 columns"),
+        ("dataset_add", {"labels": np.full((5, 1), np.nan)}, "labels must be finite"),
+        ("dataset_with_keys", {"keys": np.zeros(3, np.int64)}, "3 keys for 80 rows"),
+        ("bin_maps_create", {"num_categories": [0, 0]}, "num_categories must have shape"),
+        ("booster_create", {"columns": [0, 1]}, "columns has 2 entries"),
+        ("booster_create", {"subsample": 0.0}, "subsample must be in"),
+        ("booster_create", {"loss": "external"}, "each step needs derivatives"),
+        ("booster_loss", {"tree_weights": np.ones(9, "f")}, "tree_weights has 9 entries"),
+        ("booster_boost", {"learning_rate": -1.0}, "learning_rate must be finite"),
+    ],
+)
+def test_a_broken_data_set_or_booster_is_refused_by_name(calls, name, changes, message):
+    assert message in refusals(calls, calls_of(calls, f"tfbt_{name}")[-1], changes)[0][1]
+
+
+def test_a_data_set_cannot_be_used_until_it_has_all_of_its_rows(calls):
+    errors = refusals(calls, calls_of(calls, "tfbt_dataset_add")[0], {"num_threads": 0})
+    assert "have not all been added" in errors[1][1]
+
+
+@pytest.mark.parametrize("name", ["bin_maps_create", "booster_create"])
+@pytest.mark.parametrize("prefix", ["", "start_"])
+def test_a_booster_takes_only_trees_that_its_maps_were_made_for(calls, name, prefix):
+    stump = {
+        "trees": [[0, 0, 0, 0, int(not prefix)]],
+        "weights": [1.0],
+        "nodes": [[0, 1, 0], [-1, 0, 0], [-1, 0, 0]],
+        "thresholds": [0.125, 0, 0],
+        "node_stats": np.zeros((3, 2)),
+        "values": np.zeros((3, 1), np.float32),
+    }
+    changes = {prefix + key: value for key, value in stump.items()}
+    errors = refusals(calls, calls_of(calls, f"tfbt_{name}")[-1], changes)
+    # Maps may cover more than a booster needs, but not less.
+    assert not errors if name == "bin_maps_create" else "were not made for" in errors[0][1]
+
+
+USES = {
+    "boost": lambda booster, data: booster.boost(data, 0.1),
+    "accumulate": Booster.accumulate,
+    "logits": Booster.logits,
+    "total_loss": Booster.total_loss,
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_data_set_must_match_the_booster(calls, maps, use):
+    def refuses(message, data, **options):
+        with pytest.raises(ValueError, match=message):
+            USES[use](booster_on(calls, maps, **options), data)
+
+    refuses("other maps", dataset_on(BinMaps(maps.binning, EMPTY_ARRAYS, EMPTY_ARRAYS)))
+    refuses("labels must have 1 columns; received 2", dataset_on(maps, np.ones((30, 2))))
+    refuses("labels must have 3 columns; received 1", dataset_on(maps), num_outputs=3)
+    refuses("logit_offsets must have 1 columns", dataset_on(maps, offsets=np.ones((30, 2))))
+    refuses("class indices below 2; received 2", dataset_on(maps), num_outputs=2, loss="softmax")
+    if use in ("boost", "accumulate"):
+        refuses("only for evaluation", dataset_on(maps, trainable=False))
+
+
+def test_derivatives_belong_to_one_data_set_and_a_booster_without_a_loss(calls, maps):
+    data, ones = dataset_on(maps), np.ones((30, 1), np.float32)
+    with pytest.raises(ValueError, match="takes no derivatives"):
+        booster_on(calls, maps).set_derivatives(data, (0, ones, ones, None))
+    with pytest.raises(ValueError, match="Derivatives must have 2 outputs"):
+        booster_on(calls, maps, 2, loss="external").set_derivatives(data, (0, ones, ones, None))
+    with pytest.raises(ValueError, match="no native loss"):
+        booster_on(calls, maps, loss="external").total_loss(data)
+    booster = booster_on(calls, maps, loss="external")
+    booster.set_derivatives(data, (0, ones, ones, None))
+    with pytest.raises(ValueError, match="each step needs derivatives"):
+        booster.accumulate(dataset_on(maps))
+    with pytest.raises(ValueError, match="An earlier step on this booster failed"):
+        booster.accumulate(data)
+
+
+def test_boosters_share_a_data_set_and_outlive_it_and_their_maps(calls, maps):
+    data, copy = dataset_on(maps), dataset_on(maps)
+    first, second = booster_on(calls, maps), booster_on(calls, maps)
+    maps.close()
+
+    def while_paused(values, is_max):
+        data.close()
+        return values
+
+    expected = [first.boost(data, 0.5).trees["values"] for _ in range(2)]
+    found = [second.boost(rows, 0.5, while_paused).trees["values"] for rows in (data, copy)]
+    np.testing.assert_equal(found, expected)
+    np.testing.assert_array_equal(first.logits(copy), second.logits(copy))
+    with pytest.raises(ValueError, match=r"dataset \d+ is unknown, released"):
+        first.boost(data, 0.5)
 
 
 def test_a_handle_of_the_wrong_kind_or_released_is_refused(calls):
     inputs = next(inputs for name, inputs, _ in calls if name == "tfbt_predictor_create")
     handle = RAW.tfbt_predictor_create(**inputs)
     with pytest.raises(tf.errors.InvalidArgumentError, match="another kind"):
-        RAW.tfbt_learner_boost(**calls_of(calls, "tfbt_learner_boost")[0][1] | {"handle": handle})
+        RAW.tfbt_booster_boost(**calls_of(calls, "tfbt_booster_boost")[0][1] | {"booster": handle})
     predict = {
         **next(inputs for name, inputs, _ in calls if name == "tfbt_predict"),
         "handle": handle,

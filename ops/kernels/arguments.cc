@@ -47,27 +47,25 @@ Span<float> ReadWeights(Call& call, int64_t num_rows) {
   return weights;
 }
 
-Specs BinsSpec() {
+Specs BinningSpec() {
   return {"kinds: int32", "cuts: double", "cut_splits: int64", "num_categories: int32"};
 }
 
 std::vector<Kind> ReadKinds(Call& call) { return ParseKinds(call.Vector<int32_t>("kinds")); }
 
-std::vector<std::vector<double>> ReadCuts(Call& call, int64_t num_features) {
-  const Span<double> values = call.Vector<double>("cuts");
+Binning ReadBinning(Call& call) {
+  Binning binning;
+  binning.kinds = ReadKinds(call);
+  const int64_t num_features = Size(binning.kinds);
+  const Span<double> cuts = call.Vector<double>("cuts");
   const Span<int64_t> splits = call.Vector<int64_t>("cut_splits");
-  CheckSplits(splits, num_features, values.size(), "cut_splits");
-  std::vector<std::vector<double>> cuts;
+  CheckSplits(splits, num_features, cuts.size(), "cut_splits");
   for (int64_t f = 0; f < num_features; ++f) {
-    cuts.emplace_back(values.data() + splits[f], values.data() + splits[f + 1]);
+    binning.cuts.emplace_back(cuts.data() + splits[f], cuts.data() + splits[f + 1]);
   }
-  return cuts;
-}
-
-BinMap ReadBins(Call& call) {
-  const std::vector<Kind> kinds = ReadKinds(call);
-  const Span<int32_t> sizes = call.Input<int32_t>("num_categories", {Size(kinds)});
-  return CoveringBins(kinds, ReadCuts(call, Size(kinds)), {sizes.begin(), sizes.end()}, {});
+  const Span<int32_t> sizes = call.Input<int32_t>("num_categories", {num_features});
+  binning.num_categories.assign(sizes.begin(), sizes.end());
+  return binning;
 }
 
 Specs EnsembleSpec(const std::string& prefix) {
@@ -103,6 +101,13 @@ void WriteEnsemble(Call& call, const std::vector<Tree>& trees, int width, int64_
   call.Output("categories", {Size(arrays.categories)}, arrays.categories);
 }
 
+std::optional<Tree> ReadPattern(Call& call, const std::vector<Kind>& kinds) {
+  std::vector<Tree> patterns = ReadEnsemble(call, kinds, 1, "start_");
+  Require(patterns.size() <= 1, "There is at most one tree to start from.");
+  if (patterns.empty()) return std::nullopt;
+  return std::move(patterns[0]);
+}
+
 double* CheckedHistograms(Span<double> histograms, Buffer<double>& storage) {
   double* copy = storage.Reserve(histograms.size());
   // The bound is far above any sum of float32 values, and keeps products of sums finite.
@@ -132,18 +137,23 @@ Specs SplitOptionsSpec() {
 }
 
 Regularisation ReadRegularisation(Call& call) {
-  return {call.Scalar<double>("l1"),
-          call.Scalar<double>("l2"),
-          call.Scalar<double>("tree_complexity"),
-          call.Scalar<double>("min_node_weight"),
-          call.Scalar<double>("dead_node_threshold"),
-          call.Scalar<double>("min_examples_per_leaf"),
-          call.Scalar<double>("max_step")};
+  Regularisation regularisation;
+  regularisation.l1 = call.Scalar<double>("l1");
+  regularisation.l2 = call.Scalar<double>("l2");
+  regularisation.tree_complexity = call.Scalar<double>("tree_complexity");
+  regularisation.min_node_weight = call.Scalar<double>("min_node_weight");
+  regularisation.dead_node_threshold = call.Scalar<double>("dead_node_threshold");
+  regularisation.min_examples = call.Scalar<double>("min_examples_per_leaf");
+  regularisation.max_step = call.Scalar<double>("max_step");
+  return regularisation;
 }
 
 CategoryOptions ReadCategoryOptions(Call& call) {
-  return {call.Scalar<bool>("set_splits"), call.Scalar<double>("category_smoothing"),
-          call.Scalar<int32_t>("max_categories_per_split")};
+  CategoryOptions categories;
+  categories.sets = call.Scalar<bool>("set_splits");
+  categories.smoothing = call.Scalar<double>("category_smoothing");
+  categories.max_set_size = call.Scalar<int32_t>("max_categories_per_split");
+  return categories;
 }
 
 }  // namespace tfbt

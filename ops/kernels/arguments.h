@@ -21,15 +21,18 @@ Batch ReadDense(Call& call);
 Span<float> ReadWeights(Call& call, int64_t num_rows);
 
 // Each feature's kind, cuts and number of categories.
-Specs BinsSpec();
+Specs BinningSpec();
 std::vector<Kind> ReadKinds(Call& call);
-std::vector<std::vector<double>> ReadCuts(Call& call, int64_t num_features);
-BinMap ReadBins(Call& call);
+Binning ReadBinning(Call& call);
 
 Specs EnsembleSpec(const std::string& prefix = "");
 std::vector<Tree> ReadEnsemble(Call& call, const std::vector<Kind>& kinds, int64_t num_outputs,
                                const std::string& prefix = "");
 void WriteEnsemble(Call& call, const std::vector<Tree>& trees, int width, int64_t first_node);
+
+// An ensemble of at most one tree, whose splits every new tree starts with.
+inline Specs PatternSpec() { return EnsembleSpec("start_"); }
+std::optional<Tree> ReadPattern(Call& call, const std::vector<Kind>& kinds);
 
 // A copy, as finding splits writes to it, of sums that are all finite.
 double* CheckedHistograms(Span<double> histograms, Buffer<double>& storage);

@@ -1,4 +1,4 @@
-// The learner's stages as stateless ops: binning, summing statistics, and finding splits.
+// The learner's stages as stateless ops: binning, summing derivatives, and finding splits.
 #include <cmath>
 
 #include "core/base/buffer.h"
@@ -12,36 +12,40 @@ namespace {
 
 constexpr int64_t kAny = Call::kAny;
 
-void FillTable(const Batch& batch, BinnedTable& table) {
-  batch.Check(table.bins().kinds());
-  table.Resize(batch.num_rows);
+BinnedTable ReadTable(Call& call, const BinMap& bins, bool by_row) {
+  const Batch batch = ReadBatch(call);
+  batch.Check(bins.kinds());
+  BinnedTable table(bins, batch.num_rows, by_row);
   for (int64_t chunk = 0; chunk < table.num_chunks(); ++chunk) {
     table.Fill(chunk, batch, chunk * kChunkRows);
   }
+  return table;
 }
 
 HistogramLayout ReadLayout(Call& call, int64_t num_outputs) {
   CheckOutputs(num_outputs);
-  const HistogramLayout layout{static_cast<int>(num_outputs), call.Scalar<bool>("full_hessian"),
-                               true};
+  HistogramLayout layout;
+  layout.outputs = static_cast<int>(num_outputs);
+  layout.full = call.Scalar<bool>("full_hessian");
+  layout.counted = true;
   layout.Check();
   return layout;
 }
 
 // bins: int32 [rows, features]; 0 for a feature without cuts or categories.
 void Bucketize(Call& call) {
-  const BinMap bins = ReadBins(call);
-  BinnedTable table(bins, /*by_row=*/false);
-  FillTable(ReadBatch(call), table);
+  const BinMap bins(ReadBinning(call));
+  const BinnedTable table = ReadTable(call, bins, /*by_row=*/false);
   const int64_t width = bins.num_features();
   int32_t* out = call.Output<int32_t>("bins", {table.num_rows(), width});
   std::fill_n(out, table.num_rows() * width, 0);
   std::vector<uint16_t> scratch(kChunkRows);
   for (int64_t first = 0; first < table.num_rows(); first += kChunkRows) {
-    const int64_t count = table.ChunkSize(first / kChunkRows);
+    const BinnedChunk& chunk = table.chunk(first / kChunkRows);
+    const int64_t count = chunk.num_rows;
     for (int f = 0; f < width; ++f) {
       if (bins[f].num_bins() == 0) continue;
-      VisitBins(table.Column(f, first, count, reinterpret_cast<uint8_t*>(scratch.data())),
+      VisitBins(chunk.Column(f, 0, count, reinterpret_cast<uint8_t*>(scratch.data())),
                 bins[f].bin_bytes(), [&](auto* column) {
                   for (int64_t i = 0; i < count; ++i) out[(first + i) * width + f] = column[i];
                 });
@@ -49,14 +53,13 @@ void Bucketize(Call& call) {
   }
 }
 const Op<Bucketize> bucketize({"TfbtBucketize",
-                               BatchSpec() + BinsSpec() + ThreadsSpec(),
+                               BatchSpec() + BinningSpec() + ThreadsSpec(),
                                {"bins: int32"}});
 
 // histograms: float64 [num_nodes, bins, lanes], with counts. A feature's bins start at its offset.
 void AccumulateStats(Call& call) {
-  const BinMap bins = ReadBins(call);
-  BinnedTable table(bins, /*by_row=*/true);
-  FillTable(ReadBatch(call), table);
+  const BinMap bins(ReadBinning(call));
+  const BinnedTable table = ReadTable(call, bins, /*by_row=*/true);
   const int64_t num_rows = table.num_rows();
   const Span<float> gradients = call.Input<float>("gradients", {num_rows, kAny});
   const HistogramLayout layout = ReadLayout(call, call.Dim("gradients", 1));
@@ -66,14 +69,14 @@ void AccumulateStats(Call& call) {
   Require(num_nodes >= 1 && num_nodes <= 1 << 20, "num_nodes must be from 1 to 2^20; received ",
           num_nodes, ".");
   CheckHistogramMemory(num_nodes, bins, layout);
-  RowPartition partition(table);
-  partition.Assign(call.Input<int32_t>("node_ids", {num_rows}), num_nodes);
+  RowPartition partition;
+  partition.Assign(table, call.Input<int32_t>("node_ids", {num_rows}), num_nodes);
 
-  RoundedDerivatives statistics(layout, 1);
-  statistics.StartPass(num_rows);
-  statistics.Write(0, num_rows, {gradients.data(), hessians.data(), cross.data()}, nullptr);
+  RoundedDerivatives derivatives(layout, 1);
+  derivatives.StartPass(num_rows);
+  derivatives.Write(0, num_rows, {gradients.data(), hessians.data(), cross.data()}, nullptr);
   Reducer alone;
-  statistics.Round(0, num_rows, alone, [] {});
+  derivatives.Round(0, num_rows, alone, [] {});
   double* out = call.Output<double>("histograms", {num_nodes, bins.total_bins(), layout.lanes()});
   std::vector<int> nodes;
   std::vector<double*> histograms;
@@ -81,11 +84,11 @@ void AccumulateStats(Call& call) {
     nodes.push_back(node);
     histograms.push_back(out + node * HistogramSize(bins, layout));
   }
-  BuildHistograms(table, statistics, partition, nodes, histograms);
+  BuildHistograms(table, derivatives, partition, nodes, histograms);
   call.Output("offsets", {Size(bins.offsets())}, bins.offsets());
 }
 const Op<AccumulateStats> accumulate_stats({"TfbtAccumulateStats",
-                                            BatchSpec() + BinsSpec() +
+                                            BatchSpec() + BinningSpec() +
                                                 Specs{"node_ids: int32", "num_nodes: int32",
                                                       "gradients: float", "hessians: float",
                                                       "cross: float", "full_hessian: bool"} +
@@ -95,7 +98,7 @@ const Op<AccumulateStats> accumulate_stats({"TfbtAccumulateStats",
 // One tree for each node, in the ensemble's arrays: a stump, or a lone leaf if no split is
 // feasible.
 void FindBestSplits(Call& call) {
-  const BinMap bins = ReadBins(call);
+  const BinMap bins(ReadBinning(call));
   const HistogramLayout layout = ReadLayout(call, call.Scalar<int32_t>("num_outputs"));
   const SplitScorer scorer(layout, ReadRegularisation(call));
   const Span<double> given =
@@ -134,7 +137,7 @@ void FindBestSplits(Call& call) {
 const Op<FindBestSplits> find_splits({"TfbtFindSplits",
                                       Specs{"histograms: double", "num_outputs: int32",
                                             "full_hessian: bool", "oblivious: bool"} +
-                                          BinsSpec() + SplitOptionsSpec() + ThreadsSpec(),
+                                          BinningSpec() + SplitOptionsSpec() + ThreadsSpec(),
                                       EnsembleSpec()});
 
 }  // namespace

@@ -8,7 +8,9 @@
 
 #include "core/base/random.h"
 #include "core/boost/booster.h"
+#include "core/cpu/cpu_backend.h"
 #include "core/data/cuts.h"
+#include "core/predict/forest.h"
 #include "core/tree/ensemble_arrays.h"
 
 namespace tfbt {
@@ -47,33 +49,33 @@ struct Job {
   int outputs;
   int num_quantiles;
   bool streaming;
-  void (*set)(LearnerOptions&);
+  void (*set)(BoosterOptions&);
 };
 
 const Job kJobs[] = {
-    {36000, 1, 255, false, [](LearnerOptions& options) { options.allow_narrow = true; }},
+    {36000, 1, 255, false, [](BoosterOptions& options) { options.allow_narrow = true; }},
     {17000, 1, 600, false,
-     [](LearnerOptions& options) {
+     [](BoosterOptions& options) {
        options.sampling.share = 0.7;
        options.dropout = 0.5;
        options.growth.categories.sets = true;
        options.growth.post_prune = true;
      }},
-    {5000, 3, 32, false, [](LearnerOptions& options) { options.full_hessian = true; }},
+    {5000, 3, 32, false, [](BoosterOptions& options) { options.full_hessian = true; }},
     {5000, 3, 32, false,
-     [](LearnerOptions& options) {
+     [](BoosterOptions& options) {
        options.tree_per_output = true;
        options.growth.oblivious = true;
        options.features.fraction_per_level = 0.6;
      }},
     {17000, 1, 64, false,
-     [](LearnerOptions& options) {
+     [](BoosterOptions& options) {
        options.growth.max_depth = 12;
        options.growth.max_leaves = 20;
        options.growth.split_noise = 1;
      }},
     {5000, 3, 32, true,
-     [](LearnerOptions& options) { options.counted = options.growth.layer_by_layer = true; }},
+     [](BoosterOptions& options) { options.counted = options.growth.layer_by_layer = true; }},
 };
 
 std::vector<Tree> Train(const Job& job) {
@@ -81,28 +83,31 @@ std::vector<Tree> Train(const Job& job) {
   const std::vector<Sketch> sketches =
       AddToSketches(std::vector<Span<SketchEntry>>(kKinds.size()), kKinds,
                     Chunk(0, 3000, classes).batch(), {}, 1e-4);
-  LearnerStart start;
-  start.kinds = kKinds;
-  start.columns = {0, 1, 2, 3, 4};
-  start.cuts = ChooseCuts({sketches.begin(), sketches.end()}, job.num_quantiles, 3000);
-  start.num_categories = {0, 0, kCategories, 0, 0};
+  Binning binning;
+  binning.kinds = kKinds;
+  binning.cuts = ChooseCuts({sketches.begin(), sketches.end()}, job.num_quantiles, 3000);
+  binning.num_categories = {0, 0, kCategories, 0, 0};
+  BoosterStart start;
+  start.maps = std::make_shared<BinMaps>(CoveringMaps(binning, {}, std::nullopt));
   start.bias.assign(job.outputs, 0);
-  LearnerOptions options;
+  BoosterOptions options;
   options.loss.emplace(job.outputs > 1 ? "softmax" : "logistic", job.outputs, Span<double>());
   options.regularisation.l2 = 1;
   options.growth.max_depth = 4;
+  options.features.columns = {0, 1, 2, 3, 4};
   job.set(options);
-  Learner learner(start, options, std::make_shared<Reducer>());
-  for (int64_t first = 0; first < job.rows; first += kChunkRows) {
-    const Chunk chunk(first, std::min(kChunkRows, job.rows - first), classes);
-    learner.Load(0, job.rows, first, chunk.batch(), {chunk.labels, 1, {}, {}});
-  }
+  Reducer alone;
+  Booster booster(start, options, MakeCpuBackend, alone);
+  BinnedDataset::Builder builder(start.maps, job.rows, /*trainable=*/true);
+  const Chunk rows(0, job.rows, classes);
+  builder.Add(rows.batch(), {rows.labels, 1, {}, {}, 0});
+  const BinnedDataset& data = *builder.dataset();
   const auto step = [&] {
-    if (!job.streaming) return learner.Boost(0.3f);
-    std::vector<double> sums(learner.NumLeaves() * learner.bins().total_bins() *
-                             learner.layout().lanes());
-    learner.Accumulate(sums.data());
-    return learner.Grow(sums.data(), 0.3f);
+    if (!job.streaming) return booster.Boost(data, 0.3f);
+    std::vector<double> sums(booster.NumLeaves() * booster.bins().total_bins() *
+                             booster.layout().lanes());
+    booster.Accumulate(data, sums.data());
+    return booster.Grow(sums.data(), 0.3f);
   };
   std::vector<Tree> trees;
   for (int rounds = 0; rounds < 2;) {
@@ -110,7 +115,7 @@ std::vector<Tree> Train(const Job& job) {
     if (update.finished) trees.insert(trees.end(), update.trees.begin(), update.trees.end());
     rounds += update.finished;
   }
-  const auto arrays = WriteTrees(trees, learner.layout().outputs, 0);
+  const auto arrays = WriteTrees(trees, booster.layout().outputs, 0);
   return ReadTrees({arrays.trees, arrays.weights, arrays.nodes, arrays.thresholds,
                     arrays.node_stats, arrays.values, arrays.categories, arrays.width},
                    kKinds, job.outputs);

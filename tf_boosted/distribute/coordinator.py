@@ -132,7 +132,6 @@ class CoordinatedTrainer(StreamTrainer):
 
     def _wave(self, num_batches: int) -> list[Contribution]:
         inputs = self._learner.native_inputs()
-        inputs = {**inputs, "attempt": np.array(inputs["attempt"], np.int64)}
         arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
         self._exchange.publish(arrays)
         if self._worker_batches is None:

@@ -14,9 +14,9 @@ from tf_boosted.data.examples import unpack
 from tf_boosted.data.schema import ColumnSpec, Schema
 from tf_boosted.data.tensors import TensorRows, encode_tensors, named_tensors
 from tf_boosted.ensemble.state import Metadata
+from tf_boosted.ensemble.trees import EMPTY_ARRAYS
 from tf_boosted.ops import library
-from tf_boosted.ops.batch import BLOCK_ROWS
-from tf_boosted.ops.learner import TRAINING_SET
+from tf_boosted.ops.booster import Binning
 from tf_boosted.training.task import Task
 
 
@@ -39,19 +39,6 @@ def _kept_batch(rows: TensorRows, kept: tf.Tensor) -> dict[str, Any]:
         "sparse_features": tf.cast(keys % size, tf.int32),
         "sparse_values": tf.boolean_mask(values, stored),
     }
-
-
-def _block(inputs: Mapping[str, Any], first: tf.Tensor) -> dict[str, Any]:
-    """The learner loads BLOCK_ROWS rows at a time."""
-    block, end = dict(inputs), first + BLOCK_ROWS
-    for name in ("dense", "labels", "example_weights", "logit_offsets"):
-        block[name] = inputs[name][first:end]
-    if tf.is_tensor(inputs["row_splits"]):
-        splits = inputs["row_splits"][first : end + 1]
-        block["row_splits"] = splits - splits[0]
-        for name in ("sparse_features", "sparse_values"):
-            block[name] = inputs[name][splits[0] : splits[-1]]
-    return block
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +66,7 @@ class WorkerStep:
         return encode_tensors(as_column, {"y": y}).dense
 
     def _load_inputs(self, batch: Any) -> tuple[dict[str, Any], tf.Tensor]:
-        """The inputs of the op that loads a batch, and its number of rows with the weightless."""
+        """The inputs of the op that bins a batch, and its number of rows with the weightless."""
         task, spec = self.task, self.metadata.labels
         x, y, given = unpack(batch, "A batch")
         x, y = task.engineer(x, y)
@@ -109,28 +96,21 @@ class WorkerStep:
         self, learner_inputs: Mapping[str, Any], batches: Any, count: tf.Tensor
     ) -> list[tf.Tensor]:
         """The next `count` batches' histograms, total loss and number of examples."""
-        ops = library.load()
-        handle = ops.tfbt_learner_create(**learner_inputs).handle
-        shared = {"handle": handle, "num_threads": library.num_threads()}
+        ops, threads, own = library.load(), library.num_threads(), dict(learner_inputs)
+        binning = {name: own.pop(name) for name in Binning._fields}
+        trees = {name: own[name] for name in own if name.removeprefix("start_") in EMPTY_ARRAYS}
+        maps = ops.tfbt_bin_maps_create(**binning, **trees).handle
+        booster = ops.tfbt_booster_create(bin_maps=maps, **own)
 
         def add_batch(sums: tf.Tensor, total_loss: tf.Tensor, num_examples: tf.Tensor) -> list[Any]:
             inputs, num_rows = self._load_inputs(next(batches))
-
-            def load(first: tf.Tensor) -> list[tf.Tensor]:
-                block = _block(inputs, first)
-                loaded = ops.tfbt_learner_load(
-                    **shared, **block, row_set=TRAINING_SET, first_row=first
-                )
-                with tf.control_dependencies([loaded]):
-                    return [first + BLOCK_ROWS]
-
-            # The ops share a handle, not a resource, so a graph has to be told their order.
+            data = ops.tfbt_dataset_create(maps, trainable=True, num_threads=threads, **inputs)
+            # The ops share handles, not resources, so a graph has to be told their order.
             with tf.control_dependencies([sums]):
-                start, end = tf.identity(tf.zeros([], tf.int64)), tf.maximum(inputs["num_rows"], 1)
-            done = tf.while_loop(lambda first: first < end, load, [start], parallel_iterations=1)
-            with tf.control_dependencies(done):
-                histograms, loss = ops.tfbt_learner_accumulate(**shared)
-            return [sums + histograms, total_loss + tf.reshape(loss, []), num_examples + num_rows]
+                histograms, loss = ops.tfbt_booster_accumulate(booster, data, threads)
+            with tf.control_dependencies([loss]), tf.control_dependencies([ops.tfbt_release(data)]):
+                sums += histograms
+            return [sums, total_loss + tf.reshape(loss, []), num_examples + num_rows]
 
         zero, unknown = tf.zeros([], tf.float64), tf.TensorShape(None)
         totals = tf.while_loop(
@@ -142,6 +122,6 @@ class WorkerStep:
             parallel_iterations=1,
         )
         with tf.control_dependencies(totals):
-            released = ops.tfbt_release(handle=handle)
-        with tf.control_dependencies([released]):
+            released = [ops.tfbt_release(handle) for handle in (booster, maps)]
+        with tf.control_dependencies(released):
             return [tf.identity(total) for total in totals]

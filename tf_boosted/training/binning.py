@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from tf_boosted.config import LearnerConfig
 from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.data.schema import MAX_CATEGORIES, Schema
 from tf_boosted.ops.batch import BLOCK_ROWS, Batch, Kind, blocks
+from tf_boosted.ops.booster import Binning
 from tf_boosted.ops.sketch import Cuts, Sketches
 from tf_boosted.training.team import Team
 
@@ -179,7 +179,7 @@ def refreshed_cuts(old: Cuts, sketches: Sketches, config: LearnerConfig) -> Cuts
     return Cuts.joined(lists)
 
 
-def bin_inputs(schema: Schema, cuts: Cuts) -> dict[str, Any]:
+def bin_inputs(schema: Schema, cuts: Cuts) -> Binning:
     """The ops' description of the bins. Features newer than `cuts` get none, unless indicators."""
     known = len(cuts.cut_splits) - 1
     counts = np.pad(np.diff(cuts.cut_splits), (0, schema.num_features - known))
@@ -188,12 +188,9 @@ def bin_inputs(schema: Schema, cuts: Cuts) -> dict[str, Any]:
     owners = np.concatenate([owners[numeric], indicators])
     values = np.concatenate([cuts.cuts[numeric], np.full(len(indicators), 0.5)])
     counts = np.bincount(owners, minlength=schema.num_features)
-    return {
-        "kinds": schema.kinds,
-        "cuts": values[np.argsort(owners, kind="stable")],
-        "cut_splits": np.concatenate([[0], np.cumsum(counts)]).astype(np.int64),
-        "num_categories": schema.num_categories,
-    }
+    splits = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+    values = values[np.argsort(owners, kind="stable")]
+    return Binning(schema.kinds, values, splits, schema.num_categories)
 
 
 def category_capacity(schema: Schema) -> np.ndarray:
@@ -204,12 +201,8 @@ def category_capacity(schema: Schema) -> np.ndarray:
     return np.where(schema.kinds == Kind.CATEGORY, capacity, 0).astype(np.int32)
 
 
-def without_derived(bins: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+def without_derived(bins: Binning, schema: Schema) -> Binning:
     """Bins on which new trees cannot test the derived features."""
-    splits = bins["cut_splits"]
-    begin, end = splits[len(schema.dense)], splits[schema.num_dense]
-    return {
-        **bins,
-        "cuts": np.delete(bins["cuts"], slice(begin, end)),
-        "cut_splits": splits - np.clip(splits - begin, 0, end - begin),
-    }
+    begin, end = bins.cut_splits[len(schema.dense)], bins.cut_splits[schema.num_dense]
+    splits = bins.cut_splits - np.clip(bins.cut_splits - begin, 0, end - begin)
+    return bins._replace(cuts=np.delete(bins.cuts, slice(begin, end)), cut_splits=splits)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.trees import FEATURE
 from tf_boosted.ops.batch import Batch, Kind
 from tf_boosted.ops.sketch import Cuts, Sketches
-from tf_boosted.training.binning import bin_inputs, without_derived
+from tf_boosted.training.binning import Binning, bin_inputs, without_derived
 from tf_boosted.training.constraints import directions
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.target_statistics import TargetStatistics
@@ -32,7 +32,7 @@ _NUM_BINS = 64  # Of a derived feature.
 
 class Prepared(NamedTuple):
     state: State
-    bins: dict[str, Any]
+    bins: Binning
     out_of_fold: Sequence[np.ndarray] = ()  # The training rows' derived features, if not looked up.
 
 
@@ -89,7 +89,7 @@ def _wanted_tables(
     return singles[:_MOST_SINGLES] + combined
 
 
-def _bins_with(schema: Schema, plan: Plan, cuts: Cuts, place: slice, hides: bool) -> dict[str, Any]:
+def _bins_with(schema: Schema, plan: Plan, cuts: Cuts, place: slice, hides: bool) -> Binning:
     """With the derived features' cuts put at `place`. `hides` retires the largest categories."""
     lists, own = cuts.by_feature(), []
     num_categories, monotone = schema.num_categories.copy(), directions(plan.config, schema)
@@ -104,7 +104,7 @@ def _bins_with(schema: Schema, plan: Plan, cuts: Cuts, place: slice, hides: bool
         if hides and not others and size - 1 > _MOST_SET_CATEGORIES and feature not in in_template:
             num_categories[feature] = 0
     lists[place] = own
-    return {**bin_inputs(schema, Cuts.joined(lists)), "num_categories": num_categories}
+    return bin_inputs(schema, Cuts.joined(lists))._replace(num_categories=num_categories)
 
 
 def prepare_features(

@@ -4,42 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from tf_boosted.ensemble.state import State
-from tf_boosted.ops.learner import TRAINING_SET, NativeLearner, RoundUpdate
-from tf_boosted.training import defaults
-from tf_boosted.training.binning import without_derived
+from tf_boosted.ops.booster import BinMaps, BinnedDataset, Booster, BoosterOptions, RoundUpdate
+from tf_boosted.training import binning, defaults
 from tf_boosted.training.constraints import constraint_inputs
+from tf_boosted.training.objectives import Objective
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.task import Items
 from tf_boosted.training.template import template_arrays
 
-# The fields that are compared with sums of weighted derivatives.
-_SUM_FIELDS = (
-    "l1",
-    "l2",
-    "tree_complexity",
-    "min_node_weight",
-    "dead_node_threshold",
-    "category_smoothing",
-)
-_PLAIN_FIELDS = (
-    "max_tree_depth",
-    "subsample",
-    "sampling_method",
-    "split_noise",
-    "weak_learner_type",
-    "growing_mode",
-    "pruning_mode",
-    "multi_class_strategy",
-    "max_categories_per_split",
-    "dropout_probability",
-    "probability_of_skipping_dropout",
-)
+# A booster takes the config's other fields as they stand.
+_ADAPTED = {"max_step", "max_leaves", "feature_fraction_per_tree", "feature_fraction_per_level"}
 # Beyond this ratio of weights, 16-bit statistics would blur the lightest rows.
 _MOST_NARROW_WEIGHT_RATIO = 64
 
@@ -51,33 +29,25 @@ def even_weights(items: Items, plan: Plan) -> bool:
 
 
 def start_learner(
-    state: State, plan: Plan, bins: Mapping[str, Any], *, streaming: bool, allow_narrow: bool
-) -> NativeLearner:
+    state: State, plan: Plan, bins: binning.Binning, *, streaming: bool, allow_narrow: bool
+) -> Booster:
     """A learner that goes on from `state`, an unfinished tree included."""
-    metadata = state.known
+    metadata, schema = state.known, state.known.schema
     config = defaults.resolved(plan.config, metadata.defaults, streaming)
     native = plan.objective(metadata.labels).native
-    template = template_arrays(config.each_tree_start, metadata.schema)
     max_step = config.max_step or plan.task.head.max_step(metadata.labels)
     scales = np.reshape(metadata.output_scales, (-1, 3))
     scales[:, 2] = config.max_step or np.minimum(scales[:, 2], max_step)
-    return NativeLearner(
-        **(without_derived(bins, metadata.schema) if streaming else bins),
-        **constraint_inputs(config, metadata),
-        **state.trees.arrays,
-        **{f"start_{name}": array for name, array in template.items()},
-        **{name: getattr(config, name) / metadata.weight_unit for name in _SUM_FIELDS},
-        **{name: getattr(config, name) for name in _PLAIN_FIELDS},
-        columns=metadata.schema.column_ids,
-        bias=state.bias,
-        attempt=state.num_attempts - state.trees.has_unfinished,
+    given = dict(vars(config), **constraint_inputs(config, metadata))
+    options = BoosterOptions(
+        **{n: given[n] for n in BoosterOptions.__annotations__ if n in given and n not in _ADAPTED},
+        columns=schema.column_ids,
         loss="external" if native is None else native.name,
         loss_parameters=np.array(() if native is None else native.parameters, np.float64),
         counted=streaming or config.min_examples_per_leaf > 1,
         allow_narrow=allow_narrow,
         weight_unit=metadata.weight_unit,
         output_scales=scales,
-        min_examples_per_leaf=float(config.min_examples_per_leaf),
         max_step=math.inf if metadata.output_scales else max_step,
         set_splits=config.categorical_split == "set",
         feature_fraction_per_tree=config.feature_fraction_per_tree or 1.0,
@@ -86,20 +56,22 @@ def start_learner(
         max_leaves=config.max_leaves or 0,
         seed=plan.seed,
     )
+    bins = binning.without_derived(bins, schema) if streaming else bins
+    maps = BinMaps(bins, state.trees.arrays, template_arrays(config.each_tree_start, schema))
+    return Booster(maps, options, state.bias, state.num_attempts - state.trees.has_unfinished)
 
 
 def supply_derivatives(
-    learner: NativeLearner, state: State, plan: Plan, items: Items, whole_data: bool
+    learner: Booster, data: BinnedDataset, objective: Objective, items: Items, whole_data: bool
 ) -> float | None:
     """Returns the total loss, or None if the loss is native and the learner derives it itself."""
-    objective = plan.objective(state.known.labels)
     if objective.native is not None:
         return None
-    full_hessian = plan.config.multi_class_strategy == "full_hessian"
-    logits = learner.logits(TRAINING_SET, for_training=True)
+    full_hessian = learner.options.multi_class_strategy == "full_hessian"
+    logits = learner.logits(data, for_training=True)
     derive = objective.derive_whole if whole_data else objective.derive
     derivatives = derive(logits, items, full_hessian)
-    learner.set_derivatives(derivatives)
+    learner.set_derivatives(data, derivatives)
     return derivatives.total_loss
 
 

@@ -12,15 +12,17 @@ from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.ensemble.averaging import averages, prediction_weights
 from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.store import Store
-from tf_boosted.ops.learner import SAMPLE_SET, TRAINING_SET, VALIDATION_SET, NativeLearner
+from tf_boosted.ops.booster import BinnedDataset, Booster
 from tf_boosted.training import binning, centring, derivation, learning
 from tf_boosted.training.evaluation import Logs
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.preparation import prepare
-from tf_boosted.training.row_keys import set_row_keys
+from tf_boosted.training.row_keys import keyed
 from tf_boosted.training.scorecard import METRIC_SAMPLE_ROWS
 from tf_boosted.training.sources import Feed
 from tf_boosted.training.task import Items
+
+TRAINING_SET, VALIDATION_SET, SAMPLE_SET = range(3)
 
 
 class MemoryTrainer:
@@ -35,16 +37,18 @@ class MemoryTrainer:
         if self._validation is not None and not plan.team.count(len(self._validation.labelled())):
             raise ValueError("validation_data has no rows with a label.")
         self._state: State | None = None  # What the learner's rows and logits reflect.
-        self._learner: NativeLearner | None = None
+        self._learner: Booster | None = None
         self._items: dict[int, Items] = {}
+        self._data: dict[int, BinnedDataset] = {}
         self._derived_loss: float | None = None  # Set while the learner has the next derivatives.
 
     def close(self) -> None:
         if self._learner is not None:
-            self._learner.close()
+            for handle in (self._learner, self._learner.maps, *self._data.values()):
+                handle.close()
         self._state = self._learner = self._derived_loss = None
 
-    def start(self) -> NativeLearner:
+    def start(self) -> Booster:
         """Bins the data, unless that is done and no one has assigned the weights since.
 
         The model changes only once all of the data has been accepted.
@@ -81,8 +85,10 @@ class MemoryTrainer:
             own = [values[trained_on[row_set]] for values in derived if row_set in trained_on]
             if row_set != TRAINING_SET or own:
                 table = EncodedTable(state.known.schema, loaded.table, own)
-            learner.load(row_set, table, loaded.labels, loaded.weights, loaded.offsets)
-        set_row_keys(learner, plan, items)
+            parts = table.batch, loaded.labels, loaded.weights, loaded.offsets
+            self._data[row_set] = BinnedDataset.of(learner.maps, *parts, row_set == TRAINING_SET)
+        if learner.options.subsample < 1:
+            self._data[TRAINING_SET] = keyed(self._data[TRAINING_SET], plan, items)
         if plan.objective(spec).native and (SAMPLE_SET in sets or not plan.scorecard(spec)):
             # The learner has its own copy, and nothing else reads them.
             sets[TRAINING_SET] = dataclasses.replace(items, labels=items.labels[:0].copy())
@@ -99,20 +105,23 @@ class MemoryTrainer:
 
     def step(self, batch: None = None) -> Logs:
         learner, rate = self.start(), self._learning_rate()
-        plan, items = self._plan, self._items[TRAINING_SET]
+        plan, items, data = self._plan, self._items[TRAINING_SET], self._data[TRAINING_SET]
         state, finished = self._store.state, False
+        objective = plan.objective(state.known.labels)
         while not finished:
             if self._derived_loss is None:
-                learning.supply_derivatives(learner, state, plan, items, whole_data=True)
+                learning.supply_derivatives(learner, data, objective, items, whole_data=True)
             self._derived_loss = None
-            update = learner.boost(rate, plan.team)
+            update = learner.boost(data, rate, self._reduce if plan.team.size > 1 else None)
             state, finished = learning.with_update(state, update), update.finished
         self._commit(state)
-        objective = plan.objective(state.known.labels)
         if objective.logs_what_it_derives and not plan.config.dropout_probability:
-            self._derived_loss = learning.supply_derivatives(learner, state, plan, items, True)
+            self._derived_loss = learning.supply_derivatives(learner, data, objective, items, True)
         metric_set = SAMPLE_SET if SAMPLE_SET in self._items else TRAINING_SET
         return self._logs(TRAINING_SET, metric_set, len(self._examples), None)
+
+    def _reduce(self, values: np.ndarray, is_max: bool) -> np.ndarray:
+        return (self._plan.team.max if is_max else self._plan.team.sum)(values)
 
     def end_epoch(self) -> None:
         """Every round is in the model already."""
@@ -132,14 +141,15 @@ class MemoryTrainer:
         spec = state.known.labels
         objective, scorecard = self._plan.objective(spec), self._plan.scorecard(spec)
         if objective.native is not None:
-            total = learner.total_loss(loss_set, weights)
+            total = learner.total_loss(self._data[loss_set], weights)
         elif loss_set == TRAINING_SET and self._derived_loss is not None:
             total = self._derived_loss
         else:
-            total = objective.total_loss(learner.logits(loss_set, weights), self._items[loss_set])
+            logits = learner.logits(self._data[loss_set], weights)
+            total = objective.total_loss(logits, self._items[loss_set])
         scorecard.reset()
         if scorecard:
-            logits = learner.logits(metric_set, weights)
+            logits = learner.logits(self._data[metric_set], weights)
             scorecard.update(logits, self._items[metric_set])
         total *= self._items[loss_set].weight_unit
         total, rows = self._plan.team.sum([total, count]).tolist()

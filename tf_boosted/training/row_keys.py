@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tf_boosted.ops.learner import NativeLearner
+from tf_boosted.ops.booster import BinnedDataset
 from tf_boosted.training.copies import copy_numbers, mixed
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.task import Items
@@ -27,9 +27,10 @@ def _in_context(hashes: np.ndarray, items: Items, items_per_example: int) -> np.
     return hashes + np.repeat(mixed(np.add.reduceat(hashes, starts), 0), sizes)
 
 
-def set_row_keys(learner: NativeLearner, plan: Plan, items: Items, num_earlier: int = 0) -> None:
-    """For the rows just loaded. `num_earlier` gives each of a layer's batches other draws."""
-    if learner.inputs["subsample"] < 1:
-        hashes = _in_context(learner.row_hashes(), items, plan.task.items_per_example)
-        numbers = copy_numbers(hashes, plan.team) + num_earlier
-        learner.set_row_keys(hashes + numbers.view(np.uint64))
+def keyed(data: BinnedDataset, plan: Plan, items: Items, num_earlier: int = 0) -> BinnedDataset:
+    """Takes the place of `data`. `num_earlier` gives each of a layer's batches other draws."""
+    hashes = _in_context(data.row_hashes(), items, plan.task.items_per_example)
+    numbers = copy_numbers(hashes, plan.team) + num_earlier
+    with_keys = data.with_row_keys(hashes + numbers.view(np.uint64))
+    data.close()
+    return with_keys

@@ -17,14 +17,14 @@ from tf_boosted.data.encoding import EncodedTable
 from tf_boosted.data.examples import Examples
 from tf_boosted.ensemble.state import Accumulators, State
 from tf_boosted.ensemble.store import Store
-from tf_boosted.ops.learner import TRAINING_SET, NativeLearner, RoundUpdate
+from tf_boosted.ops.booster import BinnedDataset, Booster, RoundUpdate
 from tf_boosted.ops.sketch import Sketches
 from tf_boosted.training import binning, centring, learning
 from tf_boosted.training.evaluation import ensemble_logits
 from tf_boosted.training.order import OrderWatch
 from tf_boosted.training.plan import Plan
 from tf_boosted.training.preparation import prepare
-from tf_boosted.training.row_keys import set_row_keys
+from tf_boosted.training.row_keys import keyed
 from tf_boosted.training.task import Items
 from tf_boosted.training.team import Team
 
@@ -55,13 +55,13 @@ class StreamLearner:
         self._state: State | None = None  # The last that this object committed.
         self._own: State | None = None  # That state, with this worker's sums since.
         self._has_new_sums = False
-        self._learner: NativeLearner | None = None
-        self._layout = b""
+        self._learner: Booster | None = None
         self._order = OrderWatch()
 
     def close(self) -> None:
         if self._learner is not None:
             self._learner.close()
+            self._learner.maps.close()
         self._learner = None
 
     def _take_state(self) -> State:
@@ -92,17 +92,16 @@ class StreamLearner:
         if self._own is not None:
             self._commit(self._pooled(self._take_state()))
 
-    def _learner_for(self, state: State) -> NativeLearner:
+    def _learner_for(self, state: State) -> Booster:
         schema = state.known.schema
-        capacity = binning.category_capacity(schema)
-        if self._learner is None or capacity.tobytes() != self._layout:
+        capacity, known = binning.category_capacity(schema), self._learner
+        if known is None or not np.array_equal(capacity, known.maps.binning.num_categories):
             self.close()
-            bins = {**binning.bin_inputs(schema, state.stream.cuts), "num_categories": capacity}
-            self._learner = learning.start_learner(
+            bins = binning.bin_inputs(schema, state.stream.cuts)._replace(num_categories=capacity)
+            known = self._learner = learning.start_learner(
                 state, self.plan, bins, streaming=True, allow_narrow=False
             )
-            self._layout = capacity.tobytes()
-        return self._learner
+        return known
 
     def _is_warming_up(self, state: State) -> bool:
         specs = state.known.schema.columns
@@ -158,7 +157,8 @@ class StreamLearner:
     def native_inputs(self) -> Mapping[str, Any]:
         """What another process needs to make a learner that sums for the present layer."""
         self.close()
-        return self._learner_for(self._store.state).inputs
+        learner = self._learner_for(self._store.state)
+        return learner.maps.binning._asdict() | learner.inputs
 
     def absorb(self, sums: np.ndarray, num_examples: int) -> bool:
         """Takes in such a learner's sums. Returns whether they complete the layer."""
@@ -179,7 +179,7 @@ class StreamLearner:
         )
 
     def _with_sums(self, state: State, sums: np.ndarray) -> State:
-        offsets = self._learner_for(state).offsets
+        offsets = self._learner_for(state).maps.offsets
         if state.stream.sums.size:
             sums = sums + _sums_at(state.stream, offsets)
         return _with_stream(state, sums=sums, offsets=offsets)
@@ -188,10 +188,10 @@ class StreamLearner:
         plan, metadata, stream = self.plan, state.known, state.stream
         table = EncodedTable(metadata.schema, items.table, warns=False)
         state = _with_stream(state, sketches=self._sketched(state, table, items))
-        scorecard = plan.scorecard(metadata.labels)
+        scorecard, objective = plan.scorecard(metadata.labels), plan.objective(metadata.labels)
         if centring.is_centring(state, plan):
             logits = centring.constant_logits(state.bias, items)
-            derivatives = plan.objective(metadata.labels).derive(logits, items)
+            derivatives = objective.derive(logits, items)
             sums = centring.bias_sums(derivatives, items, Team())[None] + (
                 stream.sums if stream.sums.size else 0
             )
@@ -200,12 +200,15 @@ class StreamLearner:
 
         # While warming up there are no cuts, and so nothing but totals to sum.
         learner = self._learner_for(state)
-        learner.load(TRAINING_SET, table, items.labels, items.weights, items.offsets)
-        set_row_keys(learner, plan, items, stream.num_examples)
-        supplied_loss = learning.supply_derivatives(learner, state, plan, items, whole_data=False)
-        sums, native_loss = learner.accumulate()
+        parts = table.batch, items.labels, items.weights, items.offsets
+        data = BinnedDataset.of(learner.maps, *parts)
+        if learner.options.subsample < 1:
+            data = keyed(data, plan, items, stream.num_examples)
+        supplied_loss = learning.supply_derivatives(learner, data, objective, items, False)
+        sums, native_loss = learner.accumulate(data)
         if scorecard:
-            scorecard.update(learner.logits(TRAINING_SET), items)
+            scorecard.update(learner.logits(data), items)
+        data.close()
         state = self._with_sums(state, sums)
         return state, native_loss if supplied_loss is None else supplied_loss
 
@@ -218,7 +221,7 @@ class StreamLearner:
             state = dataclasses.replace(state, num_attempts=state.num_attempts + 1)
             return self._cleared(state, new_cuts=True)
         learner = self._learner_for(state)
-        sums = _sums_at(state.stream, learner.offsets)
+        sums = _sums_at(state.stream, learner.maps.offsets)
         return self._grown(state, learner.grow(sums, self._learning_rate()))
 
     def _grown(self, state: State, update: RoundUpdate) -> State:

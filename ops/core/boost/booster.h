@@ -1,40 +1,17 @@
 // The one learner: derivatives, histograms, a reduction, splits, and a tree that grows by them.
 #pragma once
 
-#include <optional>
-
 #include "core/base/span.h"
-#include "core/boost/feature_sampler.h"
+#include "core/boost/backend.h"
 #include "core/boost/histogram_cache.h"
-#include "core/cpu/logit_cache.h"
-#include "core/cpu/row_sampler.h"
-#include "core/tree/grower.h"
 
 namespace tfbt {
 
-struct LearnerOptions {
-  std::optional<Loss> loss;  // Without one, the caller supplies derivatives.
-  bool tree_per_output = false;
-  bool full_hessian = false;
-  bool counted = false;       // Sum row counts too. Histograms that are added over batches need it.
-  bool allow_narrow = false;  // False where weights are so uneven that 16 bits would lose rows.
-  Regularisation regularisation;
-  GrowthOptions growth;
-  FeatureOptions features;
-  SamplingOptions sampling;
-  double dropout = 0;
-  double skip_dropout = 0;
-  uint64_t seed = 0;
-};
-
-// Where a learner starts. `trees` may end with an unfinished round.
-struct LearnerStart {
-  std::vector<Kind> kinds;
-  std::vector<int32_t> columns;
-  std::vector<std::vector<double>> cuts;
-  std::vector<int32_t> num_categories;
+// The model that a booster goes on from.
+struct BoosterStart {
+  std::shared_ptr<const BinMaps> maps;  // They must cover the trees and the pattern.
   std::vector<double> bias;
-  std::vector<Tree> trees;
+  std::vector<Tree> trees;      // They may end with an unfinished round.
   std::optional<Tree> pattern;  // Splits that every tree starts with.
   int64_t attempt = 0;          // Keys the random draws of the next, or unfinished, round.
 };
@@ -48,79 +25,90 @@ struct RoundUpdate {
 };
 
 // A round grows one tree, or one for each output, from the same derivatives.
-class Learner {
+//
+// Each call that needs rows is handed a data set, made with the booster's own maps. It need only
+// live until the call returns; while it does live, the work done on it is not repeated.
+class Booster {
  public:
-  static constexpr int kNumSets = 3;  // Set 0 is trained on; the others are only evaluated.
+  // `reducer` must outlive the booster.
+  Booster(BoosterStart start, const BoosterOptions& options, const BackendFactory& make_backend,
+          Reducer& reducer);
+  Booster(const Booster&) = delete;
 
-  Learner(LearnerStart start, const LearnerOptions& options, std::shared_ptr<Reducer> reducer);
-
-  const BinMap& bins() const { return ensemble_.grown.bins(); }
+  const BinMap& bins() const { return maps_->current; }
   const HistogramLayout& layout() const { return scorer_.layout(); }
-  int64_t num_outputs() const { return Size(ensemble_.bias); }
+  int64_t num_outputs() const { return Size(bias_); }
 
-  void Load(int set, int64_t num_rows, int64_t first_row, const Batch& batch,
-            const Targets& targets);
-  int64_t NumRows(int set);
-  // For the training rows; see Rows. Keys must be set before any derivatives are.
-  void HashRows(uint64_t* hashes) const { sets_[0].HashContents(hashes); }
-  void SetRowKeys(Span<int64_t> keys);
   // `weights` is empty, or reweights the finished trees. With `for_training`, these are the logits
   // at which the next derivatives are due: dropped trees are left out.
-  void Logits(int set, Span<float> weights, bool for_training, double* logits);
+  void Logits(const BinnedDataset& data, Span<float> weights, bool for_training, double* logits);
   // The weighted sum of the native loss.
-  double TotalLoss(int set, Span<float> weights);
-  // For the training rows, before weighting. `cross` may be empty.
-  void SetDerivatives(Span<float> gradients, Span<float> hessians, Span<float> cross);
+  double TotalLoss(const BinnedDataset& data, Span<float> weights);
+  // Without a native loss, before each Boost or Accumulate. They are not yet weighted, and `cross`
+  // may be empty.
+  void SetDerivatives(const BinnedDataset& data, Span<float> gradients, Span<float> hessians,
+                      Span<float> cross);
 
-  // In memory: grows for as long as the present derivatives hold, a whole round or one layer.
-  RoundUpdate Boost(float learning_rate);
+  // Where all rows are at hand: grows for as long as the present derivatives hold, a whole round or
+  // one layer.
+  RoundUpdate Boost(const BinnedDataset& data, float learning_rate);
 
-  // Streaming: the loaded rows' histograms for every leaf of the round, which the caller adds up
-  // over batches or workers, and then grows a layer from. Accumulate returns the native loss.
+  // Where they come in batches: Accumulate gives a batch's histograms for each of the round's
+  // leaves, and its native loss. The caller adds those up, and then grows a layer from the sums.
   int64_t NumLeaves();
-  double Accumulate(double* histograms);
+  double Accumulate(const BinnedDataset& data, double* histograms);
   RoundUpdate Grow(double* histograms, float learning_rate);
+
   // Ends the round as it stands.
   RoundUpdate Finish(float learning_rate);
 
  private:
-  Rows& Set(int set);
-  void StartRound();
-  void DrawDropout();
-  uint64_t Key(int purpose, int output = 0) const;
-  LogitsView View(Span<float> weights, bool for_training);
-  void Derive();
-  void WriteStatistics();
-  void PrepareTree(int index);
-  void GrowInMemory(int index);
+  enum Purpose { kRowDraw, kFeatureDraw, kSkipDraw, kDropDraw, kNoiseDraw };
+  uint64_t Key(Purpose purpose, int output = 0) const;
+
+  void Resume(std::vector<Tree> trees);
+  void AddFinished(const Tree& tree, bool on_earlier_bins);
   void AddGrower(Tree tree);
-  bool FitsPattern(const Tree& tree) const;
-  RoundUpdate EndStep(bool grew, float learning_rate);
+  void StartRound();
+  RoundUpdate EndLayer(bool grew, float learning_rate);
+  void DrawDropout();
   float RescaleDropped();
 
-  const LearnerOptions options_;
-  const std::shared_ptr<Reducer> reducer_;
-  const SplitScorer scorer_;
+  void CheckMatch(const BinnedDataset& data) const;
+  bool TrainsOn(const BinnedDataset& data) const { return training_.lock().get() == &data; }
+  void TrainOn(const BinnedDataset& data);
+  WeightedTrees Weighted(Span<float> weights, bool for_training);
+  void Derive();
+  void StartTree(const BinnedDataset& data, int index);
+
+  void GrowTree(int index);
+  bool FitsPattern(const Tree& tree) const;
+
+  const std::shared_ptr<const BinMaps> maps_;
+  const BoosterOptions options_;
+  const std::vector<double> bias_;
   const std::optional<Tree> pattern_;
-  RunningEnsemble ensemble_;
+  const SplitScorer scorer_;
+  Reducer& reducer_;
   FeatureSampler sampler_;
-  RowSampler row_sampler_;
-  std::vector<Rows> sets_;
-  RoundedDerivatives statistics_;
-  RowPartition partition_;
+  const std::unique_ptr<Backend> backend_;
   HistogramCache histograms_;
 
-  std::vector<int> rounds_;  // Of each finished tree.
-  int64_t num_nodes_ = 0;    // In the finished trees.
+  // The finished trees.
+  std::vector<float> weights_;
+  std::vector<int> rounds_;
+  int64_t num_nodes_ = 0;
+
+  // The round that is growing.
   int64_t attempt_;
   std::vector<Grower> round_;
   std::vector<float> dropped_;  // Minus the weight of each dropped tree; empty if none is.
-  bool derived_ = false;        // Whether `statistics_` and `training_loss_` are current.
+
+  // The rows that were last trained on.
+  std::weak_ptr<const BinnedDataset> training_;
+  bool derived_ = false;  // Whether the back end's derivatives and `training_loss_` are current.
   double training_loss_ = 0;
-  double total_rows_ = -1;  // Over all who hold some; negative until the loaded ones are counted.
-  // The caller's gradients, Hessians and cross terms, if it has supplied any.
-  std::optional<std::array<std::vector<float>, 3>> supplied_;
-  int partitioned_ = -1;  // The tree of the round that `partition_` follows.
+  double total_rows_ = -1;  // Over all who hold some; negative until they are counted.
 };
 
 }  // namespace tfbt

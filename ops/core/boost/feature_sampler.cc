@@ -9,10 +9,9 @@
 
 namespace tfbt {
 
-FeatureSampler::FeatureSampler(const BinMap& bins, std::vector<int32_t> columns,
-                               const FeatureOptions& options)
-    : columns_(std::move(columns)), options_(options) {
-  Require(Size(columns_) == bins.num_features(), "columns has ", Size(columns_),
+FeatureSampler::FeatureSampler(const BinMap& bins, const FeatureOptions& options)
+    : options_(options) {
+  Require(Size(options_.columns) == bins.num_features(), "columns has ", Size(options_.columns),
           " entries, but there are ", bins.num_features(), " features.");
   for (double fraction : {options.fraction_per_tree, options.fraction_per_level}) {
     Require(fraction > 0 && fraction <= 1, "A feature fraction must be in (0, 1]; received ",
@@ -25,7 +24,7 @@ FeatureSampler::FeatureSampler(const BinMap& bins, std::vector<int32_t> columns,
 
 void FeatureSampler::Draw(uint64_t key, double fraction, std::vector<int>& features) const {
   if (fraction == 1 || features.empty()) return;
-  const auto ticket = [&](int feature) { return Hash(key, columns_[feature]); };
+  const auto ticket = [&](int feature) { return Hash(key, options_.columns[feature]); };
   std::vector<uint64_t> tickets(features.size());
   std::transform(features.begin(), features.end(), tickets.begin(), ticket);
   std::sort(tickets.begin(), tickets.end());
@@ -40,7 +39,7 @@ std::vector<int> FeatureSampler::Allowed(uint64_t tree_key, int layer) const {
   const bool capped = options_.max_unique_columns > 0 && Size(used_) >= options_.max_unique_columns;
   std::vector<int> features;
   for (int feature : usable_) {
-    if (!capped || used_.count(columns_[feature]) > 0) features.push_back(feature);
+    if (!capped || used_.count(options_.columns[feature]) > 0) features.push_back(feature);
   }
   Draw(tree_key, options_.fraction_per_tree, features);
   Draw(Hash(tree_key, layer), options_.fraction_per_level, features);
@@ -51,8 +50,8 @@ void FeatureSampler::MarkUsed(const Tree& tree) {
   if (options_.max_unique_columns <= 0) return;
   for (const Node& node : tree.nodes) {
     if (node.is_leaf()) continue;
-    used_.insert(columns_[node.feature]);
-    if (tree.finalized) kept_.insert(columns_[node.feature]);
+    used_.insert(options_.columns[node.feature]);
+    if (tree.finalized) kept_.insert(options_.columns[node.feature]);
   }
 }
 

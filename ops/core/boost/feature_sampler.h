@@ -8,6 +8,7 @@
 namespace tfbt {
 
 struct FeatureOptions {
+  std::vector<int32_t> columns;  // By feature, the column that it comes from.
   double fraction_per_tree = 1;
   double fraction_per_level = 1;
   int64_t max_unique_columns = 0;  // 0 for no limit.
@@ -16,11 +17,11 @@ struct FeatureOptions {
 // Features are drawn and counted by column: all the ids of a set-valued column share one.
 class FeatureSampler {
  public:
-  FeatureSampler(const BinMap& bins, std::vector<int32_t> columns, const FeatureOptions& options);
+  // `options` must outlive the sampler.
+  FeatureSampler(const BinMap& bins, const FeatureOptions& options);
 
   // Ascending. A fraction keeps that share of the columns, and at least one.
   std::vector<int> Allowed(uint64_t tree_key, int layer) const;
-  const std::vector<int32_t>& columns() const { return columns_; }
   // A growing tree's columns count until its round ends; from then on, only those that it kept.
   void MarkUsed(const Tree& tree);
   void EndRound() { used_ = kept_; }
@@ -31,8 +32,7 @@ class FeatureSampler {
  private:
   void Draw(uint64_t key, double fraction, std::vector<int>& features) const;
 
-  std::vector<int32_t> columns_;
-  FeatureOptions options_;
+  const FeatureOptions& options_;
   std::vector<int> usable_;
   std::set<int32_t> used_, kept_;
 };

@@ -17,14 +17,6 @@ constexpr int64_t kCachedBytes =
 
 }  // namespace
 
-HistogramCache::HistogramCache(const BinnedTable& table, const RoundedDerivatives& statistics,
-                               const RowPartition& partition, Reducer& reducer)
-    : table_(table),
-      statistics_(statistics),
-      partition_(partition),
-      reducer_(reducer),
-      size_(HistogramSize(table.bins(), statistics.layout())) {}
-
 double* HistogramCache::Acquire(int node) {
   Buffer<double>& buffer = held_[node];
   if (!spare_.empty()) {
@@ -51,7 +43,7 @@ std::vector<HistogramCache::Job> HistogramCache::Plan(const Tree& tree,
     const int left = tree.nodes[entry.first].left;
     // Counting rows would take a reduction, whereas all know the children's weights.
     const bool left_is_larger = shared_ ? tree.nodes[left].cover > tree.nodes[left + 1].cover
-                                        : partition_.Count(left) > partition_.Count(left + 1);
+                                        : backend_.CountRows(left) > backend_.CountRows(left + 1);
     jobs.push_back({left + left_is_larger, left + !left_is_larger, entry.first});
     others.erase(left);
     others.erase(left + 1);
@@ -80,7 +72,7 @@ void HistogramCache::ForLeaves(const Tree& tree, const std::vector<int>& leaves,
       siblings.push_back(scans.back());
       nodes.push_back(job.derived);
     }
-    BuildHistograms(table_, statistics_, partition_, scanned, scans);
+    backend_.BuildHistograms(scanned, scans);
     reducer_.Sum(scans, size_);
     SubtractHistograms(parents, siblings, size_);
     // An oblivious layer adds up its leaves' gains, and must do so in one order.

@@ -1,18 +1,19 @@
-// Supplies leaves' histograms from rows in memory, scanning as few rows as it can.
+// Supplies leaves' histograms from a back end, scanning as few rows as it can.
 #pragma once
 
 #include <functional>
 #include <map>
 
 #include "core/base/buffer.h"
-#include "core/cpu/histogram_builder.h"
+#include "core/boost/backend.h"
 
 namespace tfbt {
 
 class HistogramCache {
  public:
-  HistogramCache(const BinnedTable& table, const RoundedDerivatives& statistics,
-                 const RowPartition& partition, Reducer& reducer);
+  // `size` is the number of values in one histogram.
+  HistogramCache(Backend& backend, Reducer& reducer, int64_t size)
+      : backend_(backend), reducer_(reducer), size_(size) {}
 
   // Calls `visit(leaves, histograms)` until it has seen all of `leaves`: in one call if
   // `together`, and otherwise in as many as bound the memory. Where a parent's histogram was kept,
@@ -21,7 +22,7 @@ class HistogramCache {
   void ForLeaves(const Tree& tree, const std::vector<int>& leaves, bool together,
                  const Visit& visit, const std::function<bool(int)>& keep);
 
-  // For when the statistics have changed.
+  // For when the derivatives have changed.
   void Clear();
   // Whether others hold rows too, so that each reduction is slow and there should be few.
   void set_shared(bool shared) { shared_ = shared; }
@@ -35,9 +36,7 @@ class HistogramCache {
   double* Acquire(int node);
   void Release(int node);
 
-  const BinnedTable& table_;
-  const RoundedDerivatives& statistics_;
-  const RowPartition& partition_;
+  Backend& backend_;
   Reducer& reducer_;
   const int64_t size_;
   bool shared_ = false;

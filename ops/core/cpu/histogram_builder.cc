@@ -37,9 +37,9 @@ class TaskRunner {
   static constexpr bool kSmallCells = !std::is_same_v<Lanes, int>;
 
  public:
-  TaskRunner(const BinnedTable& table, const RoundedDerivatives& statistics, const Task& task,
+  TaskRunner(const BinnedTable& table, const RoundedDerivatives& derivatives, const Task& task,
              Lanes lanes)
-      : table_(table), bins_(table.bins()), statistics_(statistics), task_(task), lanes_(lanes) {
+      : table_(table), bins_(table.bins()), derivatives_(derivatives), task_(task), lanes_(lanes) {
     int64_t num_cells = 1;  // The listed part has the totals first.
     if (task.part < Size(table.panels())) {
       panel_ = &table.panels()[task.part];
@@ -92,9 +92,9 @@ class TaskRunner {
     std::fill_n(rows_ + count, kPrefetchRows, rows_[count - 1]);
     RowBatch<Sum, Lanes> batch{rows_, count, nullptr, lanes_};
     if constexpr (kNarrow) {
-      batch.statistics = statistics_.narrow();
+      batch.derivatives = derivatives_.narrow();
     } else {
-      batch.statistics = statistics_.wide();
+      batch.derivatives = derivatives_.wide();
     }
     if (panel_ == nullptr) return Vectorised([&] { AddListed(batch); });
     const uint8_t* bins = table_.PanelRows(*panel_);
@@ -115,10 +115,10 @@ class TaskRunner {
       batch.LoadCell(i, cell);
       AddCell(sums, cell, batch.lanes);
       if (!has_features) continue;
-      const BinnedTable::SparseChunk& chunk = table_.Sparse(rows_[i] / kChunkRows);
+      const BinnedChunk::ListedCells& chunk = table_.chunk(rows_[i] / kChunkRows).listed;
       const int64_t* splits = &chunk.row_splits[rows_[i] % kChunkRows];
       const uint32_t soon = rows_[i + 4];
-      const BinnedTable::SparseChunk& ahead = table_.Sparse(soon / kChunkRows);
+      const BinnedChunk::ListedCells& ahead = table_.chunk(soon / kChunkRows).listed;
       __builtin_prefetch(ahead.cells.data() + ahead.row_splits[soon % kChunkRows]);
       for (uint32_t at : Span<uint32_t>(chunk.cells).Slice(splits[0], splits[1])) {
         AddCell(sums + (int64_t{at} + 1) * batch.lanes, cell, batch.lanes);
@@ -130,7 +130,7 @@ class TaskRunner {
     const Lanes lanes = lanes_;
     const Sum* __restrict in = sums_ + from_cell * lanes;
     double* __restrict out = task_.histogram + to_bin * lanes;
-    const double* __restrict quanta = statistics_.quanta().data();
+    const double* __restrict quanta = derivatives_.quanta().data();
     for (int64_t at = 0; at < std::min<int64_t>(num_bins * lanes, 4096); at += 8)
       __builtin_prefetch(out + at, 1);
     for (int64_t at = 0; at < num_bins * lanes; at += lanes) {
@@ -161,7 +161,7 @@ class TaskRunner {
 
   const BinnedTable& table_;
   const BinMap& bins_;
-  const RoundedDerivatives& statistics_;
+  const RoundedDerivatives& derivatives_;
   const Task& task_;
   const Lanes lanes_;
   const Panel* panel_ = nullptr;
@@ -182,7 +182,7 @@ void DeriveTotals(const BinMap& bins, int lanes, double* histogram) {
 
 }  // namespace
 
-void BuildHistograms(const BinnedTable& table, const RoundedDerivatives& statistics,
+void BuildHistograms(const BinnedTable& table, const RoundedDerivatives& derivatives,
                      const RowPartition& partition, const std::vector<int>& nodes,
                      const std::vector<double*>& histograms) {
   const BinMap& bins = table.bins();
@@ -212,14 +212,14 @@ void BuildHistograms(const BinnedTable& table, const RoundedDerivatives& statist
   std::stable_sort(tasks.begin(), tasks.end(),
                    [](const Task& a, const Task& b) { return a.end - a.begin > b.end - b.begin; });
 
-  const int lanes = statistics.layout().lanes();
+  const int lanes = derivatives.layout().lanes();
   ParallelFor(Size(tasks), [&](int64_t i) {
     WithLanes(lanes, [&](auto width) {
       const auto run = [&](auto zero) {
-        TaskRunner<decltype(zero), decltype(width)> runner(table, statistics, tasks[i], width);
+        TaskRunner<decltype(zero), decltype(width)> runner(table, derivatives, tasks[i], width);
         runner.Run(partition);
       };
-      statistics.is_narrow() ? run(int32_t{}) : run(double{});
+      derivatives.is_narrow() ? run(int32_t{}) : run(double{});
     });
   });
   for (double* histogram : histograms) {

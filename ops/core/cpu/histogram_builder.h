@@ -7,7 +7,7 @@
 namespace tfbt {
 
 // Overwrites `histograms[i]` with the sums over the rows of `nodes[i]`.
-void BuildHistograms(const BinnedTable& table, const RoundedDerivatives& statistics,
+void BuildHistograms(const BinnedTable& table, const RoundedDerivatives& derivatives,
                      const RowPartition& partition, const std::vector<int>& nodes,
                      const std::vector<double*>& histograms);
 

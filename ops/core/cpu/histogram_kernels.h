@@ -1,6 +1,6 @@
 // The inner loops that add rows to bins. Most of training's time is spent here.
 //
-// `Sum` is int32_t, for narrow statistics, or double. A cell is one bin's lanes.
+// `Sum` is int32_t, for narrow derivatives, or double. A cell is one bin's lanes.
 #pragma once
 
 #include <cstring>
@@ -34,17 +34,17 @@ constexpr bool kIsPacked = std::is_same_v<Sum, int32_t> && std::is_same_v<Lanes,
 // Rows to add. `rows` is followed by kPrefetchRows more valid entries.
 template <class Sum, class Lanes>
 struct RowBatch {
-  using Statistic = std::conditional_t<std::is_same_v<Sum, int32_t>, int16_t, float>;
+  using Value = std::conditional_t<std::is_same_v<Sum, int32_t>, int16_t, float>;
 
   const uint32_t* rows;
   int64_t count;
-  const Statistic* statistics;
+  const Value* derivatives;
   Lanes lanes;
 
-  // Widens the statistics of the batch's row i.
+  // Widens the derivatives of the batch's row i.
   void LoadCell(int64_t i, Sum* __restrict cell) const {
-    __builtin_prefetch(statistics + size_t{rows[i + kPrefetchRows]} * lanes);
-    const Statistic* row = statistics + size_t{rows[i]} * lanes;
+    __builtin_prefetch(derivatives + size_t{rows[i + kPrefetchRows]} * lanes);
+    const Value* row = derivatives + size_t{rows[i]} * lanes;
     if constexpr (kIsPacked<Sum, Lanes>) {
       *reinterpret_cast<typename CellType<Sum, 2>::Type*>(cell) = row[0] + (int64_t{row[1]} << 32);
     } else {

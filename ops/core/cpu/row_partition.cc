@@ -39,13 +39,14 @@ std::vector<uint8_t> SidesOf(const Node& node, const BinMap& bins) {
 
 }  // namespace
 
-void RowPartition::Reset(const uint8_t* drawn) {
-  order_.Reserve(table_.num_rows());
-  ranges_.resize(table_.num_chunks());
+void RowPartition::Reset(const BinnedTable& table, const uint8_t* drawn) {
+  table_ = &table;
+  order_.Reserve(table_->num_rows());
+  ranges_.resize(table_->num_chunks());
   states_.assign(1, State::kHoldsRows);
-  ParallelFor(table_.num_chunks(), [&](int64_t chunk) {
+  ParallelFor(table_->num_chunks(), [&](int64_t chunk) {
     uint16_t* rows = order_.data() + chunk * kChunkRows;
-    const int64_t size = table_.ChunkSize(chunk);
+    const int64_t size = table_->chunk(chunk).num_rows;
     int64_t kept = 0;
     if (drawn == nullptr) {
       std::iota(rows, rows + size, 0);
@@ -60,18 +61,18 @@ void RowPartition::Reset(const uint8_t* drawn) {
   });
 }
 
-void RowPartition::Assign(Span<int32_t> node_ids, int num_nodes) {
+void RowPartition::Assign(const BinnedTable& table, Span<int32_t> node_ids, int num_nodes) {
   for (int32_t id : node_ids) {
     Require(id >= 0 && id < num_nodes, "node_ids must be below ", num_nodes, "; received ", id,
             ".");
   }
-  Reset(nullptr);
-  const int64_t num_chunks = table_.num_chunks();
+  Reset(table, nullptr);
+  const int64_t num_chunks = table_->num_chunks();
   ranges_.assign(num_nodes * num_chunks, {0, 0});
   ParallelFor(num_chunks, [&](int64_t chunk) {
     const int32_t* ids = &node_ids[chunk * kChunkRows];
     const auto range = [&](int node) -> Range& { return ranges_[node * num_chunks + chunk]; };
-    const int64_t size = table_.ChunkSize(chunk);
+    const int64_t size = table_->chunk(chunk).num_rows;
     for (int64_t row = 0; row < size; ++row) ++range(ids[row]).end;
     uint16_t begin = 0;
     for (int node = 0; node < num_nodes; ++node) {
@@ -85,7 +86,7 @@ void RowPartition::Assign(Span<int32_t> node_ids, int num_nodes) {
 }
 
 void RowPartition::Follow(const Tree& tree) {
-  const int64_t num_chunks = table_.num_chunks();
+  const int64_t num_chunks = table_->num_chunks();
   states_.resize(tree.nodes.size(), State::kUnreached);
   ranges_.resize(tree.nodes.size() * num_chunks);
   while (true) {
@@ -94,7 +95,7 @@ void RowPartition::Follow(const Tree& tree) {
     for (int id = 0; id < Size(tree.nodes); ++id) {
       if (states_[id] != State::kHoldsRows || tree.nodes[id].is_leaf()) continue;
       due.push_back(id);
-      sides.push_back(SidesOf(tree.nodes[id], table_.bins()));
+      sides.push_back(SidesOf(tree.nodes[id], table_->bins()));
     }
     if (due.empty()) return;
     // A task is a whole chunk where there are plenty, as its nodes then share cached columns.
@@ -106,9 +107,10 @@ void RowPartition::Follow(const Tree& tree) {
         const int64_t chunk = piece / Size(due), which = piece % Size(due);
         const Node& node = tree.nodes[due[which]];
         const Range range = ranges_[due[which] * num_chunks + chunk];
+        const BinnedChunk& rows = table_->chunk(chunk);
         uint16_t middle = range.begin;
-        VisitBins(table_.Column(node.feature, chunk * kChunkRows, table_.ChunkSize(chunk), scratch),
-                  table_.bins()[node.feature].bin_bytes(), [&](auto* bins) {
+        VisitBins(rows.Column(node.feature, 0, rows.num_rows, scratch),
+                  rows.bin_bytes(node.feature), [&](auto* bins) {
                     middle += Divide(bins, sides[which].data(),
                                      order_.data() + chunk * kChunkRows + range.begin,
                                      range.end - range.begin);
@@ -126,7 +128,7 @@ void RowPartition::Follow(const Tree& tree) {
 
 int64_t RowPartition::Count(int node) const {
   int64_t count = 0;
-  for (int64_t chunk = 0; chunk < table_.num_chunks(); ++chunk) count += Rows(node, chunk).size();
+  for (int64_t chunk = 0; chunk < table_->num_chunks(); ++chunk) count += Rows(node, chunk).size();
   return count;
 }
 

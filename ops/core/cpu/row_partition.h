@@ -11,19 +11,18 @@ namespace tfbt {
 // Each chunk orders its own rows, so threads share nothing and rows ascend within a node.
 class RowPartition {
  public:
-  explicit RowPartition(const BinnedTable& table) : table_(table) {}
-
-  // Puts in the root the rows that are flagged in `drawn` or, if that is null, all.
-  void Reset(const uint8_t* drawn);
+  // Puts in the root the rows that are flagged in `drawn` or, if that is null, all. The table must
+  // be alive whenever the partition is used.
+  void Reset(const BinnedTable& table, const uint8_t* drawn);
   // Puts each row in the given node, with no tree to follow.
-  void Assign(Span<int32_t> node_ids, int num_nodes);
+  void Assign(const BinnedTable& table, Span<int32_t> node_ids, int num_nodes);
   // Applies the splits that `tree` has gained since the last call or reset.
   void Follow(const Tree& tree);
 
   int64_t Count(int node) const;
   // Row numbers within the chunk.
   Span<uint16_t> Rows(int node, int64_t chunk) const {
-    const Range range = ranges_[node * table_.num_chunks() + chunk];
+    const Range range = ranges_[node * table_->num_chunks() + chunk];
     return {order_.data() + chunk * kChunkRows + range.begin, range.end - range.begin};
   }
 
@@ -33,7 +32,7 @@ class RowPartition {
   };
   enum class State : uint8_t { kUnreached, kHoldsRows, kDivided };
 
-  const BinnedTable& table_;
+  const BinnedTable* table_ = nullptr;
   Buffer<uint16_t> order_;
   std::vector<Range> ranges_;  // [nodes, chunks]
   std::vector<State> states_;

@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "core/base/arithmetic.h"
-#include "core/base/errors.h"
 #include "core/base/fast_math.h"
 #include "core/base/random.h"
 #include "core/base/simd.h"
@@ -21,12 +20,16 @@ float Uniform(uint32_t key, uint32_t seed) {
   return static_cast<float>(static_cast<int32_t>(Hash32(key ^ seed) >> 8)) * 0x1p-24f;
 }
 
-}  // namespace
-
-RowSampler::RowSampler(const SamplingOptions& options) : options_(options) {
-  Require(options.share > 0 && options.share <= 1, "subsample must be in (0, 1]; received ",
-          options.share, ".");
+// The result may be in storage of the calling thread.
+const uint32_t* KeysOf(const RowBlock& rows) {
+  if (rows.keys != nullptr) return rows.keys;
+  thread_local Buffer<uint32_t> storage;
+  uint32_t* keys = storage.Reserve(rows.count);
+  for (int64_t i = 0; i < rows.count; ++i) keys[i] = RowKey(rows.first + i);
+  return keys;
 }
+
+}  // namespace
 
 void RowSampler::StartPass(int64_t num_rows, int64_t block_rows, uint64_t seed) {
   if (!is_active()) return;
@@ -36,9 +39,11 @@ void RowSampler::StartPass(int64_t num_rows, int64_t block_rows, uint64_t seed) 
   drawn_.Reserve(num_rows);
 }
 
-const float* RowSampler::Draw(int64_t first, int64_t count, const uint32_t* keys,
-                              const float* gradients, int64_t outputs, const float* weights) {
+const float* RowSampler::Draw(const RowBlock& rows, const float* gradients, int64_t outputs) {
+  const float* weights = rows.weights;
   if (!is_active()) return weights;
+  const int64_t first = rows.first, count = rows.count;
+  const uint32_t* keys = KeysOf(rows);
   uint8_t* drawn = drawn_.data() + first;
   const float share = static_cast<float>(options_.share);
   if (!options_.by_gradient) {
@@ -74,7 +79,7 @@ bool RowSampler::Settle(double total_rows, Reducer& reducer) {
   if (!is_active() || !options_.by_gradient) return true;
   const double own = std::accumulate(block_sums_.begin(), block_sums_.end(), 0.0);
   // This sum is not exact, but only its first three bits are used. A gradient that is not finite
-  // is for the statistics to report.
+  // is reported when the derivatives are rounded.
   const double total = reducer.Total(std::isfinite(own) ? own : 0);
   int exponent;
   const double fraction = std::frexp(total / std::max(total_rows, 1.0), &exponent);

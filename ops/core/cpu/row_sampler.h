@@ -2,29 +2,22 @@
 #pragma once
 
 #include "core/base/buffer.h"
+#include "core/boost/options.h"
 #include "core/boost/reducer.h"
-#include "core/objective/loss.h"
+#include "core/data/binned_dataset.h"
 
 namespace tfbt {
 
-struct SamplingOptions {
-  double share = 1;
-  // Otherwise every row has the same chance. By gradient, a row's chance grows with its gradient,
-  // and it counts for the inverse of that chance, so that sums stay unbiased.
-  bool by_gradient = false;
-};
-
 class RowSampler {
  public:
-  explicit RowSampler(const SamplingOptions& options);
+  explicit RowSampler(const SamplingOptions& options) : options_(options) {}
 
   bool is_active() const { return options_.share < 1; }
 
   // A pass draws every row once, in blocks that start at multiples of `block_rows`, on any threads.
   void StartPass(int64_t num_rows, int64_t block_rows, uint64_t seed);
   // Returns the block's weights for this round, in storage of the calling thread if they change.
-  const float* Draw(int64_t first, int64_t count, const uint32_t* keys, const float* gradients,
-                    int64_t outputs, const float* weights);
+  const float* Draw(const RowBlock& rows, const float* gradients, int64_t outputs);
   // Chances depend on the mean gradient, which a pass takes to be what it last was, to within a
   // fifth. Returns false if it was not, and the pass must be made again.
   bool Settle(double total_rows, Reducer& reducer);

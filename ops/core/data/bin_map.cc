@@ -125,10 +125,11 @@ void FeatureBins::Bin(const T* values, int64_t stride, int64_t count, uint8_t* b
 template void FeatureBins::Bin(const float*, int64_t, int64_t, uint8_t*) const;
 template void FeatureBins::Bin(const double*, int64_t, int64_t, uint8_t*) const;
 
-BinMap::BinMap(std::vector<FeatureBins> features) : features_(std::move(features)), offsets_{1} {
-  for (int f = 0; f < num_features(); ++f) {
-    const FeatureBins& bins = features_[f];
-    kinds_.push_back(bins.kind());
+BinMap::BinMap(Binning binning) : kinds_(std::move(binning.kinds)), offsets_{1} {
+  features_.reserve(kinds_.size());
+  for (int f = 0; f < Size(kinds_); ++f) {
+    const FeatureBins& bins =
+        features_.emplace_back(kinds_[f], std::move(binning.cuts[f]), binning.num_categories[f]);
     absent_bins_.push_back(bins.absent_bin());
     offsets_.push_back(offsets_.back() + bins.num_bins());
     std::vector<int>& stored = IsSparse(bins.kind()) ? sparse_ : dense_;

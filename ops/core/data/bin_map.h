@@ -1,6 +1,8 @@
 // How each feature's values map to bins, and where those bins sit in a histogram.
 #pragma once
 
+#include <optional>
+
 #include "core/data/kind.h"
 
 namespace tfbt {
@@ -39,9 +41,16 @@ class FeatureBins {
   std::vector<float> search_tree_;  // The float32 cuts as BinAvx512 takes them, if it can.
 };
 
+// By feature: its kind, and its cuts or its number of categories.
+struct Binning {
+  std::vector<Kind> kinds;
+  std::vector<std::vector<double>> cuts;
+  std::vector<int32_t> num_categories;
+};
+
 class BinMap {
  public:
-  explicit BinMap(std::vector<FeatureBins> features);
+  explicit BinMap(Binning binning);
 
   int num_features() const { return static_cast<int>(features_.size()); }
   const FeatureBins& operator[](int64_t feature) const { return features_[feature]; }
@@ -66,6 +75,13 @@ class BinMap {
   std::vector<Kind> kinds_;
   std::vector<int64_t> offsets_;
   std::vector<int> dense_, sparse_, slots_, absent_bins_;
+};
+
+// How data sets are binned for the boosters that use them.
+struct BinMaps {
+  BinMap current;  // New trees are grown on these bins.
+  // A model's finished trees may come from other cuts, and then the rows are binned by these too.
+  std::optional<BinMap> earlier;
 };
 
 // Which bins of a feature go right.

@@ -4,41 +4,44 @@
 #include <cstring>
 #include <numeric>
 
-#include "core/base/random.h"
+#include "core/base/arithmetic.h"
 #include "core/base/simd.h"
-#include "core/base/span.h"
 #include "core/base/threads.h"
 
 namespace tfbt {
 
+constexpr int64_t kFillRows = 256;  // Few enough to stay cached across columns.
 constexpr double kMostRareShare = 0.125;
 constexpr size_t kFewestRareFeatures = 12;  // Fewer do not repay a loop of varying length.
 
 // An odd number of cache lines, so that the columns do not compete for one cache set.
 int64_t BinnedTable::PaddedRows() const { return (CeilDiv(num_rows_, 64) | 1) * 64; }
 
-void BinnedTable::Resize(int64_t num_rows) {
-  num_rows_ = num_rows;
-  const int64_t padded = PaddedRows();
-  column_starts_.assign(1, 0);
-  for (int feature : bins_.dense()) {
-    column_starts_.push_back(column_starts_.back() + padded * bins_[feature].bin_bytes());
+BinnedTable::BinnedTable(const BinMap& bins, int64_t num_rows, bool by_row)
+    : bins_(bins), num_rows_(num_rows), by_row_(by_row), chunks_(CeilDiv(num_rows, kChunkRows)) {
+  int64_t row_bytes = 0;
+  for (int feature : bins.dense()) row_bytes += bins[feature].bin_bytes();
+  columns_.Reserve(PaddedRows() * row_bytes);
+  for (int64_t first = 0; first < num_rows; first += kChunkRows) {
+    BinnedChunk& chunk = chunks_[first / kChunkRows];
+    chunk.map = &bins;
+    chunk.num_rows = std::min(kChunkRows, num_rows - first);
+    chunk.dense.reserve(bins.dense().size());
+    uint8_t* column = columns_.data();
+    for (int feature : bins.dense()) {
+      chunk.dense.push_back(column + first * bins[feature].bin_bytes());
+      column += PaddedRows() * bins[feature].bin_bytes();
+    }
   }
-  columns_.Reserve(column_starts_.back());
-  sparse_.resize(num_chunks());
   // Without rows no chunk is ever filled.
-  if (by_row_ && num_rows == 0) LayOutRows();
+  if (by_row && num_rows == 0) LayOutRows();
 }
 
-int64_t BinnedTable::ChunkSize(int64_t chunk) const {
-  return std::min(kChunkRows, num_rows_ - chunk * kChunkRows);
-}
-
-void BinnedTable::Fill(int64_t chunk, const Batch& batch, int64_t batch_row) {
+void BinnedTable::Fill(int64_t index, const Batch& batch, int64_t batch_row) {
+  BinnedChunk& chunk = chunks_[index];
   batch.VisitDense([&](const auto* dense) {
-    ParallelBlocks(ChunkSize(chunk), kFillRows, [&](int64_t first, int64_t count) {
+    ParallelBlocks(chunk.num_rows, kFillRows, [&](int64_t first, int64_t count) {
       const auto* block = dense + (batch_row + first) * batch.num_dense;
-      first += chunk * kChunkRows;
       // Columns stride through the block, which the hardware does not prefetch in time.
       if (batch.num_dense <= 4 * Size(bins_.dense())) {
         const char* bytes = reinterpret_cast<const char*>(block);
@@ -46,22 +49,24 @@ void BinnedTable::Fill(int64_t chunk, const Batch& batch, int64_t batch_row) {
         for (int64_t at = 0; at < size; at += 64) __builtin_prefetch(bytes + at, 0, 2);
       }
       for (int feature : bins_.dense()) {
-        bins_[feature].Bin(block + feature, batch.num_dense, count, DenseColumn(feature, first));
+        bins_[feature].Bin(block + feature, batch.num_dense, count,
+                           chunk.DenseColumn(feature, first));
       }
-      if (by_row_ && chunk > 0) CopyToPanels(first, count);
+      if (by_row_ && index > 0) CopyToPanels(index, first, count);
     });
   });
   if (!bins_.sparse().empty()) FillSparse(chunk, batch, batch_row);
-  if (by_row_ && chunk == 0) {
+  if (by_row_ && index == 0) {
     FindRareFeatures();
     LayOutRows();
-    ParallelBlocks(ChunkSize(0), kFillRows, [&](int64_t at, int64_t n) { CopyToPanels(at, n); });
+    ParallelBlocks(chunk.num_rows, kFillRows,
+                   [&](int64_t at, int64_t n) { CopyToPanels(0, at, n); });
   }
   if (num_listed_cells_ > 0) ListCells(chunk);
 }
 
-void BinnedTable::FillSparse(int64_t chunk, const Batch& batch, int64_t batch_row) {
-  const int64_t num_rows = ChunkSize(chunk), begin = batch.SparseBegin(batch_row);
+void BinnedTable::FillSparse(BinnedChunk& chunk, const Batch& batch, int64_t batch_row) const {
+  const int64_t num_rows = chunk.num_rows, begin = batch.SparseBegin(batch_row);
   constexpr int32_t kLeftOut = -1;
   std::vector<int32_t> stored(batch.SparseBegin(batch_row + num_rows) - begin);
   ParallelBlocks(Size(stored), 1 << 14, [&](int64_t first, int64_t count) {
@@ -77,8 +82,8 @@ void BinnedTable::FillSparse(int64_t chunk, const Batch& batch, int64_t batch_ro
     }
   });
 
-  SparseChunk& out = sparse_[chunk] = {};
-  std::vector<int64_t>& splits = out.column_splits;
+  BinnedChunk::SparseColumns& out = chunk.sparse;
+  std::vector<int64_t>& splits = out.splits;
   splits.assign(bins_.sparse().size() + 1, 0);
   for (int64_t i = 0; i < Size(stored); ++i) {
     if (stored[i] != kLeftOut) ++splits[bins_.slot(batch.sparse_features[begin + i]) + 1];
@@ -98,55 +103,13 @@ void BinnedTable::FillSparse(int64_t chunk, const Batch& batch, int64_t batch_ro
   }
 }
 
-const uint8_t* BinnedTable::SpreadColumn(int feature, int64_t first, int64_t count,
-                                         uint8_t* scratch) const {
-  const FeatureBins& bins = bins_[feature];
-  const SparseChunk& chunk = sparse_[first / kChunkRows];
-  first %= kChunkRows;
-  const uint16_t* rows = chunk.rows.data();
-  const uint16_t* end = rows + chunk.column_splits[bins_.slot(feature) + 1];
-  const uint16_t* row =
-      std::lower_bound(rows + chunk.column_splits[bins_.slot(feature)], end, first);
-  const auto spread = [&](auto* out) {
-    std::fill_n(out, count, bins.absent_bin());
-    for (; row < end && *row < first + count; ++row) out[*row - first] = chunk.bins[row - rows];
-  };
-  bins.bin_bytes() == 1 ? spread(scratch) : spread(reinterpret_cast<uint16_t*>(scratch));
-  return scratch;
-}
-
-void BinnedTable::HashRows(int64_t chunk, uint64_t* hashes) const {
-  // 64 bits from steps that vectorise; 0 stays 0.
-  const auto hash = [](uint32_t cell) { return uint64_t{Hash32(cell)} * Hash32(~cell); };
-  const int64_t count = ChunkSize(chunk);
-  std::fill_n(hashes, count, 0);
-  for (int feature : bins_.dense()) {
-    const FeatureBins& bins = bins_[feature];
-    VisitBins(DenseColumn(feature, chunk * kChunkRows), bins.bin_bytes(), [&](auto* column) {
-      Vectorised([=, absent = bins.absent_bin(),
-                  first = static_cast<uint32_t>(bins_.slot(feature) + 1) * kMaxBins] {
-        for (int64_t i = 0; i < count; ++i) {
-          hashes[i] += hash(column[i] != absent ? first + column[i] : 0);
-        }
-      });
-    });
-  }
-  const SparseChunk& stored = sparse_[chunk];
-  for (int64_t slot = 0; slot < Size(bins_.sparse()); ++slot) {
-    const uint32_t first = static_cast<uint32_t>(Size(bins_.dense()) + slot + 1) * kMaxBins;
-    for (int64_t i = stored.column_splits[slot]; i < stored.column_splits[slot + 1]; ++i) {
-      hashes[stored.rows[i]] += hash(first + stored.bins[i]);
-    }
-  }
-}
-
 void BinnedTable::FindRareFeatures() {
-  const int64_t size = ChunkSize(0), step = size / 256 + 1;
+  const int64_t size = chunks_[0].num_rows, step = size / 256 + 1;
   rare_.clear();
   for (int feature : bins_.dense()) {
     if (bins_[feature].bin_bytes() > 1) continue;
     int counts[256] = {};
-    const uint8_t* column = DenseColumn(feature, 0);
+    const uint8_t* column = chunks_[0].DenseColumn(feature, 0);
     for (int64_t row = 0; row < size; row += step) ++counts[column[row]];
     const int* usual = std::max_element(counts, counts + 256);
     if (*usual >= (1 - kMostRareShare) * CeilDiv(size, step)) {
@@ -183,38 +146,40 @@ void BinnedTable::LayOutRows() {
 }
 
 // Four bytes of a row at a time: packing them vectorises, and leaves a quarter of the stores.
-void BinnedTable::CopyToPanels(int64_t first, int64_t count) {
+void BinnedTable::CopyToPanels(int64_t index, int64_t first, int64_t count) {
   for (const Panel& panel : panels_) {
     const int64_t stride = panel.stride, per_word = 4 / panel.bin_bytes;
     for (int64_t word = 0; word < stride / 4; ++word) {
       uint32_t words[kFillRows] = {};
       for (int64_t j = 0; j < per_word && word * per_word + j < Size(panel.features); ++j) {
-        const uint8_t* column = DenseColumn(panel.features[word * per_word + j], first);
+        const uint8_t* column =
+            chunks_[index].DenseColumn(panel.features[word * per_word + j], first);
         VisitBins(column, panel.bin_bytes, [&](auto* bins) {
           Vectorised([count, bins, packed = words, shift = static_cast<int>(8 * sizeof *bins * j)] {
             for (int64_t i = 0; i < count; ++i) packed[i] |= uint32_t{bins[i]} << shift;
           });
         });
       }
-      uint8_t* out = rows_.data() + panel.start + first * stride + 4 * word;
+      uint8_t* out = rows_.data() + panel.start + (index * kChunkRows + first) * stride + 4 * word;
 #pragma GCC unroll 4
       for (int64_t i = 0; i < count; ++i) std::memcpy(out + i * stride, words + i, 4);
     }
   }
 }
 
-void BinnedTable::ListCells(int64_t chunk) {
-  SparseChunk& out = sparse_[chunk];
-  const int64_t count = ChunkSize(chunk);
+void BinnedTable::ListCells(BinnedChunk& chunk) const {
+  const BinnedChunk::SparseColumns& sparse = chunk.sparse;
+  BinnedChunk::ListedCells& out = chunk.listed;
+  const int64_t count = chunk.num_rows;
   const auto for_each_cell = [&](const auto& visit) {
     for (int64_t slot = 0; slot < Size(bins_.sparse()); ++slot) {
       const int64_t first_cell = bins_.offset(bins_.sparse()[slot]) - bins_.first_sparse_bin();
-      for (int64_t i = out.column_splits[slot]; i < out.column_splits[slot + 1]; ++i) {
-        visit(out.rows[i], first_cell + out.bins[i]);
+      for (int64_t i = sparse.splits[slot]; i < sparse.splits[slot + 1]; ++i) {
+        visit(sparse.rows[i], first_cell + sparse.bins[i]);
       }
     }
     for (const RareFeature rare : rare_) {
-      const uint8_t* column = DenseColumn(rare.feature, chunk * kChunkRows);
+      const uint8_t* column = chunk.DenseColumn(rare.feature, 0);
       for (int64_t row = 0; row < count; ++row) {
         if (column[row] != rare.usual_bin) visit(row, rare.first_cell + column[row]);
       }

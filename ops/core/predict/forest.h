@@ -1,26 +1,20 @@
-// Trees made ready to run on one map of bins.
+// An ensemble made ready to predict from rows that are not binned.
 #pragma once
 
 #include "core/base/span.h"
+#include "core/data/batch.h"
 #include "core/predict/tree_router.h"
 
 namespace tfbt {
 
 class Forest {
  public:
-  Forest(BinMap bins, int64_t num_outputs) : bins_(std::move(bins)), num_outputs_(num_outputs) {}
   // Bins by the trees' own thresholds, and only the features that they test.
   Forest(const std::vector<Tree>& trees, const std::vector<Kind>& kinds, int64_t num_outputs);
-
-  void Append(const Tree& tree) { routers_.emplace_back(tree, bins_); }
 
   const BinMap& bins() const { return bins_; }
   int64_t num_trees() const { return Size(routers_); }
   int64_t num_outputs() const { return num_outputs_; }
-
-  // Adds trees from `first_tree`, one for each weight and in order, to a block's logits.
-  void Add(const BinnedTable& table, int64_t first, int64_t count, int64_t first_tree,
-           Span<float> weights, double* logits) const;
 
   // logits: [rows, num_outputs] = bias + the first trees, one for each weight.
   void Predict(const Batch& batch, Span<double> bias, Span<float> weights, double* logits) const;

@@ -57,7 +57,7 @@ TreeRouter::TreeRouter(const Tree& tree, const BinMap& bins)
 }
 
 // The plain path: each split divides the list of rows that reached it.
-void TreeRouter::Walk(const BinnedTable& table, int64_t first, int64_t count,
+void TreeRouter::Walk(const BinnedChunk& chunk, int64_t first, int64_t count,
                       int32_t* slots) const {
   struct Visit {
     int target, begin, end;
@@ -78,7 +78,7 @@ void TreeRouter::Walk(const BinnedTable& table, int64_t first, int64_t count,
     const Split& split = splits_[visit.target];
     const int feature = split.test.feature;
     int middle = visit.begin, num_right = 0;
-    VisitBins(table.Column(feature, first, count, scratch), table.bins()[feature].bin_bytes(),
+    VisitBins(chunk.Column(feature, first, count, scratch), chunk.bin_bytes(feature),
               [&](auto* bins) {
                 for (int i = visit.begin; i < visit.end; ++i) {
                   const uint16_t row = rows[i];
@@ -95,7 +95,7 @@ void TreeRouter::Walk(const BinnedTable& table, int64_t first, int64_t count,
 }
 
 template <class Visit>
-void TreeRouter::Route(const BinnedTable& table, int64_t first, int64_t count,
+void TreeRouter::Route(const BinnedChunk& chunk, int64_t first, int64_t count,
                        const Visit& visit) const {
 #ifdef TFBT_X86
   // Putting every split to every row wins while slots fit a byte and rows fill a register.
@@ -105,8 +105,8 @@ void TreeRouter::Route(const BinnedTable& table, int64_t first, int64_t count,
     for (int i = 0; i < Size(splits_); i = oblivious_ ? 2 * i + 1 : i + 1) {
       const Split& split = splits_[i];
       const BinTest& test = split.test;
-      const uint8_t* bins = table.Column(test.feature, first, count, scratch);
-      const int bin_bytes = table.bins()[test.feature].bin_bytes();
+      const uint8_t* bins = chunk.Column(test.feature, first, count, scratch);
+      const int bin_bytes = chunk.bin_bytes(test.feature);
       if (oblivious_) {
         RouteLayerAvx2(test, bins, bin_bytes, count, slots);
       } else if (avx512 && bin_bytes == 1 && test.is_left.empty()) {
@@ -119,13 +119,13 @@ void TreeRouter::Route(const BinnedTable& table, int64_t first, int64_t count,
   }
 #endif
   int32_t slots[kRouteRows];
-  Walk(table, first, count, slots);
+  Walk(chunk, first, count, slots);
   visit(slots);
 }
 
-void TreeRouter::Add(const BinnedTable& table, int64_t first, int64_t count, float weight,
+void TreeRouter::Add(const BinnedChunk& chunk, int64_t first, int64_t count, float weight,
                      int64_t num_outputs, double* logits) const {
-  Route(table, first, count, [&](const auto* slots) {
+  Route(chunk, first, count, [&](const auto* slots) {
     const double scale = weight;
     const float* values = values_.data();
     const int64_t width = width_;
@@ -151,9 +151,9 @@ void TreeRouter::Add(const BinnedTable& table, int64_t first, int64_t count, flo
   });
 }
 
-void TreeRouter::FindLeaves(const BinnedTable& table, int64_t first, int64_t count, int64_t stride,
+void TreeRouter::FindLeaves(const BinnedChunk& chunk, int64_t first, int64_t count, int64_t stride,
                             int32_t* leaves) const {
-  Route(table, first, count, [&](const auto* slots) {
+  Route(chunk, first, count, [&](const auto* slots) {
     for (int64_t i = 0; i < count; ++i) leaves[i * stride] = leaf_ids_[slots[i]];
   });
 }

@@ -1,12 +1,12 @@
 // Sends binned rows down one tree. Training, validation and prediction all go through it.
 #pragma once
 
-#include "core/data/binned_table.h"
+#include "core/data/binned_chunk.h"
 #include "core/tree/tree.h"
 
 namespace tfbt {
 
-// Rows are routed in blocks of at most this many, which must not cross a chunk.
+// Rows are routed in blocks of at most this many, from row `first` of a chunk.
 constexpr int64_t kRouteRows = 1024;
 
 class TreeRouter {
@@ -15,11 +15,11 @@ class TreeRouter {
 
   // Adds weight times each row's leaf value to `logits`, [count, num_outputs]. The product of two
   // floats is exact in double, so the result does not depend on fused multiply-adds.
-  void Add(const BinnedTable& table, int64_t first, int64_t count, float weight,
+  void Add(const BinnedChunk& chunk, int64_t first, int64_t count, float weight,
            int64_t num_outputs, double* logits) const;
 
   // Writes each row's leaf, as a node id, `stride` apart.
-  void FindLeaves(const BinnedTable& table, int64_t first, int64_t count, int64_t stride,
+  void FindLeaves(const BinnedChunk& chunk, int64_t first, int64_t count, int64_t stride,
                   int32_t* leaves) const;
 
  private:
@@ -33,8 +33,8 @@ class TreeRouter {
   };
 
   template <class Visit>
-  void Route(const BinnedTable& table, int64_t first, int64_t count, const Visit& visit) const;
-  void Walk(const BinnedTable& table, int64_t first, int64_t count, int32_t* slots) const;
+  void Route(const BinnedChunk& chunk, int64_t first, int64_t count, const Visit& visit) const;
+  void Walk(const BinnedChunk& chunk, int64_t first, int64_t count, int32_t* slots) const;
 
   std::vector<Split> splits_;
   std::vector<int32_t> leaf_ids_;  // By slot.

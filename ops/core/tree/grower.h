@@ -9,12 +9,12 @@
 
 namespace tfbt {
 
-// How one output's statistics are scaled, so that outputs of any size count alike.
+// How one output's derivatives are scaled, so that outputs of any size count alike.
 struct OutputScale {
   double gradient, hessian;
   double max_step;  // In the output's own units.
 
-  // What a step of 1 from the scaled statistics is in those units.
+  // What a step of 1 from the scaled derivatives is in those units.
   double unit() const { return hessian / gradient; }
 };
 

@@ -72,7 +72,7 @@ double SplitScorer::SolveFull(const double* sums, double* values) const {
     for (int64_t j = k + 1; j < size; ++j) matrix[k * width + j] = *cross++;
     matrix[k * width + size] = sums[k];
   }
-  constexpr double kNoise = 1e-5;  // Of float32 statistics, after elimination.
+  constexpr double kNoise = 1e-5;  // Of float32 derivatives, after elimination.
   double score = 0;
   for (int64_t k = 0; k < size; ++k) {
     double* __restrict pivot = matrix + k * width;

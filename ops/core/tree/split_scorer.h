@@ -1,4 +1,4 @@
-// A node's best value, and how much a division of it lowers the loss, from sums of statistics.
+// A node's best value, and how much a division of it lowers the loss, from sums of derivatives.
 #pragma once
 
 #include "core/base/arithmetic.h"
@@ -7,7 +7,7 @@
 
 namespace tfbt {
 
-// All in the units of the summed statistics.
+// All in the units of the summed derivatives.
 struct Regularisation {
   double l1 = 0;
   double l2 = 0;

@@ -6,6 +6,36 @@
 #include "core/base/arithmetic.h"
 
 namespace tfbt {
+namespace {
+
+// Extends each feature's cuts and category count to cover the trees' tests.
+BinMap CoveringBins(Binning binning, const std::vector<Tree>& trees) {
+  std::vector<bool> extended(binning.kinds.size());
+  for (const Tree& tree : trees) {
+    for (const Node& node : tree.nodes) {
+      if (node.is_leaf()) continue;
+      const int f = node.feature;
+      if (binning.kinds[f] == Kind::kCategory) {
+        // One more than is tested, to receive every id that no test names.
+        const int32_t needed = node.categories.empty() ? 1 : node.categories.back() + 2;
+        binning.num_categories[f] = std::max(binning.num_categories[f], needed);
+      } else {
+        binning.cuts[f].push_back(node.threshold);
+        extended[f] = true;
+      }
+    }
+  }
+  for (size_t f = 0; f < extended.size(); ++f) {
+    if (!extended[f]) continue;
+    std::vector<double>& cuts = binning.cuts[f];
+    for (double cut : cuts) Require(!std::isnan(cut), "Feature ", f, " has a NaN cut.");
+    std::sort(cuts.begin(), cuts.end());
+    cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
+  }
+  return BinMap(std::move(binning));
+}
+
+}  // namespace
 
 BinTest TestOf(const Node& node, const BinMap& bins) {
   const FeatureBins& feature = bins[node.feature];
@@ -32,35 +62,28 @@ bool CanTest(const Tree& tree, const BinMap& bins) {
   });
 }
 
-BinMap CoveringBins(const std::vector<Kind>& kinds, std::vector<std::vector<double>> cuts,
-                    std::vector<int32_t> num_categories, const std::vector<const Tree*>& trees) {
-  std::vector<bool> extended(kinds.size());
-  for (const Tree* tree : trees) {
-    for (const Node& node : tree->nodes) {
-      if (node.is_leaf()) continue;
-      const int f = node.feature;
-      if (kinds[f] == Kind::kCategory) {
-        // One more than is tested, to receive every id that no test names.
-        const int32_t needed = node.categories.empty() ? 1 : node.categories.back() + 2;
-        num_categories[f] = std::max(num_categories[f], needed);
-      } else {
-        cuts[f].push_back(node.threshold);
-        extended[f] = true;
-      }
-    }
+BinMap BinsOfTrees(const std::vector<Kind>& kinds, const std::vector<Tree>& trees) {
+  Binning none;
+  none.kinds = kinds;
+  none.cuts.resize(kinds.size());
+  none.num_categories.resize(kinds.size());
+  return CoveringBins(std::move(none), trees);
+}
+
+BinMaps CoveringMaps(Binning binning, std::vector<Tree> trees, const std::optional<Tree>& pattern) {
+  std::vector<Tree> growing;
+  for (; !trees.empty() && !trees.back().finalized; trees.pop_back()) {
+    growing.push_back(std::move(trees.back()));
   }
-  std::vector<FeatureBins> features;
-  features.reserve(kinds.size());
-  for (size_t f = 0; f < kinds.size(); ++f) {
-    std::vector<double>& own = cuts[f];
-    if (extended[f]) {
-      for (double cut : own) Require(!std::isnan(cut), "Feature ", f, " has a NaN cut.");
-      std::sort(own.begin(), own.end());
-      own.erase(std::unique(own.begin(), own.end()), own.end());
-    }
-    features.emplace_back(kinds[f], std::move(own), num_categories[f]);
+  std::reverse(growing.begin(), growing.end());
+  if (pattern) growing.insert(growing.begin(), *pattern);
+  BinMaps maps{CoveringBins(std::move(binning), growing), std::nullopt};
+  // Finished trees that can run on the current bins spare the rows a second binning.
+  const auto runs = [&](const Tree& tree) { return CanTest(tree, maps.current); };
+  if (!std::all_of(trees.begin(), trees.end(), runs)) {
+    maps.earlier = BinsOfTrees(maps.current.kinds(), trees);
   }
-  return BinMap(std::move(features));
+  return maps;
 }
 
 }  // namespace tfbt

@@ -42,8 +42,11 @@ BinTest TestOf(const Node& node, const BinMap& bins);
 // Whether TestOf holds for all of the tree's splits.
 bool CanTest(const Tree& tree, const BinMap& bins);
 
-// Extends each feature's cuts and category count to cover the trees' tests, and maps them.
-BinMap CoveringBins(const std::vector<Kind>& kinds, std::vector<std::vector<double>> cuts,
-                    std::vector<int32_t> num_categories, const std::vector<const Tree*>& trees);
+// Bins by the trees' own thresholds, and only for the features that they test.
+BinMap BinsOfTrees(const std::vector<Kind>& kinds, const std::vector<Tree>& trees);
+
+// The maps on which a booster can go on from `trees` and start each new one from `pattern`.
+// `binning` gains the tests of the trees that rows are yet to be partitioned by.
+BinMaps CoveringMaps(Binning binning, std::vector<Tree> trees, const std::optional<Tree>& pattern);
 
 }  // namespace tfbt

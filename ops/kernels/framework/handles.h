@@ -16,12 +16,12 @@ struct Resource {
 void OutputHandle(Call& call, std::shared_ptr<Resource> resource);
 std::shared_ptr<Resource> FindResource(int64_t handle);
 
-// Reads the input "handle". The result keeps the object alive even if it is released meanwhile.
+// Reads a handle. The result keeps the object alive even if it is released meanwhile.
 template <class T>
-std::shared_ptr<T> InputHandle(Call& call) {
-  const int64_t handle = call.Scalar<int64_t>("handle");
+std::shared_ptr<T> InputHandle(Call& call, const char* name = "handle") {
+  const int64_t handle = call.Scalar<int64_t>(name);
   std::shared_ptr<T> resource = std::dynamic_pointer_cast<T>(FindResource(handle));
-  Require(resource != nullptr, "handle ", handle, " is unknown, released or of another kind.");
+  Require(resource != nullptr, name, " ", handle, " is unknown, released or of another kind.");
   return resource;
 }
 

@@ -1,4 +1,4 @@
-// Hands a learner's reductions to the op's caller, who alone can run TensorFlow's collectives.
+// Hands a booster's reductions to the op's caller, who alone can run TensorFlow's collectives.
 #pragma once
 
 #include <condition_variable>

@@ -1,0 +1,174 @@
+"""The native booster, and the binned data that it learns from. Each is freed by its `close`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf_boosted.ops.batch import Batch, blocks
+from tf_boosted.ops.library import Handle, as_tensor, constant, num_threads, run, weights_input
+from tf_boosted.ops.losses import Derivatives
+
+TreeArrays = Mapping[str, np.ndarray]
+# Combines an array over all who hold part of the rows: by maxima if the flag is set, else by sums.
+Reduce = Callable[[np.ndarray, bool], np.ndarray]
+
+
+class Binning(NamedTuple):
+    kinds: np.ndarray
+    cuts: np.ndarray  # Feature f's are `cuts[cut_splits[f]:cut_splits[f + 1]]`.
+    cut_splits: np.ndarray
+    num_categories: np.ndarray  # A feature without cuts or categories is not split on.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoosterOptions:
+    """Most are those of `LearnerConfig`, with every default chosen. A limit of 0 is no limit."""
+
+    loss: str  # "external" if the caller supplies derivatives.
+    loss_parameters: np.ndarray
+    multi_class_strategy: str
+    counted: bool  # Whether histograms count rows. Those added up over batches must.
+    allow_narrow: bool  # Whether derivatives may be rounded to 16 bits.
+    weight_unit: float  # What a weight of 1 in a data set stands for.
+    output_scales: np.ndarray  # [outputs or 0, (of gradients, of Hessians, max_step)]
+    l1: float
+    l2: float
+    tree_complexity: float
+    min_node_weight: float
+    dead_node_threshold: float
+    min_examples_per_leaf: float
+    max_step: float
+    set_splits: bool
+    category_smoothing: float
+    max_categories_per_split: int
+    max_tree_depth: int
+    max_leaves: int
+    weak_learner_type: str
+    growing_mode: str
+    pruning_mode: str
+    split_noise: float
+    directions: np.ndarray  # By feature, 1, -1 or 0; empty if all are 0.
+    group_columns: np.ndarray  # The sets of columns that may interact, end to end.
+    group_splits: np.ndarray
+    columns: np.ndarray  # By feature, the column that it comes from.
+    feature_fraction_per_tree: float
+    feature_fraction_per_level: float
+    max_unique_columns: int
+    subsample: float
+    sampling_method: str
+    dropout_probability: float
+    probability_of_skipping_dropout: float
+    seed: int
+
+
+class RoundUpdate(NamedTuple):
+    trees: TreeArrays  # The newest round, in place of any unfinished trees.
+    finished: bool
+    earlier_weights: np.ndarray  # Empty, unless dropout has changed them.
+
+
+def _as_update(outputs: dict[str, np.ndarray]) -> RoundUpdate:
+    finished, earlier_weights = bool(outputs.pop("finished")), outputs.pop("earlier_weights")
+    return RoundUpdate(outputs, finished, earlier_weights)
+
+
+def _run(op: str, batch: Batch | None = None, /, **inputs: object) -> Any:
+    return run(op, batch, num_threads=constant(num_threads(), "int32"), **inputs)
+
+
+class BinMaps(Handle):
+    """A binning that also covers the tests of `trees`, and of the `template` for new ones."""
+
+    def __init__(self, binning: Binning, trees: TreeArrays, template: TreeArrays) -> None:
+        self.binning = binning
+        self.trees = {**trees, **{f"start_{name}": array for name, array in template.items()}}
+        created = run("bin_maps_create", **binning._asdict(), **self.trees)
+        super().__init__(created["handle"])
+        # Where each feature's bins begin in a histogram, and where the last one's end.
+        self.offsets: np.ndarray = created["offsets"]
+
+
+class BinnedDataset(Handle):
+    """Rows as bins, with their labels. It never changes, so boosters on its maps may share it."""
+
+    @classmethod
+    def of(
+        cls,
+        maps: BinMaps,
+        features: Callable[[slice], Batch],
+        labels: np.ndarray,
+        weights: np.ndarray | None,
+        offsets: np.ndarray | None,
+        trainable: bool = True,  # If not, the rows are only evaluated, and take half the memory.
+    ) -> BinnedDataset:
+        weights, offsets = weights_input(weights), np.empty((0, 0)) if offsets is None else offsets
+
+        def add(op: str, rows: slice, **inputs: object) -> np.ndarray:
+            inputs.update(example_weights=weights[rows], logit_offsets=offsets[rows])
+            return _run(f"dataset_{op}", features(rows), labels=labels[rows], **inputs)
+
+        first, *others = blocks(num_rows := len(labels))
+        data = cls(add("create", first, bin_maps=maps.id, num_rows=num_rows, trainable=trainable))
+        for rows in others:
+            add("add", rows, dataset=data.id)
+        return data
+
+    def row_hashes(self) -> np.ndarray:
+        """uint64, equal for rows with the same bins, labels, weight and offsets."""
+        return _run("dataset_hash_rows", dataset=self.id).view(np.uint64)
+
+    def with_row_keys(self, keys: np.ndarray) -> BinnedDataset:
+        """The same rows, not a copy, which sampling draws by `keys` and not by their positions."""
+        return BinnedDataset(run("dataset_with_keys", dataset=self.id, keys=keys.view(np.int64)))
+
+
+class Booster(Handle):
+    """Goes on from the trees of `maps`. `attempt` keys the random draws of the next round."""
+
+    def __init__(self, maps: BinMaps, options: BoosterOptions, bias: np.ndarray, attempt: int):
+        self.maps, self.options = maps, options
+        self.inputs = dict(maps.trees, **vars(options), bias=bias, attempt=np.array(attempt, int))
+        super().__init__(run("booster_create", bin_maps=maps.id, **self.inputs))
+
+    def _run(self, op: str, /, **inputs: object) -> Any:
+        return _run(f"booster_{op}", booster=constant(self.id, "int64"), **inputs)
+
+    def logits(
+        self, data: BinnedDataset, weights: np.ndarray | None = None, for_training: bool = False
+    ) -> np.ndarray:
+        weights = weights_input(weights)
+        return self._run("logits", dataset=data.id, tree_weights=weights, for_training=for_training)
+
+    def total_loss(self, data: BinnedDataset, tree_weights: np.ndarray | None = None) -> float:
+        return float(self._run("loss", dataset=data.id, tree_weights=weights_input(tree_weights)))
+
+    def set_derivatives(self, data: BinnedDataset, derivatives: Derivatives) -> None:
+        _, gradients, hessians, cross = derivatives
+        cross = np.empty((len(gradients), 0), np.float32) if cross is None else cross
+        given = {"gradients": as_tensor(gradients), "hessians": as_tensor(hessians), "cross": cross}
+        self._run("set_derivatives", dataset=data.id, **given)
+
+    def boost(self, data: BinnedDataset, rate: float, reduce: Reduce | None = None) -> RoundUpdate:
+        """Grows from all holders' rows, for as long as the present derivatives hold."""
+        combined, step = np.empty(0), {"learning_rate": rate, "shared": reduce is not None}
+        while True:
+            outputs = self._run("boost", dataset=data.id, combined=combined, **step)
+            pending, is_max = outputs.pop("pending"), outputs.pop("pending_is_max")
+            if reduce is None or not len(pending):
+                return _as_update(outputs)
+            combined = reduce(pending, bool(is_max))
+
+    def accumulate(self, data: BinnedDataset) -> tuple[np.ndarray, float]:
+        """The rows' histograms, [leaves, bins, lanes], and their native loss."""
+        found = self._run("accumulate", dataset=data.id)
+        return found["histograms"], float(found["total_loss"])
+
+    def grow(self, histograms: np.ndarray, learning_rate: float) -> RoundUpdate:
+        return _as_update(self._run("grow", histograms=histograms, learning_rate=learning_rate))
+
+    def finish(self, learning_rate: float) -> RoundUpdate:
+        return _as_update(self._run("finish", learning_rate=learning_rate))
