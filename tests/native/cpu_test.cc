@@ -1,0 +1,134 @@
+// Partitioning rows, and adding them up into histograms.
+#include "core/cpu/histogram_builder.h"
+#include "testing.h"
+
+namespace tfbt {
+namespace {
+
+std::vector<int> RowsOf(const RowPartition& partition, const BinnedTable& table, int node) {
+  std::vector<int> rows;
+  for (int64_t chunk = 0; chunk < table.num_chunks(); ++chunk) {
+    for (uint16_t row : partition.Rows(node, chunk)) rows.push_back(chunk * kChunkRows + row);
+  }
+  return rows;
+}
+
+TEST(APartitionHasTheDrawnRowsInTheirLeavesAsATreeGrows) {
+  const Examples examples = MakeExamples(0, kChunkRows + 999);
+  const auto data = MakeDataset(MakeMaps(MakeBinning()), examples);
+  std::vector<uint8_t> drawn;
+  for (int row = 0; row < Size(examples); ++row) drawn.push_back(Hash(1, row) % 3 > 0);
+  RowPartition partition;
+  partition.Reset(data->table(), drawn.data());
+  // With one key, a larger tree is the smaller one with more splits.
+  for (int num_splits : {0, 1, 6, 40}) {
+    const Tree tree = RandomTree(MakeBinning(), num_splits, 1, 5);
+    partition.Follow(tree);
+    std::vector<std::vector<int>> expected(tree.nodes.size());
+    for (int row = 0; row < Size(examples); ++row) {
+      if (drawn[row]) expected[SlowLeaf(tree, examples[row])].push_back(row);
+    }
+    for (int node = 0; node < Size(tree.nodes); ++node) {
+      if (!tree.nodes[node].is_leaf()) continue;
+      CHECK(RowsOf(partition, data->table(), node) == expected[node]);
+      CHECK(partition.Count(node) == Size(expected[node]));
+    }
+  }
+}
+
+// The derivatives are multiples of 1/8, which rounding keeps as they are. So the sums are equal.
+void CheckHistograms(const Binning& binning, const Examples& examples, HistogramLayout layout,
+                     bool narrow) {
+  const int num_rows = Size(examples), outputs = layout.outputs, num_cross = layout.num_cross();
+  const auto data = MakeDataset(MakeMaps(binning), examples);
+  const auto eighths = [num_rows](int width, int least) {
+    std::vector<float> values;
+    for (int i = 0; i < num_rows * width; ++i)
+      values.push_back((least + int(Hash(least, i) % 32)) / 8.f);
+    return values;
+  };
+  const std::vector<float> g = eighths(outputs, -16), h = eighths(outputs, 1),
+                           cross = eighths(num_cross, -9);
+  RoundedDerivatives rounded(layout, 1, narrow);
+  const auto write = [&] {
+    rounded.StartPass(num_rows);
+    for (int first = 0; first < num_rows; first += 1024) {
+      rounded.Write(first, std::min(1024, num_rows - first),
+                    {&g[first * outputs], &h[first * outputs], cross.data() + first * num_cross},
+                    data->Block(first, 1).weights);
+    }
+  };
+  write();
+  Reducer alone;
+  rounded.Round(0, num_rows, alone, write);
+  CHECK(rounded.is_narrow() == narrow);
+
+  // One node is large enough for several tasks, one is small, and one is empty.
+  std::vector<int32_t> node_ids;
+  for (int row = 0; row < num_rows; ++row) node_ids.push_back(Hash(2, row) % 20 == 0);
+  RowPartition partition;
+  partition.Assign(data->table(), node_ids, 3);
+  std::vector<std::vector<double>> found(
+      3, std::vector<double>(HistogramSize(data->table().bins(), layout), NAN));
+  BuildHistograms(data->table(), rounded, partition, {0, 1, 2},
+                  {found[0].data(), found[1].data(), found[2].data()});
+  for (int node = 0; node < 3; ++node) {
+    std::vector<int> rows;
+    for (int row = 0; row < num_rows; ++row) {
+      if (node_ids[row] == node) rows.push_back(row);
+    }
+    CHECK(found[node] == SlowHistogram(binning, examples, rows, layout.lanes(), [&](int row) {
+            std::vector<double> lanes;
+            for (const std::vector<float>* values : {&g, &h, &cross}) {
+              const int width = Size(*values) / num_rows;
+              for (int k = 0; k < width; ++k) {
+                lanes.push_back(examples[row].weight * (*values)[row * width + k]);
+              }
+            }
+            if (layout.counted) lanes.push_back(1);
+            return lanes;
+          }));
+  }
+}
+
+HistogramLayout LayoutOf(int outputs, bool counted) {
+  HistogramLayout layout;
+  layout.outputs = outputs;
+  layout.full = outputs > 2;
+  layout.counted = counted;
+  return layout;
+}
+
+TEST(HistogramsAreThePlainSumsInEveryLayout) {
+  const Examples many = MakeExamples(0, kChunkRows + 500), few = MakeExamples(0, 2500);
+  for (bool narrow : {false, true}) {
+    for (const HistogramLayout& layout :
+         {LayoutOf(1, false), LayoutOf(1, true), LayoutOf(3, true)}) {
+      // Only many rows are rounded to 16 bits.
+      CheckHistograms(MakeBinning(), narrow ? many : few, layout, narrow);
+    }
+  }
+}
+
+TEST(HistogramsAreThePlainSumsOverSeveralPanelsAndRareFeatures) {
+  for (int num_rare : {0, 14}) {
+    const int num_features = 35 + num_rare;
+    const Binning binning{std::vector<Kind>(num_features, Kind::kNumber),
+                          std::vector<std::vector<double>>(num_features, {0.5, 1.5, 2.5}),
+                          std::vector<int32_t>(num_features)};
+    Examples examples = MakeExamples(0, 600);
+    for (int row = 0; row < Size(examples); ++row) {
+      examples[row].values.clear();
+      for (int f = 0; f < num_features; ++f) {
+        const uint64_t draw = Hash(Hash(0, row), f);
+        examples[row].values.push_back(f < num_rare && draw / 4 % 30 ? 2 : draw % 4);
+      }
+    }
+    const auto data = MakeDataset(MakeMaps(binning), examples);
+    CHECK(Size(data->table().panels()) == 2 && Size(data->table().rare()) == num_rare);
+    CheckHistograms(binning, examples, LayoutOf(1, false), /*narrow=*/false);
+  }
+}
+
+}  // namespace
+}  // namespace tfbt
