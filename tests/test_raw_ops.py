@@ -356,6 +356,13 @@ def test_derivatives_belong_to_one_data_set_and_a_booster_without_a_loss(calls, 
         booster.accumulate(data)
 
 
+def test_accumulating_frees_a_batch_only_if_asked(calls, maps):
+    booster, data = booster_on(calls, maps), dataset_on(maps)
+    np.testing.assert_equal(booster.accumulate(data), booster.accumulate(data, close=True))
+    with pytest.raises(ValueError, match="released"):
+        data.row_hashes()
+
+
 def test_boosters_share_a_data_set_and_outlive_it_and_their_maps(calls, maps):
     data, copy = dataset_on(maps), dataset_on(maps)
     first, second = booster_on(calls, maps), booster_on(calls, maps)

@@ -139,12 +139,15 @@ const WorkspaceOp<Boost> boost("TfbtBoosterBoost",
                                 "combined: double"},
                                UpdateSpec() + Specs{"pending: double", "pending_is_max: bool"});
 
+// A stream has no further use for a batch, so `release` frees it and spares each step a call.
 void Accumulate(Call& call, Booster& booster) {
+  const auto data = InputDataset(call);
+  if (call.Scalar<bool>("release")) ReleaseHandle(call.Scalar<int64_t>("dataset"));
   double* histograms = call.Output<double>(
       "histograms", {booster.NumLeaves(), booster.bins().total_bins(), booster.layout().lanes()});
-  *call.Output<double>("total_loss", {}) = booster.Accumulate(*InputDataset(call), histograms);
+  *call.Output<double>("total_loss", {}) = booster.Accumulate(*data, histograms);
 }
-const BoosterOp<Accumulate> accumulate("TfbtBoosterAccumulate", {"dataset: int64"},
+const BoosterOp<Accumulate> accumulate("TfbtBoosterAccumulate", {"dataset: int64", "release: bool"},
                                        {"histograms: double", "total_loss: double"});
 
 void Grow(Call& call, Booster& booster) {

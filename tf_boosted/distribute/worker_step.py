@@ -105,12 +105,10 @@ class WorkerStep:
         def add_batch(sums: tf.Tensor, total_loss: tf.Tensor, num_examples: tf.Tensor) -> list[Any]:
             inputs, num_rows = self._load_inputs(next(batches))
             data = ops.tfbt_dataset_create(maps, trainable=True, num_threads=threads, **inputs)
-            # The ops share handles, not resources, so a graph has to be told their order.
+            # The ops share handles, so a graph has to be told their order. This one frees `data`.
             with tf.control_dependencies([sums]):
-                histograms, loss = ops.tfbt_booster_accumulate(booster, data, threads)
-            with tf.control_dependencies([loss]), tf.control_dependencies([ops.tfbt_release(data)]):
-                sums += histograms
-            return [sums, total_loss + tf.reshape(loss, []), num_examples + num_rows]
+                histograms, loss = ops.tfbt_booster_accumulate(booster, data, True, threads)
+            return [sums + histograms, total_loss + tf.reshape(loss, []), num_examples + num_rows]
 
         zero, unknown = tf.zeros([], tf.float64), tf.TensorShape(None)
         totals = tf.while_loop(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf_boosted.ops.batch import Batch, blocks
-from tf_boosted.ops.library import Handle, as_tensor, constant, num_threads, run, weights_input
+from tf_boosted.ops.library import Handle, as_tensor, constant, num_threads, run
 from tf_boosted.ops.losses import Derivatives
 
 TreeArrays = Mapping[str, np.ndarray]
@@ -76,8 +76,8 @@ def _as_update(outputs: dict[str, np.ndarray]) -> RoundUpdate:
     return RoundUpdate(outputs, finished, earlier_weights)
 
 
-def _run(op: str, batch: Batch | None = None, /, **inputs: object) -> Any:
-    return run(op, batch, num_threads=constant(num_threads(), "int32"), **inputs)
+def _given(array: np.ndarray | None, dtype: str, rows: slice = slice(None), empty: Any = ()) -> Any:
+    return constant(empty, dtype) if array is None else np.asarray(array[rows], dtype)
 
 
 class BinMaps(Handle):
@@ -105,11 +105,10 @@ class BinnedDataset(Handle):
         offsets: np.ndarray | None,
         trainable: bool = True,  # If not, the rows are only evaluated, and take half the memory.
     ) -> BinnedDataset:
-        weights, offsets = weights_input(weights), np.empty((0, 0)) if offsets is None else offsets
-
         def add(op: str, rows: slice, **inputs: object) -> np.ndarray:
-            inputs.update(example_weights=weights[rows], logit_offsets=offsets[rows])
-            return _run(f"dataset_{op}", features(rows), labels=labels[rows], **inputs)
+            inputs.update(labels=labels[rows], example_weights=_given(weights, "float32", rows))
+            inputs["logit_offsets"] = _given(offsets, "float64", rows, empty=((),))
+            return run(f"dataset_{op}", features(rows), num_threads=num_threads(), **inputs)
 
         first, *others = blocks(num_rows := len(labels))
         data = cls(add("create", first, bin_maps=maps.id, num_rows=num_rows, trainable=trainable))
@@ -119,7 +118,7 @@ class BinnedDataset(Handle):
 
     def row_hashes(self) -> np.ndarray:
         """uint64, equal for rows with the same bins, labels, weight and offsets."""
-        return _run("dataset_hash_rows", dataset=self.id).view(np.uint64)
+        return run("dataset_hash_rows", dataset=self.id, num_threads=num_threads()).view(np.uint64)
 
     def with_row_keys(self, keys: np.ndarray) -> BinnedDataset:
         """The same rows, not a copy, which sampling draws by `keys` and not by their positions."""
@@ -133,18 +132,19 @@ class Booster(Handle):
         self.maps, self.options = maps, options
         self.inputs = dict(maps.trees, **vars(options), bias=bias, attempt=np.array(attempt, int))
         super().__init__(run("booster_create", bin_maps=maps.id, **self.inputs))
+        self._own = {"booster": constant(self.id, "int64"), "num_threads": num_threads()}
 
     def _run(self, op: str, /, **inputs: object) -> Any:
-        return _run(f"booster_{op}", booster=constant(self.id, "int64"), **inputs)
+        return run(f"booster_{op}", **self._own, **inputs)
 
     def logits(
         self, data: BinnedDataset, weights: np.ndarray | None = None, for_training: bool = False
     ) -> np.ndarray:
-        weights = weights_input(weights)
-        return self._run("logits", dataset=data.id, tree_weights=weights, for_training=for_training)
+        given = _given(weights, "float32")
+        return self._run("logits", dataset=data.id, tree_weights=given, for_training=for_training)
 
-    def total_loss(self, data: BinnedDataset, tree_weights: np.ndarray | None = None) -> float:
-        return float(self._run("loss", dataset=data.id, tree_weights=weights_input(tree_weights)))
+    def total_loss(self, data: BinnedDataset, weights: np.ndarray | None = None) -> float:
+        return float(self._run("loss", dataset=data.id, tree_weights=_given(weights, "float32")))
 
     def set_derivatives(self, data: BinnedDataset, derivatives: Derivatives) -> None:
         _, gradients, hessians, cross = derivatives
@@ -154,7 +154,7 @@ class Booster(Handle):
 
     def boost(self, data: BinnedDataset, rate: float, reduce: Reduce | None = None) -> RoundUpdate:
         """Grows from all holders' rows, for as long as the present derivatives hold."""
-        combined, step = np.empty(0), {"learning_rate": rate, "shared": reduce is not None}
+        combined, step = _given(None, "float64"), {"learning_rate": rate, "shared": bool(reduce)}
         while True:
             outputs = self._run("boost", dataset=data.id, combined=combined, **step)
             pending, is_max = outputs.pop("pending"), outputs.pop("pending_is_max")
@@ -162,9 +162,11 @@ class Booster(Handle):
                 return _as_update(outputs)
             combined = reduce(pending, bool(is_max))
 
-    def accumulate(self, data: BinnedDataset) -> tuple[np.ndarray, float]:
-        """The rows' histograms, [leaves, bins, lanes], and their native loss."""
-        found = self._run("accumulate", dataset=data.id)
+    def accumulate(self, data: BinnedDataset, close: bool = False) -> tuple[np.ndarray, float]:
+        """The rows' histograms, [leaves, bins, lanes], and native loss. It can `close` `data`."""
+        found = self._run("accumulate", dataset=data.id, release=close)
+        if close:
+            data.close.detach()
         return found["histograms"], float(found["total_loss"])
 
     def grow(self, histograms: np.ndarray, learning_rate: float) -> RoundUpdate:

@@ -95,7 +95,7 @@ class StreamLearner:
     def _learner_for(self, state: State) -> Booster:
         schema = state.known.schema
         capacity, known = binning.category_capacity(schema), self._learner
-        if known is None or not np.array_equal(capacity, known.maps.binning.num_categories):
+        if known is None or capacity.tobytes() != known.maps.binning.num_categories.tobytes():
             self.close()
             bins = binning.bin_inputs(schema, state.stream.cuts)._replace(num_categories=capacity)
             known = self._learner = learning.start_learner(
@@ -205,10 +205,9 @@ class StreamLearner:
         if learner.options.subsample < 1:
             data = keyed(data, plan, items, stream.num_examples)
         supplied_loss = learning.supply_derivatives(learner, data, objective, items, False)
-        sums, native_loss = learner.accumulate(data)
         if scorecard:
             scorecard.update(learner.logits(data), items)
-        data.close()
+        sums, native_loss = learner.accumulate(data, close=True)
         state = self._with_sums(state, sums)
         return state, native_loss if supplied_loss is None else supplied_loss
 

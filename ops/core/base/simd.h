@@ -1,6 +1,7 @@
 // Chooses vector code at run time. Every path gives the same bits.
 #pragma once
 
+#include <cstdint>
 #include <cstdlib>
 #include <cstring>
 

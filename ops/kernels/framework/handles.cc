@@ -18,13 +18,7 @@ Registry& TheRegistry() {
   return *registry;
 }
 
-// Releasing twice is harmless.
-void Release(Call& call) {
-  const int64_t handle = call.Scalar<int64_t>("handle");
-  const std::shared_ptr<Resource> last = FindResource(handle);  // So that it dies unlocked.
-  std::lock_guard<std::mutex> lock(TheRegistry().mutex);
-  TheRegistry().resources.erase(handle);
-}
+void Release(Call& call) { ReleaseHandle(call.Scalar<int64_t>("handle")); }
 const Op<Release> release({"TfbtRelease", {"handle: int64"}, {}, {}, true});
 
 }  // namespace
@@ -40,6 +34,12 @@ std::shared_ptr<Resource> FindResource(int64_t handle) {
   std::lock_guard<std::mutex> lock(TheRegistry().mutex);
   const auto found = TheRegistry().resources.find(handle);
   return found == TheRegistry().resources.end() ? nullptr : found->second;
+}
+
+void ReleaseHandle(int64_t handle) {
+  const std::shared_ptr<Resource> last = FindResource(handle);  // So that it dies unlocked.
+  std::lock_guard<std::mutex> lock(TheRegistry().mutex);
+  TheRegistry().resources.erase(handle);
 }
 
 }  // namespace tfbt

@@ -15,6 +15,8 @@ struct Resource {
 // Writes the output "handle". A handle is never reused, so a stale one is always an error.
 void OutputHandle(Call& call, std::shared_ptr<Resource> resource);
 std::shared_ptr<Resource> FindResource(int64_t handle);
+// Releasing twice is harmless.
+void ReleaseHandle(int64_t handle);
 
 // Reads a handle. The result keeps the object alive even if it is released meanwhile.
 template <class T>
