@@ -12,8 +12,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from tf_boosted._util.checks import check_flag, check_integer, check_number, warn
-from tf_boosted._util.extras import import_extra
+from tf_boosted._util.checks import check_flag, check_integer, check_number, import_extra, warn
 from tf_boosted._util.hints import hint
 from tf_boosted.config import LearnerConfig
 from tf_boosted.data import slips

@@ -14,7 +14,7 @@ from support import Ranker, Regressor, fitted, numeric
 from worker_scenarios import batched, queries
 
 from tf_boosted import LearnerConfig
-from tf_boosted._native.learner import NativeLearner
+from tf_boosted._native.booster import Booster
 from tf_boosted.data import streams
 from tf_boosted.data.table import read_table
 from tf_boosted.distribute.team import Team
@@ -73,17 +73,17 @@ def test_pooled_statistics_are_those_of_all_rows(seed, edges, level):
     ],
 )
 def test_a_paused_step_refuses_what_is_not_its_answer(answer, message, monkeypatch):
-    def boost(learner, rate, team):
-        arguments = {"learning_rate": rate, "shared": True}
-        paused = learner._run("boost", combined=[], **arguments)
+    def boost(booster, data, rate, reduce):
+        arguments = {"dataset": data.id, "learning_rate": rate, "shared": True}
+        paused = booster._run("boost", combined=[], **arguments)
         while not paused["pending_is_max"]:
-            paused = learner._run("boost", combined=paused["pending"], **arguments)
+            paused = booster._run("boost", combined=paused["pending"], **arguments)
         pending = paused["pending"]
         if answer is None:
-            learner.accumulate()
-        learner._run("boost", combined=answer(pending), **arguments)
+            booster.accumulate(data)
+        booster._run("boost", combined=answer(pending), **arguments)
 
-    monkeypatch.setattr(NativeLearner, "boost", boost)
+    monkeypatch.setattr(Booster, "boost", boost)
     with pytest.raises(ValueError, match=message):
         fitted(Regressor(num_trees=1), *numeric())
 
@@ -150,9 +150,7 @@ def test_every_worker_gets_cuts_for_the_values_that_the_sample_missed(monkeypatc
     def cuts(team, own):
         table = read_table(own)
         schema = infer_schema(table, None, None, True)
-        sketches = binning.sketch_whole(
-            EncodedTable(schema, table), schema, None, LearnerConfig(), team
-        )
+        sketches = binning.sketch_whole(EncodedTable(schema, table), None, LearnerConfig(), team)
         return sketches.cuts(255).by_feature()
 
     alone = cuts(Team(), x)

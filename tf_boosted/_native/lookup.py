@@ -3,21 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence, Sized
-from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from tf_boosted._native.library import num_threads, run
 
-
-class KeyedRows(Protocol):
-    @property
-    def members(self) -> Sequence[tuple[int, int, tuple[float, ...]]]: ...
-    @property
-    def keys(self) -> np.ndarray: ...
-    @property
-    def values(self) -> np.ndarray: ...
+Member = tuple[int, int, tuple[float, ...]]  # A feature, a size and cuts.
 
 
 def _splits(parts: Iterable[Sized]) -> np.ndarray:
@@ -25,18 +17,19 @@ def _splits(parts: Iterable[Sized]) -> np.ndarray:
 
 
 class Lookup:
-    """`Derived` tables of one width, as tensors, so that a call copies none of them."""
+    """Tables of members, keys and values, as tensors, so that a call copies none of them."""
 
-    def __init__(self, tables: Sequence[KeyedRows]) -> None:
-        members = [member for table in tables for member in table.members]
+    def __init__(self, tables: Sequence[tuple[Sequence[Member], np.ndarray, np.ndarray]]) -> None:
+        by_table, keys, values = zip(*tables, strict=True)
+        members = [member for own in by_table for member in own]
         arrays = {
             "members": np.array([member[:2] for member in members], np.int64),
-            "member_splits": _splits(table.members for table in tables),
+            "member_splits": _splits(by_table),
             "cuts": np.array([cut for _, _, cuts in members for cut in cuts], np.float64),
             "cut_splits": _splits(cuts for _, _, cuts in members),
-            "keys": np.concatenate([table.keys for table in tables]),
-            "key_splits": _splits(table.keys for table in tables),
-            "values": np.concatenate([table.values for table in tables]),
+            "keys": np.concatenate(keys),
+            "key_splits": _splits(keys),
+            "values": np.concatenate(values),
         }
         with tf.init_scope(), tf.device("/CPU:0"):
             self._tensors = {name: tf.constant(array) for name, array in arrays.items()}

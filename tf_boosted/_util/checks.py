@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import importlib
 import math
 import numbers
 import os
@@ -72,3 +73,13 @@ def check_flag(name: str, value: Any) -> bool:
     if value not in (True, False):
         raise TypeError(f"{name} must be True or False; received {value!r}.")
     return bool(value)
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"{purpose} needs {module.partition('.')[0]}, which cannot be imported ({error}). "
+            f"Install it with: pip install 'tf_boosted[{extra}]'"
+        ) from error

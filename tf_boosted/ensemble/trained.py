@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +14,6 @@ from tf_boosted._native.batch import blocks
 from tf_boosted._native.predictor import Predictor
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import BARE, Table, check_present
-from tf_boosted.ensemble.averaging import Averaging
 from tf_boosted.ensemble.links import Link
 from tf_boosted.ensemble.trees import Ensemble
 from tf_boosted.features.backends.arrays import EncodedTable
@@ -23,6 +22,25 @@ from tf_boosted.features.pipeline import FeaturePipeline
 from tf_boosted.features.prelude import Prelude
 from tf_boosted.features.schema import Schema
 from tf_boosted.features.transforms.base import Matrix, Operations
+
+
+class Averaging(NamedTuple):
+    """Of the last rounds, as a change of the trees' weights outside training."""
+
+    last_rounds: int | None = None
+    last_share: float | None = None
+
+    def weights(self, ensemble: Ensemble, count: int | None, has_bias: bool) -> tf.Tensor:
+        """For the first trees: those that give the mean of the ensembles after the last rounds."""
+        position = tf.cast(ensemble.rounds[:count], tf.float64) + float(has_bias)
+        total = tf.reduce_max(tf.pad(position, [[0, 1]])) + 1
+        if self.last_rounds:
+            start = tf.maximum(total - self.last_rounds, 0)
+        else:
+            # The allowance keeps 10 * (1 - 0.9) from rounding down to 0.
+            start = tf.floor(total * (1 - (self.last_share or 0)) + 1e-9)
+        share = tf.minimum((total - position) / tf.maximum(total - start, 1), 1)
+        return tf.cast(tf.cast(ensemble.weights[:count], tf.float64) * share, tf.float32)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Charts of importances, partial dependence and the learning curve."""
+"""Charts of importances, partial dependence and the learning curve, and what all plots share."""
 
 from __future__ import annotations
 
@@ -9,15 +9,28 @@ from typing import Any
 import keras
 import numpy as np
 
-from tf_boosted._util.checks import preview, suggest
-from tf_boosted.explaining.drawing import PLAIN, axes_for, shortened
+from tf_boosted._util.checks import import_extra, preview, suggest
 
 _MOST_LINES = 10  # As many as matplotlib has colours.
-IMPORTANCE_LABELS = {
-    "gain": "Gain",
-    "count": "Splits",
-    "permutation": "Rise in loss when shuffled",
-}
+IMPORTANCE_LABELS = {"gain": "Gain", "count": "Splits", "permutation": "Rise in loss when shuffled"}
+
+
+# For the user's names and categories, in which matplotlib would take "$" to begin a formula.
+PLAIN = {"parse_math": False, "usetex": False}
+
+
+def axes_for(ax: Any, width: float, height: float, layout: str | None = "constrained") -> Any:
+    """The given axes, or those of a new figure of this size in inches."""
+    if ax is not None:
+        return ax
+    pyplot = import_extra("matplotlib.pyplot", "plots", "Plotting")
+    return pyplot.subplots(figsize=(width, height), layout=layout)[1]
+
+
+def shortened(text: str, limit: int = 40) -> str:
+    """On one line, and without the middle if it is long: names often differ only at their ends."""
+    text = "".join(c if c.isprintable() else " " for c in text)
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
 
 
 def _chart(ax: Any, height: float = 4.0) -> Any:

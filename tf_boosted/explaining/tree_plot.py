@@ -12,7 +12,7 @@ import numpy as np
 
 from tf_boosted._util.checks import check_integer
 from tf_boosted.ensemble.trained import TrainedModel
-from tf_boosted.explaining.drawing import PLAIN, axes_for, shortened
+from tf_boosted.explaining.charts import PLAIN, axes_for, shortened
 from tf_boosted.explaining.summary import output_names, value_text
 from tf_boosted.features.attribution import feature_label
 

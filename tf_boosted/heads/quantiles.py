@@ -151,8 +151,6 @@ class QuantileHead(LabelDimensionHead):
         several = len(self.quantiles) > 1
         return links.sorted_like(tuple(self.quantiles)) if several else links.IDENTITY
 
-    def best_constant(
-        self, y: np.ndarray, weights: np.ndarray | None, spec: LabelSpec, team: Team
-    ) -> np.ndarray:
-        levels = zip(y.T, self._levels(spec), strict=True)
-        return np.array([team.quantile(values, level, weights) for values, level in levels])
+    def best_constant(self, rows: EncodedExamples, spec: LabelSpec, team: Team) -> np.ndarray:
+        levels = zip(rows.labels.T, self._levels(spec), strict=True)
+        return np.array([team.quantile(values, level, rows.weights) for values, level in levels])

@@ -40,7 +40,7 @@ from tf_boosted.models.prediction import each_batch, traced_outputs, untrained_o
 from tf_boosted.models.weights import ModelWeights, replacing_file
 from tf_boosted.training.dataset.sources import ExampleSource, FitData
 from tf_boosted.training.evaluation import loss_by_table
-from tf_boosted.training.fit.fitter import Fitter
+from tf_boosted.training.fit.fitter import Fitter, OneBatch
 from tf_boosted.training.fit.loop import Schedule
 from tf_boosted.training.losses.compiled_metrics import resolve_metric
 from tf_boosted.training.run import BoostingRate, Logs, Run
@@ -412,8 +412,8 @@ class BoostedTreesModel(keras.Model):
         """
         with self._fitter.together(self):
             self._check_trainable()
-            batch = x, y, sample_weight
-            logs = self._fitter.train_on_batch(self, batch, class_weight, self._limit())
+            batch = OneBatch((x, y, sample_weight), class_weight, self._limit())
+            logs = self._fitter.train_on_batch(self, batch)
         return _report(self._fitter.record(logs), return_dict)
 
     def stop_growing(self, override_global_step_value: int | None = None) -> None:

@@ -12,15 +12,21 @@ import tensorflow as tf
 
 from tf_boosted import heads
 from tf_boosted._compat.strategies import make_local
-from tf_boosted._util import callables, configs, given_layers
+from tf_boosted._util import configs, given_layers
+from tf_boosted._util.callables import check_callable
 from tf_boosted._util.checks import check_flag, check_integer, check_number, check_optional_integer
 from tf_boosted.config import LearnerConfig
 from tf_boosted.distribute.collectives import team_of
 from tf_boosted.features.prelude import NETWORK_OFFSETS, Prelude
 from tf_boosted.heads.base import Head, serializable
 from tf_boosted.heads.classes import ClassHead
-from tf_boosted.models import arguments
-from tf_boosted.models.arguments import LayerSize, checked_head, own_settings, serialized
+from tf_boosted.models.arguments import (
+    LayerSize,
+    checked_head,
+    column_names,
+    own_settings,
+    serialized,
+)
 from tf_boosted.models.base import BoostedTreesModel
 from tf_boosted.models.estimators import CLASS_PROPERTIES
 from tf_boosted.network.custom import CustomNetwork
@@ -40,10 +46,8 @@ def _distillation(parameter: Any) -> Distillation | None:
         raise TypeError(
             f"dnn_to_tree_distillation_param must be (weight, loss or None); got {parameter!r}."
         )
-    weight, loss = (
-        check_number("The distillation weight", parameter[0], "[0, inf)"),
-        callables.check_callable("The distillation loss", parameter[1]),
-    )
+    weight = check_number("The distillation weight", parameter[0], "[0, inf)")
+    loss = check_callable("The distillation loss", parameter[1])
     return Distillation(weight, loss) if weight else None
 
 
@@ -73,6 +77,8 @@ def _make_network(dnn: Any, given: Mapping[str, Any], seed: int) -> Network:
 class CombinedModel(BoostedTreesModel):
     """A network, and trees boosted on top of it. `docs/networks.md` describes the arguments."""
 
+    _fitter: CombinedFitter
+
     def __init__(
         self,
         head: Head,
@@ -96,21 +102,16 @@ class CombinedModel(BoostedTreesModel):
     ) -> None:
         given = {
             "dnn_hidden_units": dnn_hidden_units,
-            "dnn_feature_columns": arguments.column_names(
-                "dnn_feature_columns", dnn_feature_columns
-            ),
+            "dnn_feature_columns": column_names("dnn_feature_columns", dnn_feature_columns),
             "dnn_activation_fn": dnn_activation_fn,
             "dnn_dropout": dnn_dropout,
             "dnn_input_layer_to_tree": dnn_input_layer_to_tree,
             "dnn_to_tree_distillation_param": dnn_to_tree_distillation_param,
             "predict_with_tree_only": check_flag("predict_with_tree_only", predict_with_tree_only),
-            "tree_feature_columns": arguments.column_names(
-                "tree_feature_columns", tree_feature_columns
-            ),
+            "tree_feature_columns": column_names("tree_feature_columns", tree_feature_columns),
         }
-        monotone = kwargs.get("monotone_constraints") or getattr(
-            tree_learner_config, "monotone_constraints", None
-        )
+        name = "monotone_constraints"
+        monotone = kwargs.get(name) or getattr(tree_learner_config, name, None)
         if monotone and (dnn_input_layer_to_tree is not False or not predict_with_tree_only):
             raise ValueError(
                 "A network is not monotone, so monotone_constraints needs "
@@ -129,9 +130,7 @@ class CombinedModel(BoostedTreesModel):
         distillation = _distillation(dnn_to_tree_distillation_param)
         super().__init__(dataclasses.replace(settings, distillation=distillation), **kwargs)
         self._part = self._model_weights.network = part
-        self._fitter: CombinedFitter = CombinedFitter(
-            self._fitter.run, self.distribute_strategy, part, given
-        )
+        self._fitter = CombinedFitter(self._fitter.run, self.distribute_strategy, part, given)
         self.phase = part.phase = self._add_counter("phase")
         self.dnn_description = part.description
         self.dnn_steps_to_train = dnn_steps_to_train
@@ -139,9 +138,7 @@ class CombinedModel(BoostedTreesModel):
         if not self.trainable:
             self.dnn.trainable = False
         part.on_new_optimizer = functools.partial(self._set, "dnn_optimizer")
-        part.use_optimizer(
-            keras.optimizers.Adam(_DEFAULT_RATE) if dnn_optimizer is None else dnn_optimizer
-        )
+        part.use_optimizer(dnn_optimizer or keras.optimizers.Adam(_DEFAULT_RATE))
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_networks = name == "dnn_steps_to_train" or (
@@ -176,26 +173,20 @@ class CombinedModel(BoostedTreesModel):
         self._part.use_optimizer(optimizer)
 
     def get_config(self) -> dict[str, Any]:
-        settings, own = self._settings, dict(self._fitter.arguments)
-        distilled = own.pop("dnn_to_tree_distillation_param")
-        given = serialized(
-            tree_examples_per_layer=settings.examples_per_layer,
-        )
-        own |= {
+        settings, given = self._settings, self._fitter.arguments
+        own = {
+            **given,
             "dnn": self.dnn if isinstance(self.dnn, keras.Model) else None,
             "dnn_optimizer": self.dnn_optimizer,
             "dnn_steps_to_train": self.dnn_steps_to_train,
             "tree_center_bias": settings.center_bias,
         }
-        return {
-            **super().get_config(),
-            "tree_learner_config": dataclasses.asdict(settings.config),
-            **{name: configs.serialize(name, v) for name, v in own.items()},
-            **given,
-            "dnn_to_tree_distillation_param": distilled
-            and [given_layers.serialize("dnn_to_tree_distillation_param", v) for v in distilled],
-            **self._head_config(),
-        }
+        config = {name: configs.serialize(name, value) for name, value in own.items()}
+        config |= serialized(tree_examples_per_layer=settings.examples_per_layer)
+        config["tree_learner_config"] = dataclasses.asdict(settings.config)
+        name = "dnn_to_tree_distillation_param"
+        config[name] = given[name] and [given_layers.serialize(name, v) for v in given[name]]
+        return {**super().get_config(), **config, **self._head_config()}
 
 
 @serializable

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tf_boosted._util.checks import check_optional_integer
-from tf_boosted.callbacks import StopAfterNTrees
 from tf_boosted.distribute.collectives import has_parameter_servers
 from tf_boosted.network.learner import NetworkLearner, NetworkTrainer
 from tf_boosted.network.part import NetworkPart
 from tf_boosted.training.dataset.sources import ExampleSource, FitData
-from tf_boosted.training.fit.fitter import Fitter
+from tf_boosted.training.fit.fitter import Fitter, OneBatch
 from tf_boosted.training.fit.loop import FitLoop, Phase, Schedule, Trainer, TreePhase
 from tf_boosted.training.run import Logs, Run
 
@@ -127,18 +126,14 @@ class CombinedFitter(Fitter):
             TreePhase(lambda: self._trainer(data.through(self.run.settings.prelude))),
         ]
 
-    def train_on_batch(
-        self,
-        model: keras.Model,
-        batch: Sequence[Any],
-        class_weight: Any,
-        limit: StopAfterNTrees | None,
-    ) -> Logs:
+    def train_on_batch(self, model: keras.Model, batch: OneBatch) -> Logs:
         """A step of the network until `dnn_steps_to_train`, and from then on of the trees."""
         run, part = self.run, self._part
         if not part.is_boosting:
-            source = ExampleSource(run.settings.without_network(), run.team, *batch)
-            trainer = self._network_trainer(model, FitData.of_batch(source, run.team, class_weight))
+            source = ExampleSource(run.settings.without_network(), run.team, *batch.data)
+            trainer = self._network_trainer(
+                model, FitData.of_batch(source, run.team, batch.class_weight)
+            )
             trainer.start()
             if not part.is_done(run.step):
                 model.stop_training = False
@@ -147,4 +142,4 @@ class CombinedFitter(Fitter):
                 return logs
             part.average()
             part.phase.assign(1)
-        return super().train_on_batch(model, batch, class_weight, limit)
+        return super().train_on_batch(model, batch)

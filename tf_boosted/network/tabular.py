@@ -98,9 +98,7 @@ class TabularNetwork(Network):
             "schema": schema.to_json(),
             "numbers": _centres_and_scales(numbers, team),
             "flagged": np.flatnonzero(team.max(np.isnan(numbers).any(axis=0))).tolist(),
-            "start": settings.head.best_constant(
-                encoded.labels, encoded.weights, spec, team
-            ).tolist(),
+            "start": settings.head.best_constant(encoded, spec, team).tolist(),
             "spread": spread.tolist(),
         }
 

@@ -16,10 +16,9 @@ from tf_boosted.data.examples import EncodedExamples, Examples
 from tf_boosted.data.grouping import Grouping
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import Table
-from tf_boosted.ensemble.averaging import Averaging
 from tf_boosted.ensemble.links import IDENTITY
 from tf_boosted.ensemble.state import State
-from tf_boosted.ensemble.trained import TrainedModel
+from tf_boosted.ensemble.trained import Averaging, TrainedModel
 from tf_boosted.features.inference import infer_schema
 from tf_boosted.features.prelude import NETWORK_FEATURES, Prelude
 from tf_boosted.features.schema import Schema

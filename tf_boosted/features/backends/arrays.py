@@ -35,15 +35,19 @@ class ArrayOperations(Operations):
     def apply(self, transform: Transform, values: Matrix) -> Matrix:
         if not isinstance(transform, TableLookup):
             return transform.apply(self, values)
-        if transform.tables[0] not in _LOOKUPS:
-            _LOOKUPS[transform.tables[0]] = Lookup(transform.tables)
-        return _LOOKUPS[transform.tables[0]](values)  # The same, and several times as fast.
+        tables = transform.tables
+        if tables[0] not in _LOOKUPS:
+            _LOOKUPS[tables[0]] = Lookup([(t.members, t.keys, t.values) for t in tables])
+        return _LOOKUPS[tables[0]](values)  # The same, and several times as fast.
 
     def as_features(self, values: Matrix) -> Matrix:
         return values
 
     def cast(self, values: Matrix, dtype: DTypeLike) -> Matrix:
         return values.astype(dtype, copy=False)
+
+    def floor(self, values: Matrix) -> Matrix:
+        return np.floor(values)
 
     def is_nan(self, values: Matrix) -> Matrix:
         return values != values
@@ -117,7 +121,7 @@ class EncodedTable:
         self, schema: Schema, table: Table, derived: Sequence[np.ndarray] = (), warns: bool = True
     ) -> None:
         self.num_rows = table.num_rows
-        self._schema, self._pipeline = schema, FeaturePipeline(schema)
+        self.schema, self._pipeline = schema, FeaturePipeline(schema)
         self._ops = ops = ArrayOperations(warns)
         sources = sources_of(schema, table)
         self._matrix = None
@@ -148,20 +152,20 @@ class EncodedTable:
     @property
     def dense_columns(self) -> list[np.ndarray]:
         """The dense features that are not derived. Not for a plain matrix."""
-        return self._dense[: len(self._schema.dense)]
+        return self._dense[: len(self.schema.dense)]
 
     def batch(self, rows: Rows) -> Batch:
         if self._matrix is not None:
             part = self._matrix.take(rows)
             if isinstance(part, SparseNumbers):
-                return Batch(part.to_dense(self._schema.absent))
-            values = part.with_nan().reshape(len(part), self._schema.num_features)
+                return Batch(part.to_dense(self.schema.absent))
+            values = part.with_nan().reshape(len(part), self.schema.num_features)
             return Batch(np.ascontiguousarray(values, _narrowest_float([values.dtype])))
         count = len(range(self.num_rows)[rows]) if isinstance(rows, slice) else len(rows)
         dtype = _narrowest_float({values.dtype for values in self._dense})
         by_column: np.ndarray = np.array([values[rows] for values in self._dense], dtype)
         dense = np.ascontiguousarray(by_column.reshape(len(self._dense), count).T)
-        if len(self._dense) < self._schema.num_dense:
+        if len(self._dense) < self.schema.num_dense:
             dense = self._pipeline.with_derived(self._ops, dense)
         return Batch(dense, *self._sparse_rows(rows, count)) if self._sparse else Batch(dense)
 

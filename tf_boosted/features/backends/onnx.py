@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from tf_boosted._util.extras import import_extra
+from tf_boosted._util.checks import import_extra
 from tf_boosted.features.transforms.base import Matrix, Operations
 
 ML_DOMAIN = "ai.onnx.ml"

@@ -123,6 +123,9 @@ class TensorOperations(Operations):
         found = self.find(shared, np.arange(len(shared)), values)
         return self.find(pairs, np.concatenate(targets), found + starts)
 
+    def count_below(self, cuts: np.ndarray, column: Matrix, feature: int) -> Matrix:
+        return self.count_below_by_column([cuts], column, [feature])
+
     def count_below_by_column(
         self, cuts: Sequence[np.ndarray], values: Matrix, features: Sequence[int]
     ) -> Matrix:

@@ -23,8 +23,8 @@ class Transform(Protocol):
         """Features, with NaN for missing."""
 
 
-class Operations:
-    """One runtime's operators. A method that has a body here needs none there."""
+class Operations(Protocol):
+    """One runtime's operators. A method that has code here needs none there."""
 
     feature_type: DTypeLike = np.float64
 
@@ -38,15 +38,9 @@ class Operations:
     def as_features(self, values: Matrix) -> Matrix:
         return self.cast(values, self.feature_type)
 
-    def cast(self, values: Matrix, dtype: DTypeLike) -> Matrix:
-        raise NotImplementedError
-
-    def floor(self, values: Matrix) -> Matrix:
-        raise NotImplementedError
-
-    def is_nan(self, values: Matrix) -> Matrix:
-        raise NotImplementedError
-
+    def cast(self, values: Matrix, dtype: DTypeLike) -> Matrix: ...
+    def floor(self, values: Matrix) -> Matrix: ...
+    def is_nan(self, values: Matrix) -> Matrix: ...
     def within(self, values: Matrix, low: Matrix, high: Matrix) -> Matrix:
         """Whether raw numbers lie in a closed range."""
         values = self.cast(values, np.float64)
@@ -54,30 +48,22 @@ class Operations:
 
     def where(self, condition: Matrix, chosen: Matrix, other: Matrix) -> Matrix:
         """Either side may be constant, and then takes the type of the other."""
-        raise NotImplementedError
 
-    def take(self, values: Matrix, columns: Sequence[int]) -> Matrix:
-        raise NotImplementedError
-
+    def take(self, values: Matrix, columns: Sequence[int]) -> Matrix: ...
     def join(self, parts: Sequence[Matrix]) -> Matrix:
         """Side by side."""
-        raise NotImplementedError
 
     def gather(self, table: np.ndarray, rows: Matrix, width: int | None = None) -> Matrix:
         """Rows of a table. With a `width`, those that one row asks for are put side by side."""
-        raise NotImplementedError
 
     def argmax(self, values: Matrix) -> Matrix:
         """[rows]"""
-        raise NotImplementedError
 
     def find(self, keys: np.ndarray, targets: np.ndarray, values: Matrix) -> Matrix:
         """int64: the target of the key that equals each value, or -1. The keys ascend."""
-        raise NotImplementedError
 
     def count_below(self, cuts: np.ndarray, column: Matrix, feature: int) -> Matrix:
         """int64: how many of the ascending cuts lie below each value of a feature."""
-        raise NotImplementedError
 
     def by_column(
         self, values: Matrix, count: int, compute: Callable[[int, Matrix], Matrix]

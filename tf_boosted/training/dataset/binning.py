@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tf_boosted._native.batch import BLOCK_ROWS, Batch, Kind, blocks
+from tf_boosted._native.booster import Binning
 from tf_boosted._native.sketch import Cuts, Sketches
 from tf_boosted.config import LearnerConfig
 from tf_boosted.distribute.team import Team
@@ -72,10 +72,10 @@ def _care(config: LearnerConfig, refining: bool) -> tuple[int, float]:
 
 
 def _with_rare_values(
-    sketches: Sketches, table: EncodedTable, schema: Schema, config: LearnerConfig, team: Team
+    sketches: Sketches, table: EncodedTable, config: LearnerConfig, team: Team
 ) -> Sketches:
     """Adds what a sample has missed, to the features that have a bin to spare for each value."""
-    most_values = num_bins(config) - 1
+    schema, most_values = table.schema, num_bins(config) - 1
     is_watched = (np.diff(sketches.splits) <= most_values) & (schema.kinds != Kind.CATEGORY)
     is_watched[len(schema.dense) : schema.num_dense] = False
     if not (is_watched & ~schema.is_indicator).any():
@@ -92,7 +92,6 @@ def _with_rare_values(
 def sketch_rows(
     sketches: Sketches,
     table: EncodedTable,
-    schema: Schema,
     weights: np.ndarray | None,
     config: LearnerConfig,
     team: Team,
@@ -106,18 +105,16 @@ def sketch_rows(
     most_rows, epsilon = _care(config, refining)
     sample = _draw_sample(table, weights, most_rows, int(sketches.total_weight), team)
     for part in blocks(len(sample.copies)):
-        sketches = sketches.add(sample.batch(part), schema.kinds, sample.copies[part], epsilon)
+        sketches = sketches.add(
+            sample.batch(part), table.schema.kinds, sample.copies[part], epsilon
+        )
     if sample.rows is None or not len(sample.rows):
         return sketches
-    return _with_rare_values(sketches, table, schema, config, Team())
+    return _with_rare_values(sketches, table, config, Team())
 
 
 def sketch_whole(
-    table: EncodedTable,
-    schema: Schema,
-    weights: np.ndarray | None,
-    config: LearnerConfig,
-    team: Team,
+    table: EncodedTable, weights: np.ndarray | None, config: LearnerConfig, team: Team
 ) -> Sketches:
     """What `sketch_rows` makes of all the workers' rows, end to end.
 
@@ -125,19 +122,19 @@ def sketch_whole(
     is put together from exact sketches first, unless those would be too large.
     """
     if team.size == 1:
-        return sketch_rows(Sketches(), table, schema, weights, config, team)
+        return sketch_rows(Sketches(), table, weights, config, team)
     most_rows, epsilon = _care(config, refining=False)
     sample = _draw_sample(table, weights, most_rows, 0, team)
     (first, end), size = sample.edges[team.rank : team.rank + 2], sample.edges[-1]
     divided = {edge // BLOCK_ROWS for edge in sample.edges if edge % BLOCK_ROWS and edge < size}
-    if min(len(divided) * BLOCK_ROWS, size) * schema.num_features > _MOST_EXACT_ENTRIES:
+    if min(len(divided) * BLOCK_ROWS, size) * table.schema.num_features > _MOST_EXACT_ENTRIES:
         divided = set()
-    nothing = Sketches(splits=np.zeros(schema.num_features + 1, np.int64))
+    nothing = Sketches(splits=np.zeros(table.schema.num_features + 1, np.int64))
     own = {}
     for index, block in enumerate(blocks(size)):
         part = slice(max(block.start, first) - first, min(block.stop, end) - first)
         if part.start < part.stop:
-            exact = nothing.add(sample.batch(part), schema.kinds, sample.copies[part], 0)
+            exact = nothing.add(sample.batch(part), table.schema.kinds, sample.copies[part], 0)
             own[index] = exact if index in divided else exact.merge(nothing, epsilon / 2)
     everyones, sketches = team.gather(own), nothing
     for index in range(-(-size // BLOCK_ROWS)):
@@ -148,7 +145,7 @@ def sketch_whole(
         sketches = sketches.merge(whole, epsilon)
     if sample.rows is None:
         return sketches
-    return _with_rare_values(sketches, table, schema, config, team)
+    return _with_rare_values(sketches, table, config, team)
 
 
 def merged_sketches(own: Sketches, config: LearnerConfig, team: Team) -> Sketches:
@@ -179,7 +176,7 @@ def refreshed_cuts(old: Cuts, sketches: Sketches, config: LearnerConfig) -> Cuts
     return Cuts.joined(lists)
 
 
-def bin_inputs(schema: Schema, cuts: Cuts) -> dict[str, Any]:
+def bin_inputs(schema: Schema, cuts: Cuts) -> Binning:
     """The ops' description of the bins. Features newer than `cuts` get none, unless indicators."""
     known = len(cuts.cut_splits) - 1
     counts = np.pad(np.diff(cuts.cut_splits), (0, schema.num_features - known))
@@ -188,12 +185,9 @@ def bin_inputs(schema: Schema, cuts: Cuts) -> dict[str, Any]:
     owners = np.concatenate([owners[numeric], indicators])
     values = np.concatenate([cuts.cuts[numeric], np.full(len(indicators), 0.5)])
     counts = np.bincount(owners, minlength=schema.num_features)
-    return {
-        "kinds": schema.kinds,
-        "cuts": values[np.argsort(owners, kind="stable")],
-        "cut_splits": np.concatenate([[0], np.cumsum(counts)]).astype(np.int64),
-        "num_categories": schema.num_categories,
-    }
+    splits = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+    values = values[np.argsort(owners, kind="stable")]
+    return Binning(schema.kinds, values, splits, schema.num_categories)
 
 
 def category_capacity(schema: Schema) -> np.ndarray:
@@ -204,12 +198,8 @@ def category_capacity(schema: Schema) -> np.ndarray:
     return np.where(schema.kinds == Kind.CATEGORY, capacity, 0).astype(np.int32)
 
 
-def without_derived(bins: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+def without_derived(bins: Binning, schema: Schema) -> Binning:
     """Bins on which new trees cannot test the derived features."""
-    splits = bins["cut_splits"]
-    begin, end = splits[len(schema.dense)], splits[schema.num_dense]
-    return {
-        **bins,
-        "cuts": np.delete(bins["cuts"], slice(begin, end)),
-        "cut_splits": splits - np.clip(splits - begin, 0, end - begin),
-    }
+    begin, end = bins.cut_splits[len(schema.dense)], bins.cut_splits[schema.num_dense]
+    splits = bins.cut_splits - np.clip(bins.cut_splits - begin, 0, end - begin)
+    return bins._replace(cuts=np.delete(bins.cuts, slice(begin, end)), cut_splits=splits)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.grouping import Grouping
 from tf_boosted.distribute.team import Team
 
 _MOST_GATHERED_KEYS = 1 << 20
@@ -97,3 +99,19 @@ def find_repeats(
     if pairs([columns[largest]]) == twins and pairs(rest) > 2 * twins:
         return Repeats()
     return Repeats(originals=numbers == 0)
+
+
+def row_keys(
+    hashes: np.ndarray, rows: EncodedExamples, grouping: Grouping, team: Team
+) -> np.ndarray:
+    """What `subsample` draws by: a row's content, and how many such rows came before it. So each
+    has a draw of its own, and yet no sum depends on the rows' order or on who holds them."""
+    splits, size = rows.query_splits, grouping.rows_per_example
+    splits = np.arange(0, len(hashes) + 1, size) if size > 1 else splits
+    if splits is not None and len(hashes):
+        # A row's derivatives depend on the rest of its pair or query, so its hash must too.
+        starts, sizes = splits[:-1], np.diff(splits)
+        places = np.arange(len(hashes)) - np.repeat(starts, sizes)
+        hashes = mixed(hashes + places.view(np.uint64), 0)
+        hashes += np.repeat(mixed(np.add.reduceat(hashes, starts), 0), sizes)
+    return hashes + copy_numbers(hashes, team).view(np.uint64)

@@ -101,11 +101,7 @@ def _first_state(run: Run, spec: LabelSpec, encoded: EncodedExamples, whole_data
 
 
 def prepare(
-    state: State,
-    run: Run,
-    examples: Examples,
-    class_weight: Any,
-    whole_data: bool,
+    state: State, run: Run, examples: Examples, class_weight: Any, whole_data: bool
 ) -> tuple[State, Examples, EncodedExamples]:
     """The state once it knows these examples, and those of them that have any weight.
 

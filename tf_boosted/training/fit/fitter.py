@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -26,6 +26,12 @@ from tf_boosted.training.settings import Settings
 from tf_boosted.training.trainers.memory import MemoryTrainer
 from tf_boosted.training.trainers.stream_epochs import StreamTrainer
 from tf_boosted.training.trainers.stream_steps import StreamLearner
+
+
+class OneBatch(NamedTuple):
+    data: tuple[Any, Any, Any]  # Features, labels and weights.
+    class_weight: Any
+    limit: StopAfterNTrees | None
 
 
 class Fitter:
@@ -127,19 +133,13 @@ class Fitter:
             self.run.step.assign(self._step_override)
         return model.history
 
-    def train_on_batch(
-        self,
-        model: keras.Model,
-        batch: Sequence[Any],
-        class_weight: Any,
-        limit: StopAfterNTrees | None,
-    ) -> Logs:
-        run = self.run
-        source = ExampleSource(run.settings, run.team, *batch)
+    def train_on_batch(self, model: keras.Model, batch: OneBatch) -> Logs:
+        run, limit = self.run, batch.limit
+        source = ExampleSource(run.settings, run.team, *batch.data)
         model.stop_training = limit is not None and limit.is_reached()
         if model.stop_training:
             return evaluate(run.store.state, run, source.one_pass())
-        trainer = self._trainer(FitData.of_batch(source, run.team, class_weight))
+        trainer = self._trainer(FitData.of_batch(source, run.team, batch.class_weight))
         trainer.start()
         (logs,) = [trainer.step(each) for each in trainer.epoch()]
         trainer.end_epoch()

@@ -137,7 +137,7 @@ def _guesses(run: Run, spec: LabelSpec, encoded: EncodedExamples) -> list[np.nda
 
 def best_bias(run: Run, spec: LabelSpec, encoded: EncodedExamples) -> np.ndarray:
     """The head's own answer, which is often exact, or else the result of a search."""
-    bias = run.head.best_constant(encoded.labels, encoded.weights, spec, run.team)
+    bias = run.head.best_constant(encoded, spec, run.team)
     if run.objective(spec).is_heads_loss and encoded.offsets is None:
         return bias
     # A modifier or an offset can make that answer far worse than none.

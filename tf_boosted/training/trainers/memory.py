@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from tf_boosted._native.learner import SAMPLE_SET, TRAINING_SET, VALIDATION_SET, NativeLearner
+from tf_boosted._native.booster import BinnedDataset, Booster
 from tf_boosted.data.columns import Rows
 from tf_boosted.data.examples import EncodedExamples
 from tf_boosted.ensemble.state import State
 from tf_boosted.features.backends.arrays import EncodedTable
 from tf_boosted.training.dataset import binning, derivation
 from tf_boosted.training.dataset.preparation import prepare
-from tf_boosted.training.dataset.row_keys import set_row_keys
 from tf_boosted.training.dataset.sources import FitData
 from tf_boosted.training.losses.compiled_metrics import METRIC_SAMPLE_ROWS
 from tf_boosted.training.run import Logs, Run
 from tf_boosted.training.start import centring
 from tf_boosted.training.trainers import boosting
+
+
+class _Rows(NamedTuple):
+    encoded: EncodedExamples
+    binned: BinnedDataset
 
 
 class MemoryTrainer:
@@ -31,61 +36,65 @@ class MemoryTrainer:
         self._validation = None if data.validation is None else data.validation.whole()
         if self._validation is not None and not run.team.count(len(self._validation.labelled())):
             raise ValueError("validation_data has no rows with a label.")
-        self._state: State | None = None  # What the learner's rows and logits reflect.
-        self._learner: NativeLearner | None = None
-        self._encoded: dict[int, EncodedExamples] = {}
-        self._derived_loss: float | None = None  # Set while the learner has the next derivatives.
+        self._state: State | None = None  # What the booster's rows and logits reflect.
+        self._booster: Booster | None = None
+        self._rows: dict[str, _Rows] = {}  # "training", and any "validation" or metrics' "sample".
+        self._derived_loss: float | None = None  # Set while the booster has the next derivatives.
 
     def close(self) -> None:
-        if self._learner is not None:
-            self._learner.close()
-        self._state = self._learner = self._derived_loss = None
+        if self._booster is not None:
+            for handle in (
+                self._booster,
+                self._booster.maps,
+                *(r.binned for r in self._rows.values()),
+            ):
+                handle.close()
+        self._state = self._booster = self._derived_loss = None
+        self._rows = {}
 
-    def start(self) -> NativeLearner:
+    def start(self) -> Booster:
         """Bins the data, unless that is done and no one has assigned the weights since.
 
         The model changes only once all of the data has been accepted.
         """
-        if self._learner is not None and self._store.state is self._state:
-            return self._learner
+        if self._booster is not None and self._store.state is self._state:
+            return self._booster
         self.close()
         run, is_new = self._run, self._store.state.is_new
         state, examples, encoded = prepare(
             self._store.state, run, self._examples, self._class_weight, whole_data=True
         )
         schema, spec = state.known.schema, state.known.labels
-        sets: dict[int, EncodedExamples] = {TRAINING_SET: encoded}
-        trained_on: dict[int, Rows] = {TRAINING_SET: slice(None)}
+        # Each set of rows, and which of the training rows they are.
+        sets: dict[str, tuple[EncodedExamples, Rows | None]] = {"training": (encoded, slice(None))}
         if self._validation is not None:
-            sets[VALIDATION_SET] = run.settings.encode(self._validation.labelled(), spec)
+            sets["validation"] = run.settings.encode(self._validation.labelled(), spec), None
         num_rows = run.team.count(len(examples))
         if run.metrics(spec) and num_rows > METRIC_SAMPLE_ROWS and len(examples):
             share = -(-METRIC_SAMPLE_ROWS * len(examples) // num_rows)
             rows = next(run.settings.grouping.batches(examples, share, np.random.default_rng(0)))
-            sets[SAMPLE_SET] = run.settings.encode(examples.take(rows), spec)
-            trained_on[SAMPLE_SET] = rows
+            sets["sample"] = run.settings.encode(examples.take(rows), spec), rows
         table = EncodedTable(schema, encoded.table)
 
-        sketches = binning.sketch_whole(table, schema, encoded.weights, run.config, run.team)
+        sketches = binning.sketch_whole(table, encoded.weights, run.config, run.team)
         cuts = sketches.cuts(binning.num_bins(run.config))
         if centring.is_centring(state, run):
             state = centring.centre_in_memory(state, run, encoded)
         state, bins, derived = derivation.prepare_features(state, run, encoded, table, cuts, is_new)
-        learner = boosting.start_learner(
-            state, run, bins, streaming=False, allow_narrow=boosting.even_weights(encoded, run)
-        )
-        for row_set, loaded in sets.items():
-            own = [values[trained_on[row_set]] for values in derived if row_set in trained_on]
-            if row_set != TRAINING_SET or own:
+        booster = boosting.start_booster(state, run, bins, in_memory=encoded)
+        for name, (loaded, among) in sets.items():
+            own = [] if among is None else [values[among] for values in derived]
+            if name != "training" or own:
                 table = EncodedTable(state.known.schema, loaded.table, own)
-            learner.load(row_set, table, loaded.labels, loaded.weights, loaded.offsets)
-        set_row_keys(learner, run, encoded)
-        if run.objective(spec).native and (SAMPLE_SET in sets or not run.metrics(spec)):
-            # The learner has its own copy, and nothing else reads them.
-            sets[TRAINING_SET] = dataclasses.replace(encoded, labels=encoded.labels[:0].copy())
-        self._learner, self._encoded = learner, sets
+            binned = boosting.binned(booster, run, table, loaded, 0 if name == "training" else None)
+            self._rows[name] = _Rows(loaded, binned)
+        if run.objective(spec).native and ("sample" in sets or not run.metrics(spec)):
+            # The booster has its own copy of the labels, and nothing else reads them.
+            bare = dataclasses.replace(encoded, labels=encoded.labels[:0].copy())
+            self._rows["training"] = self._rows["training"]._replace(encoded=bare)
+        self._booster = booster
         self._commit(state)
-        return learner
+        return booster
 
     def _commit(self, state: State) -> None:
         self._state = state
@@ -95,21 +104,22 @@ class MemoryTrainer:
         yield None
 
     def step(self, batch: None = None) -> Logs:
-        learner, rate = self.start(), self._run.learning_rate()
-        run, encoded = self._run, self._encoded[TRAINING_SET]
-        state, finished = self._store.state, False
+        booster, rate = self.start(), self._run.learning_rate()
+        run, rows, state, finished = self._run, self._rows["training"], self._store.state, False
+        objective = run.objective(state.known.labels)
         while not finished:
             if self._derived_loss is None:
-                boosting.supply_derivatives(learner, state, run, encoded, whole_data=True)
+                boosting.supply_derivatives(booster, objective, *rows, whole=True)
             self._derived_loss = None
-            update = learner.boost(rate, run.team)
+            update = booster.boost(rows.binned, rate, self._reduce if run.team.size > 1 else None)
             state, finished = boosting.with_update(state, update), update.finished
         self._commit(state)
-        objective = run.objective(state.known.labels)
         if objective.logs_what_it_derives and not run.config.dropout_probability:
-            self._derived_loss = boosting.supply_derivatives(learner, state, run, encoded, True)
-        metric_set = SAMPLE_SET if SAMPLE_SET in self._encoded else TRAINING_SET
-        return self._logs(TRAINING_SET, metric_set, len(self._examples), None)
+            self._derived_loss = boosting.supply_derivatives(booster, objective, *rows, True)
+        return self._logs(rows, self._rows.get("sample", rows), len(self._examples), None)
+
+    def _reduce(self, values: np.ndarray, is_max: bool) -> np.ndarray:
+        return (self._run.team.max if is_max else self._run.team.sum)(values)
 
     def end_epoch(self) -> None:
         """Every round is in the model already."""
@@ -118,24 +128,22 @@ class MemoryTrainer:
         if self._validation is None:
             return None
         self.start()
-        model = self._run.trained()
+        model, rows = self._run.trained(), self._rows["validation"]
         weights = model.tree_weights(model.ensemble.num_rounds) if model.averaging else None
-        return self._logs(VALIDATION_SET, VALIDATION_SET, len(self._validation), weights)
+        return self._logs(rows, rows, len(self._validation), weights)
 
-    def _logs(self, loss_set: int, metric_set: int, count: int, weights: np.ndarray | None) -> Logs:
-        learner, state = self.start(), self._store.state
-        spec = state.known.labels
+    def _logs(self, rows: _Rows, scored: _Rows, count: int, weights: np.ndarray | None) -> Logs:
+        """The loss on `rows`, and the metrics on `scored`."""
+        booster, spec = self.start(), self._store.state.known.labels
         objective, metrics = self._run.objective(spec), self._run.metrics(spec)
         if objective.native is not None:
-            total = learner.total_loss(loss_set, weights)
-        elif loss_set == TRAINING_SET and self._derived_loss is not None:
+            total = booster.total_loss(rows.binned, weights)
+        elif rows is self._rows["training"] and self._derived_loss is not None:
             total = self._derived_loss
         else:
-            total = objective.total_loss(learner.logits(loss_set, weights), self._encoded[loss_set])
+            total = objective.total_loss(booster.logits(rows.binned, weights), rows.encoded)
         metrics.reset()
         if metrics:
-            logits = learner.logits(metric_set, weights)
-            metrics.update(logits, self._encoded[metric_set])
-        total *= self._encoded[loss_set].weight_unit
-        total, rows = self._run.team.sum([total, count]).tolist()
-        return {"loss": total / rows, **metrics.results()}
+            metrics.update(booster.logits(scored.binned, weights), scored.encoded)
+        total, count = self._run.team.sum([total * rows.encoded.weight_unit, count]).tolist()
+        return {"loss": total / count, **metrics.results()}

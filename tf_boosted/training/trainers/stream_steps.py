@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted._native.learner import TRAINING_SET, NativeLearner, RoundUpdate
+from tf_boosted._native.booster import Booster, RoundUpdate
 from tf_boosted._native.sketch import Sketches
 from tf_boosted.data.examples import EncodedExamples, Examples
 from tf_boosted.distribute.team import Team
@@ -21,7 +21,6 @@ from tf_boosted.ensemble.state import Accumulators, State
 from tf_boosted.features.backends.arrays import EncodedTable
 from tf_boosted.training.dataset import binning
 from tf_boosted.training.dataset.preparation import prepare
-from tf_boosted.training.dataset.row_keys import set_row_keys
 from tf_boosted.training.run import Run
 from tf_boosted.training.start import centring
 from tf_boosted.training.trainers import boosting
@@ -53,17 +52,17 @@ class StreamLearner:
         self._state: State | None = None  # The last that this object committed.
         self._own: State | None = None  # That state, with this worker's sums since.
         self._has_new_sums = False
-        self._learner: NativeLearner | None = None
-        self._layout = b""
+        self._booster: Booster | None = None
         self._order = OrderWatch()
 
     def close(self) -> None:
-        if self._learner is not None:
-            self._learner.close()
-        self._learner = None
+        if self._booster is not None:
+            self._booster.close()
+            self._booster.maps.close()
+        self._booster = None
 
     def _take_state(self) -> State:
-        """Until the next commit the learner counts as stale, so a failed step cannot poison it."""
+        """Until the next commit the booster counts as stale, so a failed step cannot poison it."""
         state, known, self._state = self._store.state, self._state, None
         own, self._own = self._own, None
         if state is not known:
@@ -90,17 +89,14 @@ class StreamLearner:
         if self._own is not None:
             self._commit(self._pooled(self._take_state()))
 
-    def _learner_for(self, state: State) -> NativeLearner:
+    def _booster_for(self, state: State) -> Booster:
         schema = state.known.schema
-        capacity = binning.category_capacity(schema)
-        if self._learner is None or capacity.tobytes() != self._layout:
+        capacity, known = binning.category_capacity(schema), self._booster
+        if known is None or capacity.tobytes() != known.maps.binning.num_categories.tobytes():
             self.close()
-            bins = {**binning.bin_inputs(schema, state.stream.cuts), "num_categories": capacity}
-            self._learner = boosting.start_learner(
-                state, self.run, bins, streaming=True, allow_narrow=False
-            )
-            self._layout = capacity.tobytes()
-        return self._learner
+            bins = binning.bin_inputs(schema, state.stream.cuts)._replace(num_categories=capacity)
+            known = self._booster = boosting.start_booster(state, self.run, bins, in_memory=None)
+        return known
 
     def _is_warming_up(self, state: State) -> bool:
         specs = state.known.schema.columns
@@ -159,30 +155,24 @@ class StreamLearner:
         self._commit(_with_stream(state, sketches=self._sketched(state, table, encoded)))
 
     def native_inputs(self) -> Mapping[str, Any]:
-        """What another process needs to make a learner that sums for the present layer."""
+        """What another process needs to make a booster that sums for the present layer."""
         self.close()
-        return self._learner_for(self._store.state).inputs
+        booster = self._booster_for(self._store.state)
+        return booster.maps.binning._asdict() | booster.inputs
 
     def absorb(self, sums: np.ndarray, num_examples: int) -> bool:
-        """Takes in such a learner's sums. Returns whether they complete the layer."""
+        """Takes in such a booster's sums. Returns whether they complete the layer."""
         completes, state = num_examples >= self.examples_wanted(), self._take_state()
         self._advance(self._with_sums(state, sums), num_examples)
         return completes
 
     def _sketched(self, state: State, table: EncodedTable, encoded: EncodedExamples) -> Sketches:
         run, stream = self.run, state.stream
-        return binning.sketch_rows(
-            stream.sketches,
-            table,
-            state.known.schema,
-            encoded.weights,
-            run.config,
-            run.team,
-            refining=stream.has_cuts,
-        )
+        parts = table, encoded.weights, run.config, run.team
+        return binning.sketch_rows(stream.sketches, *parts, refining=stream.has_cuts)
 
     def _with_sums(self, state: State, sums: np.ndarray) -> State:
-        offsets = self._learner_for(state).offsets
+        offsets = self._booster_for(state).maps.offsets
         if state.stream.sums.size:
             sums = sums + _sums_at(state.stream, offsets)
         return _with_stream(state, sums=sums, offsets=offsets)
@@ -191,10 +181,10 @@ class StreamLearner:
         run, metadata, stream = self.run, state.known, state.stream
         table = EncodedTable(metadata.schema, encoded.table, warns=False)
         state = _with_stream(state, sketches=self._sketched(state, table, encoded))
-        metrics = run.metrics(metadata.labels)
+        metrics, objective = run.metrics(metadata.labels), run.objective(metadata.labels)
         if centring.is_centring(state, run):
             logits = centring.constant_logits(state.bias, encoded)
-            derivatives = run.objective(metadata.labels).derive(logits, encoded)
+            derivatives = objective.derive(logits, encoded)
             sums = centring.bias_sums(derivatives, encoded, Team())[None] + (
                 stream.sums if stream.sums.size else 0
             )
@@ -202,13 +192,12 @@ class StreamLearner:
             return _with_stream(state, sums=sums), derivatives.total_loss
 
         # While warming up there are no cuts, and so nothing but totals to sum.
-        learner = self._learner_for(state)
-        learner.load(TRAINING_SET, table, encoded.labels, encoded.weights, encoded.offsets)
-        set_row_keys(learner, run, encoded, stream.num_examples)
-        supplied_loss = boosting.supply_derivatives(learner, state, run, encoded, whole_data=False)
-        sums, native_loss = learner.accumulate()
+        booster = self._booster_for(state)
+        data = boosting.binned(booster, run, table, encoded, stream.num_examples)
+        supplied_loss = boosting.supply_derivatives(booster, objective, encoded, data, whole=False)
         if metrics:
-            metrics.update(learner.logits(TRAINING_SET), encoded)
+            metrics.update(booster.logits(data), encoded)
+        sums, native_loss = booster.accumulate(data, close=True)
         state = self._with_sums(state, sums)
         return state, native_loss if supplied_loss is None else supplied_loss
 
@@ -220,9 +209,9 @@ class StreamLearner:
         if self._is_warming_up(state):
             state = dataclasses.replace(state, num_attempts=state.num_attempts + 1)
             return self._cleared(state, new_cuts=True)
-        learner = self._learner_for(state)
-        sums = _sums_at(state.stream, learner.offsets)
-        return self._grown(state, learner.grow(sums, self.run.learning_rate()))
+        booster = self._booster_for(state)
+        sums = _sums_at(state.stream, booster.maps.offsets)
+        return self._grown(state, booster.grow(sums, self.run.learning_rate()))
 
     def _grown(self, state: State, update: RoundUpdate) -> State:
         return self._cleared(boosting.with_update(state, update), new_cuts=update.finished)
@@ -241,5 +230,5 @@ class StreamLearner:
         if self._store.state.ensemble.has_unfinished:
             state = self._pooled(self._take_state())
             self._commit(
-                self._grown(state, self._learner_for(state).finish(self.run.learning_rate()))
+                self._grown(state, self._booster_for(state).finish(self.run.learning_rate()))
             )

@@ -1,0 +1,53 @@
+// Chooses vector code at run time. Every path gives the same bits.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#define TFBT_X86 1
+#define TFBT_AVX2 __attribute__((target("avx2,bmi,bmi2,popcnt")))
+#define TFBT_AVX512 __attribute__((target("avx2,bmi,bmi2,popcnt,avx512f,avx512bw")))
+#endif
+
+namespace tfbt {
+
+#ifdef TFBT_X86
+// TF_BOOSTED_SIMD=portable or avx2 sets a ceiling.
+inline bool SimdIsCappedAt(const char* level) {
+  const char* choice = std::getenv("TF_BOOSTED_SIMD");
+  return choice != nullptr && std::strcmp(choice, level) == 0;
+}
+
+inline bool UseAvx2() {
+  static const bool use = !SimdIsCappedAt("portable") && __builtin_cpu_supports("avx2") &&
+                          __builtin_cpu_supports("bmi2");
+  return use;
+}
+
+// VBMI marks the processors that run wide registers without slowing down.
+inline bool UseAvx512() {
+  static const bool use = UseAvx2() && !SimdIsCappedAt("avx2") &&
+                          __builtin_cpu_supports("avx512bw") &&
+                          __builtin_cpu_supports("avx512vbmi");
+  return use;
+}
+
+template <class Body>
+TFBT_AVX2 __attribute__((flatten)) void RunWithAvx2(const Body& body) {
+  body();
+}
+#endif
+
+// Runs `body`, and all that it calls inline, compiled for the best instruction set at hand.
+template <class Body>
+void Vectorised(const Body& body) {
+#ifdef TFBT_X86
+  if (UseAvx2()) return RunWithAvx2(body);
+#endif
+  body();
+}
+
+}  // namespace tfbt
