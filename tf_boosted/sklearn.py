@@ -193,12 +193,8 @@ class _BoostedTrees(BaseEstimator):
 
     def _split(self, data: _Data, seed: int) -> list[_Data]:
         fraction = check_number("validation_fraction", self.validation_fraction, "(0, 1)")
-        sides = train_test_split(
-            np.arange(len(data[1])),
-            test_size=fraction,
-            random_state=seed % 2**32,
-            stratify=self._strata(data[1]),
-        )
+        rows, strata, seed = np.arange(len(data[1])), self._strata(data[1]), seed % 2**32
+        sides = train_test_split(rows, test_size=fraction, random_state=seed, stratify=strata)
         return [_take(data, np.sort(rows)) for rows in sides]
 
     def fit(
@@ -243,14 +239,8 @@ class _BoostedTrees(BaseEstimator):
         model = self._model_class(seed=seed, dtype="float64", **self._model_arguments())
         if self.loss is not None:
             model.compile(loss=self.loss)
-        model.fit(
-            X,
-            y,
-            sample_weight=weights,
-            validation_data=held and _reweighted(held, factors),
-            callbacks=callbacks,
-            verbose=int(self.verbose),
-        )
+        data = {"sample_weight": weights, "validation_data": held and _reweighted(held, factors)}
+        model.fit(X, y, **data, callbacks=callbacks, verbose=int(self.verbose))
         return model
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -342,9 +332,8 @@ class BoostedTreesClassifier(ClassifierMixin, _BoostedTrees):
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row."""
         scores = self.decision_function(X)
-        return self.classes_[
-            scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)
-        ]
+        chosen = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)
+        return self.classes_[chosen]
 
 
 class BoostedTreesRegressor(RegressorMixin, _BoostedTrees):

@@ -65,6 +65,5 @@ def shuffles_without_seed(dataset: tf.data.Dataset) -> bool:
     seeds = [getattr(dataset, name, 1) for name in ("_seed", "_seed2")]
     spec = dataset.element_spec
     names_files = isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string
-    return (not any(seeds) and not names_files) or any(
-        map(shuffles_without_seed, dataset._inputs())
-    )
+    is_unseeded = not any(seeds) and not names_files
+    return is_unseeded or any(map(shuffles_without_seed, dataset._inputs()))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf_boosted._native.batch import Batch, blocks
-from tf_boosted._native.library import Handle, as_tensor, constant, num_threads, run
+from tf_boosted._native.library import Handle, as_tensor, constant, num_threads, run, run_parallel
 from tf_boosted._native.losses import Derivatives
 
 TreeArrays = Mapping[str, np.ndarray]
@@ -108,7 +108,7 @@ class BinnedDataset(Handle):
         def add(op: str, rows: slice, **inputs: object) -> np.ndarray:
             inputs.update(labels=labels[rows], example_weights=_given(weights, "float32", rows))
             inputs["logit_offsets"] = _given(offsets, "float64", rows, empty=((),))
-            return run(f"dataset_{op}", features(rows), num_threads=num_threads(), **inputs)
+            return run_parallel(f"dataset_{op}", features(rows), **inputs)
 
         first, *others = blocks(num_rows := len(labels))
         data = cls(add("create", first, bin_maps=maps.id, num_rows=num_rows, trainable=trainable))
@@ -118,7 +118,7 @@ class BinnedDataset(Handle):
 
     def row_hashes(self) -> np.ndarray:
         """uint64, equal for rows with the same bins, labels, weight and offsets."""
-        return run("dataset_hash_rows", dataset=self.id, num_threads=num_threads()).view(np.uint64)
+        return run_parallel("dataset_hash_rows", dataset=self.id).view(np.uint64)
 
     def with_row_keys(self, keys: np.ndarray) -> BinnedDataset:
         """The same rows, not a copy, which sampling draws by `keys` and not by their positions."""

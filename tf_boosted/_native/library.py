@@ -145,11 +145,14 @@ def weights_input(weights: np.ndarray | None) -> np.ndarray:
     return np.empty(0, np.float32) if weights is None else np.asarray(weights, np.float32)
 
 
+def run_parallel(op: str, batch: Batch | None = None, /, **inputs: object) -> Any:
+    return run(op, batch, num_threads=constant(num_threads(), "int32"), **inputs)
+
+
 def read_scalar(weight: keras.Variable) -> np.ndarray:
     variable = weight.value
-    return as_array(
-        tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
-    ).copy()
+    value = tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
+    return as_array(value).copy()
 
 
 def increment(weight: keras.Variable) -> None:

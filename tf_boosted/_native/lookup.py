@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence, Sized
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted._native.library import num_threads, run
+from tf_boosted._native.library import run_parallel
 
 Member = tuple[int, int, tuple[float, ...]]  # A feature, a size and cuts.
 
@@ -36,4 +36,4 @@ class Lookup:
 
     def __call__(self, dense: np.ndarray) -> np.ndarray:
         """float32 [rows, derived features], from the dense features that are their sources."""
-        return run("look_up", dense=dense, num_threads=num_threads(), **self._tensors)
+        return run_parallel("look_up", dense=dense, **self._tensors)

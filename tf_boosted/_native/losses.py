@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_boosted._native.library import num_threads, run, weights_input
+from tf_boosted._native.library import run_parallel, weights_input
 
 
 class Derivatives(NamedTuple):
@@ -25,14 +25,13 @@ class NativeLoss(NamedTuple):
     def derive(
         self, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
     ) -> Derivatives:
-        found = run(
+        found = run_parallel(
             "derivatives",
             logits=logits,
             labels=labels,
             example_weights=weights_input(weights),
             loss=self.name,
             loss_parameters=np.array(self.parameters, np.float64),
-            num_threads=num_threads(),
         )
         return Derivatives(float(found["total_loss"]), found["gradients"], found["hessians"])
 
@@ -41,12 +40,11 @@ def lambda_rank(
     scores: np.ndarray, relevance: np.ndarray, query_splits: np.ndarray, truncation: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's loss (its query's 1 - NDCG), gradient and Hessian."""
-    found = run(
+    found = run_parallel(
         "lambda_rank",
         scores=scores,
         relevance=relevance,
         query_splits=query_splits,
         truncation=truncation,
-        num_threads=num_threads(),
     )
     return found["losses"], found["gradients"], found["hessians"]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tf_boosted._native.batch import Batch, blocks
-from tf_boosted._native.library import Handle, constant, num_threads, rows_per_call, run
+from tf_boosted._native.library import Handle, constant, rows_per_call, run, run_parallel
 
 
 def _part(batch: Batch, rows: slice) -> Batch:
@@ -16,12 +16,8 @@ def _part(batch: Batch, rows: slice) -> Batch:
         return Batch(batch.dense[rows])
     splits = batch.row_splits[rows.start : rows.stop + 1]
     held = slice(splits[0], splits[-1])
-    return Batch(
-        batch.dense[rows],
-        splits - splits[0],
-        batch.sparse_features[held],
-        batch.sparse_values[held],
-    )
+    sparse = splits - splits[0], batch.sparse_features[held], batch.sparse_values[held]
+    return Batch(batch.dense[rows], *sparse)
 
 
 class Predictor:
@@ -34,11 +30,12 @@ class Predictor:
 
     def _run(self, op: str, batch: Batch, steps_per_row: int, **inputs: Any) -> np.ndarray:
         inputs["handle"] = constant(self._handle.id, "int64")
-        inputs["num_threads"] = constant(num_threads(), "int32")
         num_rows, size = len(batch.dense), rows_per_call(steps_per_row)
         if num_rows <= size:
-            return run(op, batch, **inputs)
-        return np.concatenate([run(op, _part(batch, r), **inputs) for r in blocks(num_rows, size)])
+            return run_parallel(op, batch, **inputs)
+        return np.concatenate(
+            [run_parallel(op, _part(batch, r), **inputs) for r in blocks(num_rows, size)]
+        )
 
     def logits(self, batch: Batch, tree_weights: np.ndarray) -> np.ndarray:
         """float64 [rows, outputs], from as many trees as there are weights."""
@@ -61,14 +58,6 @@ def shapley_values(
 
     `players` has an id for each feature. As many trees are used as there are weights.
     """
-    results = run(
-        "explain",
-        batch,
-        kinds=kinds,
-        players=players,
-        bias=bias,
-        tree_weights=tree_weights,
-        num_threads=num_threads(),
-        **trees,
-    )
+    inputs = {"kinds": kinds, "players": players, "bias": bias, "tree_weights": tree_weights}
+    results = run_parallel("explain", batch, **inputs, **trees)
     return results["contributions"], results["base"]

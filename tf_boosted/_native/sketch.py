@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_boosted._native.batch import Batch, Kind
-from tf_boosted._native.library import num_threads, run, weights_input
+from tf_boosted._native.library import run, run_parallel, weights_input
 
 
 class Cuts(NamedTuple):
@@ -46,7 +46,7 @@ class Sketches(NamedTuple):
         self, batch: Batch, kinds: np.ndarray, weights: np.ndarray | None, epsilon: float
     ) -> Sketches:
         known, weights = self._covering(kinds), weights_input(weights)
-        added = run(
+        added = run_parallel(
             "sketch_add",
             batch,
             entries=known.entries,
@@ -54,7 +54,6 @@ class Sketches(NamedTuple):
             kinds=kinds,
             example_weights=weights,
             epsilon=epsilon,
-            num_threads=num_threads(),
         )
         weight = float(weights.sum(dtype=np.float64)) if len(weights) else len(batch.dense)
         return Sketches(added["new_entries"], added["new_splits"], self.total_weight + weight)
@@ -64,14 +63,13 @@ class Sketches(NamedTuple):
     ) -> tuple[Sketches, np.ndarray]:
         """For features of at most `most_values` entries: exact sketches of the values that only
         the batch has, and whether it has missing ones."""
-        found = run(
+        found = run_parallel(
             "sketch_missed",
             batch,
             entries=self.entries,
             splits=self.splits,
             kinds=kinds,
             most_values=most_values,
-            num_threads=num_threads(),
         )
         return Sketches(found["new_entries"], found["new_splits"]), found["has_missing"]
 
@@ -97,12 +95,11 @@ class Sketches(NamedTuple):
 
     def cuts(self, num_quantiles: int) -> Cuts:
         return Cuts(
-            **run(
+            **run_parallel(
                 "sketch_cuts",
                 entries=self.entries,
                 splits=self.splits,
                 num_quantiles=num_quantiles,
                 total_weight=self.total_weight,
-                num_threads=num_threads(),
             )
         )

@@ -66,7 +66,7 @@ class Examples:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class EncodedExamples:
+class EncodedRows:
     """A row for each thing that the trees score, so two for an example that is a pair."""
 
     table: Table

@@ -160,10 +160,8 @@ class Queries(Grouping):
         sizes = np.bincount(ids.codes)
         grades = np.bincount(ids.codes, real_labels(batch.labels)[:, 0])
         for code in np.flatnonzero(sizes).tolist():
-            name, rows = (
-                columns.category_text(ids.values[code]),
-                (sizes[code], round(grades[code], 6)),
-            )
+            name = columns.category_text(ids.values[code])
+            rows = (sizes[code], round(grades[code], 6))
             if seen.setdefault(name, rows) != rows:
                 warn(
                     f"The rows of query {name!r} are not adjacent in the dataset, so its parts "

@@ -174,10 +174,8 @@ def _declared(codes: np.ndarray, dictionary: Any) -> Categories:
     """A pandas or Arrow dictionary may serve many chunks, so a short one takes only its part."""
     if len(dictionary) > len(codes):
         used = np.unique(codes[codes >= 0])
-        codes, dictionary = (
-            np.where(codes < 0, -1, np.searchsorted(used, codes)),
-            dictionary.take(used),
-        )
+        codes = np.where(codes < 0, -1, np.searchsorted(used, codes))
+        dictionary = dictionary.take(used)
     return Categories(codes, dictionary.tolist(), declared=True)
 
 

@@ -46,13 +46,8 @@ class CollectiveTeam(Team):
 
     def _collective(self, kind: int, array: np.ndarray) -> np.ndarray:
         key = _instance_keys.setdefault((kind, array.size), _FIRST_KEY + len(_instance_keys))
-        arguments = {
-            "input": array,
-            "group_size": self.size,
-            "group_key": _FIRST_KEY,
-            "instance_key": key,
-            "ordering_token": [],
-        }
+        arguments = {"input": array, "group_size": self.size, "ordering_token": []}
+        arguments |= {"group_key": _FIRST_KEY, "instance_key": key}
         copies = (self.size - 1) * (1 if kind == _GATHER else 2 / self.size)
         self.bytes_sent += int(array.nbytes * copies)
         self.num_collectives += 1

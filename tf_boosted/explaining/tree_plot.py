@@ -146,11 +146,9 @@ def _colour(tint: float | None, largest: float) -> str | tuple[float, ...]:
 
 
 def _title(model: TrainedModel, index: int) -> str:
-    first, width, outputs = (
-        model.ensemble.outputs[index],
-        model.ensemble.width,
-        output_names(model.labels),
-    )
+    first = model.ensemble.outputs[index]
+    width = model.ensemble.width
+    outputs = output_names(model.labels)
     if width > _MOST_VALUES or (len(outputs) == 1 and not model.labels.classes):
         return f"Tree {index}"
     names = ", ".join(shortened(name, 24) for name in outputs[first : first + width])

@@ -21,14 +21,8 @@ DUMP_VERSION = 1
 def listed_trees(model: TrainedModel) -> list[dict[str, Any]]:
     """Each tree with its own list of nodes, and the weight that prediction gives it."""
     trees, kinds = model.ensemble, model.schema.kinds.tolist()
-    by_node = (
-        trees.features,
-        trees.thresholds,
-        trees.missing_left,
-        trees.lefts,
-        trees.gains,
-        trees.covers,
-    )
+    tests = trees.features, trees.thresholds, trees.missing_left
+    by_node = *tests, trees.lefts, trees.gains, trees.covers
     nodes = list(zip(*(column.tolist() for column in by_node), strict=True))
 
     def node(index: int, root: int) -> dict[str, Any]:

@@ -44,10 +44,8 @@ def all_thresholds(model: TrainedModel) -> tuple[np.ndarray, np.ndarray]:
     """Features, and the numbers that nodes and derived features compare them with."""
     members = [member for table in model.schema.derived for member in table.members]
     features = [np.full(len(member.cuts), member.feature) for member in members]
-    return (
-        np.concatenate([model.ensemble.features, *features]),
-        np.concatenate([model.ensemble.thresholds, *(member.cuts for member in members)]),
-    )
+    cuts = [model.ensemble.thresholds, *(member.cuts for member in members)]
+    return np.concatenate([model.ensemble.features, *features]), np.concatenate(cuts)
 
 
 def _float64_features(model: TrainedModel) -> set[int]:

@@ -17,12 +17,8 @@ from tf_boosted.features.backends.tensors import TensorRows
 
 def native_arrays(model: TrainedModel) -> dict[str, np.ndarray]:
     """The op's inputs, apart from the rows."""
-    arrays = {
-        **model.ensemble.arrays,
-        "weights": model.tree_weights(),
-        "kinds": model.schema.kinds,
-        "bias": model.bias,
-    }
+    arrays = model.ensemble.arrays
+    arrays.update(weights=model.tree_weights(), kinds=model.schema.kinds, bias=model.bias)
     digest = hashlib.blake2b(digest_size=8)
     for array in arrays.values():
         digest.update(str(array.shape).encode() + array.tobytes())
@@ -38,10 +34,6 @@ def native_logits(arrays: Mapping[str, Any], rows: TensorRows) -> tf.Tensor:
     if rows.sparse_keys is not None and rows.sparse_values is not None:
         (keys, values), size = rows.entries(), rows.schema.num_features
         num_rows = tf.shape(rows.dense, tf.int64)[0]
-        batch = Batch(
-            rows.dense,
-            tf.ragged.segment_ids_to_row_splits(keys // size, num_rows, tf.int64),
-            tf.cast(keys % size, tf.int32),
-            values,
-        )
+        splits = tf.ragged.segment_ids_to_row_splits(keys // size, num_rows, tf.int64)
+        batch = Batch(rows.dense, splits, tf.cast(keys % size, tf.int32), values)
     return library.load().tfbt_serve(**arrays, **batch._asdict())

@@ -72,11 +72,8 @@ def _composite_spec(item: Input) -> tf.TypeSpec:
 
 def _variables(arrays: Mapping[str, tf.Tensor]) -> dict[str, tf.Variable]:
     """Not constants, so that the graph stays small, and a model may exceed protobuf's 2 GB."""
-    return {
-        name: tf.Variable(array, trainable=False, name=name)
-        for name, array in arrays.items()
-        if isinstance(array, np.ndarray)
-    }
+    held = ((name, array) for name, array in arrays.items() if isinstance(array, np.ndarray))
+    return {name: tf.Variable(array, trainable=False, name=name) for name, array in held}
 
 
 class SavedModelWriter:

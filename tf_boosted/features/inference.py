@@ -103,11 +103,8 @@ def infer_schema(
 
 
 def _new_categories(spec: ColumnSpec, counts: Mapping[str, int], whole_data: bool) -> list[str]:
-    many = (
-        len(counts) > MANY_LISTED_CATEGORIES
-        if whole_data
-        else len(spec.keys) > _MANY_STREAMED_CATEGORIES
-    )
+    most = MANY_LISTED_CATEGORIES if whole_data else _MANY_STREAMED_CATEGORIES
+    many = len(counts if whole_data else spec.keys) > most
     fewest = 2 if many else 1
     new = sorted(k for k, count in counts.items() if count >= fewest and k not in spec.positions)
     if whole_data and many and not spec.keys and 100 * sum(counts[k] for k in new) < len(counts):

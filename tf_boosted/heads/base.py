@@ -14,7 +14,7 @@ from tf_boosted._native.losses import NativeLoss
 from tf_boosted._util.checks import check_optional_integer
 from tf_boosted.data import columns, labels
 from tf_boosted.data.columns import Column
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import MAX_OUTPUTS, LabelSpec
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble import links
@@ -82,7 +82,7 @@ class Head:
         """Whether all outputs are in the same units, so that none can drown another."""
         return self.has_classes or self.link(spec) is links.SIGMOID
 
-    def best_constant(self, rows: EncodedExamples, spec: LabelSpec, team: Team) -> np.ndarray:
+    def best_constant(self, rows: EncodedRows, spec: LabelSpec, team: Team) -> np.ndarray:
         """The logits, the same for all rows, that minimise the head's own loss."""
         return np.zeros(spec.num_outputs)
 

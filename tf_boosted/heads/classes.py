@@ -12,7 +12,7 @@ from tf_boosted._native.losses import NativeLoss
 from tf_boosted._util.checks import check_optional_integer, preview
 from tf_boosted.data import columns, labels
 from tf_boosted.data.columns import Column
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import MAX_OUTPUTS, LabelSpec
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble import links
@@ -82,7 +82,7 @@ class ClassHead(Head):
     def link(self, spec: LabelSpec) -> links.Link:
         return links.SIGMOID if spec.num_outputs == 1 else links.SOFTMAX
 
-    def best_constant(self, rows: EncodedExamples, spec: LabelSpec, team: Team) -> np.ndarray:
+    def best_constant(self, rows: EncodedRows, spec: LabelSpec, team: Team) -> np.ndarray:
         if spec.num_outputs == 1:
             return log_odds(team.mean(rows.labels, rows.weights))
         totals = team.totals_by_group(rows.labels[:, 0].astype(int), spec.num_outputs, rows.weights)
@@ -135,7 +135,7 @@ class MultiLabelHead(ValueHead):
     def link(self, spec: LabelSpec) -> links.Link:
         return links.SIGMOID
 
-    def best_constant(self, rows: EncodedExamples, spec: LabelSpec, team: Team) -> np.ndarray:
+    def best_constant(self, rows: EncodedRows, spec: LabelSpec, team: Team) -> np.ndarray:
         return log_odds(team.mean(rows.labels, rows.weights))
 
     def curvature(self, spec: LabelSpec) -> float:

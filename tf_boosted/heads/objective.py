@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tf_boosted._native.losses import Derivatives, NativeLoss
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 
 SMOOTHING_ROWS = 4096
 
@@ -36,17 +36,17 @@ class Objective:
     logs_what_it_derives = False  # Whether `derive_whole` gives the loss that `total_loss` would.
 
     def derive(
-        self, logits: np.ndarray, encoded: EncodedExamples, full_hessian: bool = False
+        self, logits: np.ndarray, encoded: EncodedRows, full_hessian: bool = False
     ) -> Derivatives:
         raise NotImplementedError
 
     def derive_whole(
-        self, logits: np.ndarray, encoded: EncodedExamples, full_hessian: bool
+        self, logits: np.ndarray, encoded: EncodedRows, full_hessian: bool
     ) -> Derivatives:
         """For a round in memory, which sees the same rows as every other."""
         return self.derive(logits, encoded, full_hessian)
 
-    def total_loss(self, logits: np.ndarray, encoded: EncodedExamples) -> float:
+    def total_loss(self, logits: np.ndarray, encoded: EncodedRows) -> float:
         return self.derive(logits, encoded).total_loss
 
     def adjust_defaults(self, chosen: dict[str, float], num_rows: int, example: float) -> None:
@@ -61,6 +61,6 @@ class NativeObjective(Objective):
         self.native = native
 
     def derive(
-        self, logits: np.ndarray, encoded: EncodedExamples, full_hessian: bool = False
+        self, logits: np.ndarray, encoded: EncodedRows, full_hessian: bool = False
     ) -> Derivatives:
         return self.native.derive(logits, encoded.labels, encoded.weights)

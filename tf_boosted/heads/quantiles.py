@@ -18,7 +18,7 @@ import tensorflow as tf
 from tf_boosted._native.losses import Derivatives, NativeLoss
 from tf_boosted._util.checks import check_number
 from tf_boosted.data.columns import Column
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble import links
@@ -70,19 +70,19 @@ class PinballObjective(Objective):
         self._quantiles, self._team = quantiles, team
 
     def _derive(
-        self, logits: np.ndarray, encoded: EncodedExamples, levels: Iterable[float]
+        self, logits: np.ndarray, encoded: EncodedRows, levels: Iterable[float]
     ) -> Derivatives:
         distances = np.abs(self._team.sample(logits - encoded.labels, SMOOTHING_ROWS)).T
         loss = NativeLoss("pinball", (*levels, *map(smoothing, distances)))
         return loss.derive(logits, encoded.labels, encoded.weights)
 
     def derive(
-        self, logits: np.ndarray, encoded: EncodedExamples, full_hessian: bool = False
+        self, logits: np.ndarray, encoded: EncodedRows, full_hessian: bool = False
     ) -> Derivatives:
         return self._derive(logits, encoded, self._quantiles)
 
     def derive_whole(
-        self, logits: np.ndarray, encoded: EncodedExamples, full_hessian: bool
+        self, logits: np.ndarray, encoded: EncodedRows, full_hessian: bool
     ) -> Derivatives:
         first, all_rows = self._team.span(len(logits))
         if all_rows < _FEWEST_ROWS or self._quantiles[0] == self._quantiles[-1] == 0.5:
@@ -95,7 +95,7 @@ class PinballObjective(Objective):
         seen = ~held[:, None]
         return Derivatives(total_loss, gradients * seen, hessians * seen)
 
-    def total_loss(self, logits: np.ndarray, encoded: EncodedExamples) -> float:
+    def total_loss(self, logits: np.ndarray, encoded: EncodedRows) -> float:
         loss = NativeLoss("pinball", self._quantiles + (1.0,) * len(self._quantiles))
         return loss.derive(logits, encoded.labels, encoded.weights).total_loss
 
@@ -151,6 +151,6 @@ class QuantileHead(LabelDimensionHead):
         several = len(self.quantiles) > 1
         return links.sorted_like(tuple(self.quantiles)) if several else links.IDENTITY
 
-    def best_constant(self, rows: EncodedExamples, spec: LabelSpec, team: Team) -> np.ndarray:
+    def best_constant(self, rows: EncodedRows, spec: LabelSpec, team: Team) -> np.ndarray:
         levels = zip(rows.labels.T, self._levels(spec), strict=True)
         return np.array([team.quantile(values, level, rows.weights) for values, level in levels])

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from tf_boosted._native.losses import Derivatives, lambda_rank
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.distribute.team import Team
 from tf_boosted.heads.base import MAX_LOGIT_STEP, ValueHead
@@ -20,7 +20,7 @@ class LambdaRankObjective(Objective):
     logs_what_it_derives = True
 
     def derive(
-        self, logits: np.ndarray, encoded: EncodedExamples, full_hessian: bool = False
+        self, logits: np.ndarray, encoded: EncodedRows, full_hessian: bool = False
     ) -> Derivatives:
         assert encoded.query_splits is not None
         losses, gradients, hessians = lambda_rank(

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tf_boosted._native.losses import NativeLoss
 from tf_boosted._util.checks import check_number
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble import links
@@ -42,7 +42,7 @@ class RegressionHead(LabelDimensionHead):
     def link(self, spec: LabelSpec) -> links.Link:
         return {"exp": links.EXP, "sigmoid": links.SIGMOID}.get(spec.link, links.IDENTITY)
 
-    def best_constant(self, rows: EncodedExamples, spec: LabelSpec, team: Team) -> np.ndarray:
+    def best_constant(self, rows: EncodedRows, spec: LabelSpec, team: Team) -> np.ndarray:
         return np.zeros(spec.num_outputs) if spec.link else team.mean(rows.labels, rows.weights)
 
     def curvature(self, spec: LabelSpec) -> float:
@@ -65,7 +65,7 @@ class _LogLinkHead(LabelDimensionHead):
     def link(self, spec: LabelSpec) -> links.Link:
         return links.EXP
 
-    def best_constant(self, rows: EncodedExamples, spec: LabelSpec, team: Team) -> np.ndarray:
+    def best_constant(self, rows: EncodedRows, spec: LabelSpec, team: Team) -> np.ndarray:
         means = team.mean(rows.labels, rows.weights)
         return np.log(np.where(means > 0, means, 1e-9))
 

@@ -158,13 +158,8 @@ def _input_rules(foreign: ForeignModel, codes: dict[int, np.ndarray]) -> InputRu
     ]
     if not last_codes and foreign.missing_range is None:
         return None
-    return InputRules(
-        foreign.num_columns,
-        foreign.names,
-        last_codes,
-        foreign.missing_range,
-        foreign.missing_columns,
-    )
+    missing = foreign.missing_range, foreign.missing_columns
+    return InputRules(foreign.num_columns, foreign.names, last_codes, *missing)
 
 
 def lay_out(foreign: ForeignModel) -> tuple[Schema, Ensemble, InputRules | None]:

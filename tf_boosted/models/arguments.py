@@ -75,10 +75,8 @@ def own_settings(
         raise TypeError(f"learner_config must be a LearnerConfig or None; received {config!r}.")
     if examples_per_layer is not None and not callable(examples_per_layer):
         examples_per_layer = check_integer("examples_per_layer", examples_per_layer, 1)
-    center_bias, columns = (
-        check_flag("center_bias", center_bias),
-        column_names("feature_columns", feature_columns),
-    )
+    center_bias = check_flag("center_bias", center_bias)
+    columns = column_names("feature_columns", feature_columns)
     return Settings(
         head, config or LearnerConfig(), prelude, examples_per_layer, center_bias, columns
     )

@@ -272,10 +272,8 @@ class BoostedTreesModel(keras.Model):
         if loss is not None:
             self._settings.head.check_compiled_loss()
         loss = self._own_loss if loss is None else loss
-        metrics, weighted = (
-            _flat_list("metrics", metrics),
-            _flat_list("weighted_metrics", weighted_metrics),
-        )
+        metrics = _flat_list("metrics", metrics)
+        weighted = _flat_list("weighted_metrics", weighted_metrics)
         for metric in (*metrics, *weighted):
             make_local(resolve_metric(metric, multi_class=False)[0])
         self._fitter.run = self._fitter.run.with_settings(

@@ -63,12 +63,8 @@ class TreeModel(BoostedTreesModel):
             offset_column_name=settings.prelude.offset_column,
             logits_modifier_function=settings.prelude.logits_modifier_function,
         )
-        return {
-            **super().get_config(),
-            "learner_config": dataclasses.asdict(settings.config),
-            **own,
-            **self._head_config(),
-        }
+        own["learner_config"] = dataclasses.asdict(settings.config)
+        return {**super().get_config(), **own, **self._head_config()}
 
 
 def _label_keys(model: BoostedTreesModel) -> list[Any] | None:
@@ -226,11 +222,8 @@ class GradientBoostedDecisionTreeRanker(TreeModel):
             grouping = Pairs(keys)
         else:
             modifier = kwargs.get("logits_modifier_function")
-            for name, value in (
-                ("head", head),
-                ("label_keys", label_keys),
-                ("logits_modifier_function", modifier),
-            ):
+            given = {"head": head, "label_keys": label_keys, "logits_modifier_function": modifier}
+            for name, value in given.items():
                 if value is not None:
                     raise ValueError(f"query_column and {name} cannot be combined.")
             head, grouping = RelevanceHead(), Queries(str(query_column))

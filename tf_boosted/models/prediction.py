@@ -33,10 +33,8 @@ def each_batch(
     """Joins the results for a stream's batches."""
     if not is_stream(x) and listeners is None:
         return compute(model.read(x))
-    steps, listeners = (
-        check_optional_integer("steps", steps, 1),
-        listeners or keras.callbacks.CallbackList(),
-    )
+    steps = check_optional_integer("steps", steps, 1)
+    listeners = listeners or keras.callbacks.CallbackList()
     batches = finite_batches(x, steps, "steps") if is_stream(x) else iter([(x, None, None)])
     listeners.on_predict_begin()
     results = []

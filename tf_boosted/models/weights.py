@@ -62,9 +62,8 @@ class ModelWeights:
         found = state.metadata.labels
         width = (self.head.declared() or found).num_outputs
         if found.num_outputs != width or bool(found.classes) != self.head.has_classes:
-            kind = (
-                f"{len(found.classes)} classes" if found.classes else f"{found.num_outputs} outputs"
-            )
+            count = len(found.classes)
+            kind = f"{count} classes" if count else f"{found.num_outputs} outputs"
             raise ValueError(f"These weights are of a model with {kind}, which this one is not.")
         return state
 
@@ -83,10 +82,8 @@ class ModelWeights:
         """The given layers' weights come last, and may be left out."""
         if len(weights) < len(_NAMES):
             raise ValueError(f"A tree model has {len(_NAMES)} weights; received {len(weights)}.")
-        state, values = (
-            self._parsed(dict(zip(_NAMES, weights, strict=False))),
-            weights[len(_NAMES) :],
-        )
+        state = self._parsed(dict(zip(_NAMES, weights, strict=False)))
+        values = weights[len(_NAMES) :]
         if self.network is not None and len(values) >= 2:
             self.network.describe(values[1])
         others = self._of_network()
@@ -105,10 +102,8 @@ class ModelWeights:
         """Keras saves the layers."""
         arrays = self._arrays()
         arrays["checksum"] = np.array(_checksum(arrays), np.int64)
-        for name, array in (
-            *arrays.items(),
-            *((w.name, w.numpy()) for w in self._of_network()[:2]),
-        ):
+        arrays |= {weight.name: weight.numpy() for weight in self._of_network()[:2]}
+        for name, array in arrays.items():
             file[name] = array
 
     def load(self, file: Any) -> None:

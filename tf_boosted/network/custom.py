@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted._util.checks import preview, suggest
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import BARE, Table, check_present
 from tf_boosted.network.interface import Inputs, Network
@@ -64,9 +64,7 @@ class CustomNetwork(Network):
 
         return run
 
-    def describe(
-        self, encoded: EncodedExamples, settings: Settings, spec: LabelSpec
-    ) -> dict[str, Any]:
+    def describe(self, encoded: EncodedRows, settings: Settings, spec: LabelSpec) -> dict[str, Any]:
         table = encoded.table.without(settings.prelude.reserved_columns)
         named = list(self._declared) if isinstance(self._declared, dict) else None
         if isinstance(self._declared, keras.KerasTensor) and self._declared.name in table.columns:
@@ -110,9 +108,8 @@ class CustomNetwork(Network):
         if isinstance(self._declared, (list, tuple)):
             check_present([spec.name for spec in self._declared], tensors, "for dnn")
             return [tensors[spec.name] for spec in self._declared]
-        takes_one = isinstance(self.layer, keras.Sequential) or isinstance(
-            self._declared, keras.KerasTensor
-        )
+        takes_one = isinstance(self._declared, keras.KerasTensor)
+        takes_one |= isinstance(self.layer, keras.Sequential)
         if not takes_one and BARE not in tensors:
             return tensors
         parts = [part[:, None] if part.shape.rank == 1 else part for part in tensors.values()]

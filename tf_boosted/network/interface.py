@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tf_boosted._compat.tracing import quiet_function
 from tf_boosted._native.batch import blocks
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import Table
 from tf_boosted.features.schema import Schema
@@ -31,9 +31,7 @@ class Network:
             functools.partial(self.forward, training=False), reduce_retracing=True
         )
 
-    def describe(
-        self, encoded: EncodedExamples, settings: Settings, spec: LabelSpec
-    ) -> dict[str, Any]:
+    def describe(self, encoded: EncodedRows, settings: Settings, spec: LabelSpec) -> dict[str, Any]:
         """What the first training data settles, as JSON types. Refuses data that does not fit."""
         raise NotImplementedError
 

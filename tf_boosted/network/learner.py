@@ -38,7 +38,7 @@ class NetworkLearner:
 
     def __init__(self, run: Run, part: NetworkPart) -> None:
         self.run, self._part, self.optimizer = run, part, part.optimizer
-        self._settings = run.settings.without_network()
+        self._settings = dataclasses.replace(run.settings.without_network(), run_eagerly=True)
         wrap = graph_maker(run.settings.run_eagerly)
         self._descend_alone = wrap(self._descend)
         self._own_gradients, self._apply_pooled = wrap(self._gradients), wrap(self._apply)
@@ -55,9 +55,8 @@ class NetworkLearner:
         examples = preparation.weighted_rows(examples, run.team)
         spec = preparation.describe_labels(run, examples)
         run.objective(spec)
-        examples = preparation.weighted_rows(
-            preparation.with_class_weights(examples, class_weight, spec), run.team
-        )
+        examples = preparation.with_class_weights(examples, class_weight, spec)
+        examples = preparation.weighted_rows(examples, run.team)
         encoded = self._settings.encode(examples, spec)
         # Before the network is sized, which cannot be undone.
         if run.settings.feature_columns:
@@ -67,12 +66,8 @@ class NetworkLearner:
         part.describe(np.frombuffer(json.dumps(description).encode(), np.uint8))
         self._check_tree_columns(run.settings.prelude.extend(examples.take(slice(2))).table)
         # Until the trees have seen data, the model's state knows only its labels.
-        nothing = Schema(
-            (ColumnSpec(NETWORK_OFFSETS, None, "empty"),),
-            {NETWORK_OFFSETS: spec.num_outputs},
-            True,
-            False,
-        )
+        offsets = ColumnSpec(NETWORK_OFFSETS, None, "empty")
+        nothing = Schema((offsets,), {NETWORK_OFFSETS: spec.num_outputs}, True, False)
         # Adam is indifferent to the scale of gradients only while they are far from its epsilon.
         weight = len(examples) if examples.weights is None else examples.weights.sum()
         unit = float(run.team.sum(weight)) / run.team.count(len(examples))
@@ -88,9 +83,7 @@ class NetworkLearner:
     ) -> tuple[tf.Tensor, ...]:
         part, run = self._part, self.run
         network, spec = part.ready(), run.store.state.known.labels
-        objective = AutodiffObjective(
-            dataclasses.replace(self._settings, run_eagerly=True), spec, run.team
-        )
+        objective = AutodiffObjective(self._settings, spec, run.team)
         variables = network.layer.trainable_variables
         with tf.GradientTape() as tape:
             logits = tf.cast(network.forward(inputs, training=True)[0], run.settings.dtype)
@@ -181,9 +174,8 @@ class NetworkTrainer(StreamTrainer):
         data: FitData,
         follow_chief: Callable[[], None],
     ) -> None:
-        size = data.batch_size or default_batch_size(
-            data.source.count() if data.source.arrays is not None else 0
-        )
+        is_counted = data.source.arrays is not None and not data.batch_size
+        size = data.batch_size or default_batch_size(data.source.count() if is_counted else 0)
         super().__init__(learner, dataclasses.replace(data, batch_size=size))
         self._part, self._follow_chief = part, follow_chief
 

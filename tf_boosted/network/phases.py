@@ -111,10 +111,8 @@ class CombinedFitter(Fitter):
                 "A combined model cannot be trained under parameter servers. Use "
                 "MultiWorkerMirroredStrategy."
             )
-        epochs, steps = (
-            check_optional_integer("epochs", schedule.epochs, 0),
-            self._part.steps_to_train,
-        )
+        epochs = check_optional_integer("epochs", schedule.epochs, 0)
+        steps = self._part.steps_to_train
         if epochs is None and steps is None:
             epochs = schedule.initial_epoch + DEFAULT_NETWORK_EPOCHS
         self.run.team.agree({"epochs": epochs, "dnn_steps_to_train": steps})

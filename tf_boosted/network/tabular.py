@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_boosted._native.batch import Kind
 from tf_boosted.data import columns
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import Table
 from tf_boosted.distribute.team import Team
@@ -76,18 +76,11 @@ class TabularNetwork(Network):
         self._units, self._columns, self._seed = hidden_units, feature_columns, seed % 2**30
         self._activation, self._dropout = activation, dropout
 
-    def describe(
-        self, encoded: EncodedExamples, settings: Settings, spec: LabelSpec
-    ) -> dict[str, Any]:
+    def describe(self, encoded: EncodedRows, settings: Settings, spec: LabelSpec) -> dict[str, Any]:
         table, team = encoded.table.without(settings.prelude.reserved_columns), self._team
         absent_is_zero = settings.sparse_absent == "zero"
-        schema = infer_schema(
-            table,
-            self._columns,
-            settings.categorical_features,
-            absent_is_zero,
-            "dnn_feature_columns",
-        )
+        named = self._columns, settings.categorical_features
+        schema = infer_schema(table, *named, absent_is_zero, "dnn_feature_columns")
         schema = agreement.extended_schema(team, agreement.common_schema(team, schema), table, True)
         rows = np.arange(0, table.num_rows, table.num_rows // _SAMPLE_ROWS + 1)
         numbers = EncodedTable(schema, table).batch(rows).dense[:, self._is_number(schema)]

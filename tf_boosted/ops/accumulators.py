@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf_boosted._native.batch import Batch, Kind
-from tf_boosted._native.library import num_threads, run
+from tf_boosted._native.library import run_parallel
 from tf_boosted._native.sketch import Sketches
 from tf_boosted._util.checks import check_integer, check_number
 from tf_boosted.data.examples import read_weights
@@ -78,14 +78,13 @@ def bucketize(values: Any, cuts: Sequence[float]) -> np.ndarray:
     """int32 bins: 0 for NaN, and otherwise 1 more than the number of cuts below the value."""
     edges = np.asarray(cuts, np.float64)
     edges = edges if len(edges) else np.array([np.inf])
-    bins = run(
+    bins = run_parallel(
         "bucketize",
         _one_feature(values),
         kinds=_NUMBER,
         cuts=edges,
         cut_splits=np.array([0, len(edges)], np.int64),
         num_categories=np.zeros(1, np.int32),
-        num_threads=num_threads(),
     )
     return np.array(bins[:, 0])
 
@@ -120,7 +119,7 @@ class StatsAccumulator:
         self, nodes: np.ndarray, ids: np.ndarray, gradients: Any, hessians: Any, cross: Any
     ) -> np.ndarray:
         num_cross = self.num_outputs * (self.num_outputs - 1) // 2 * self.full_hessian
-        return run(
+        return run_parallel(
             "accumulate_stats",
             Batch(ids.astype(np.float32)[:, None]),
             kinds=np.array([Kind.CATEGORY], np.int32),
@@ -135,7 +134,6 @@ class StatsAccumulator:
             if cross is None
             else cross.astype(np.float32),
             full_hessian=self.full_hessian,
-            num_threads=num_threads(),
         )["histograms"]
 
     def add(self, node_ids: Any, bins: Any, gradients: Any, hessians: Any) -> StatsAccumulator:

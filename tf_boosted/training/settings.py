@@ -12,7 +12,7 @@ import tensorflow as tf
 from tf_boosted import distillation
 from tf_boosted._util.checks import check_integer
 from tf_boosted.config import LearnerConfig
-from tf_boosted.data.examples import EncodedExamples, Examples
+from tf_boosted.data.examples import EncodedRows, Examples
 from tf_boosted.data.grouping import Grouping
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import Table
@@ -81,7 +81,7 @@ class Settings:
 
     def encode(
         self, examples: Examples, spec: LabelSpec, weight_unit: float | None = None
-    ) -> EncodedExamples:
+    ) -> EncodedRows:
         """Training uses the model's unit of weight. By default the unit is the largest weight."""
         examples, query_splits = self.grouping.arrange(examples, spec)
         weights = examples.weights
@@ -89,7 +89,7 @@ class Settings:
             weight_unit = 1.0 if weights is None else float(weights.max(initial=0)) or 1.0
         elif weights is None and weight_unit != 1:
             weights = np.ones(len(examples))
-        return EncodedExamples(
+        return EncodedRows(
             examples.table,
             self.head.encode(spec.in_order(examples.labels), spec),
             None if weights is None else (weights / weight_unit).astype(np.float32),
@@ -100,9 +100,8 @@ class Settings:
 
     def trained(self, state: State) -> TrainedModel:
         spec = state.known.labels
-        averaging = Averaging(
-            self.config.average_last_n_trees, self.config.average_last_percent_trees
-        )
+        config = self.config
+        averaging = Averaging(config.average_last_n_trees, config.average_last_percent_trees)
         # The head's link and classes are for the difference of a pair's scores.
         is_whole = self.grouping.rows_per_example == 1
         return TrainedModel(

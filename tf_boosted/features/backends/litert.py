@@ -108,10 +108,8 @@ class LiteOperations(TensorOperations):
         self._ranked.update(dict.fromkeys(features, cuts))
         if raw.dtype.is_floating:
             values, (low, high) = _ordered(raw), _fixed_order([-np.inf, np.inf])
-            ranks, missing = (
-                _count_below(_fixed_order(cuts), values),
-                (values < low) | (values > high),
-            )
+            ranks = _count_below(_fixed_order(cuts), values)
+            missing = (values < low) | (values > high)
         else:
             values = tf.cast(raw, tf.int64)
             last = np.array([_last_integer(cut, spec.origin) for cut in cuts.tolist()], np.int64)

@@ -95,10 +95,8 @@ class OnnxGraph(Operations):
 
     def find(self, keys: np.ndarray, targets: np.ndarray, values: Matrix) -> Matrix:
         if not len(keys):
-            keys, targets = (
-                np.array([b"" if keys.dtype == object else 0], keys.dtype),
-                np.array([-1]),
-            )
+            keys = np.array([b"" if keys.dtype == object else 0], keys.dtype)
+            targets = np.array([-1])
         fields: dict[str, Any] = {"values_int64s": targets.tolist(), "default_int64": -1}
         if keys.dtype == np.float64:
             fields["keys_tensor"] = self.tensor(keys)

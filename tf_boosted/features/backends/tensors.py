@@ -133,6 +133,9 @@ class TensorOperations(Operations):
         return tf.transpose(tf.searchsorted(padded, tf.transpose(values), out_type=tf.int64))
 
 
+_find = TensorOperations().find
+
+
 def _matrices(
     schema: Schema, sources: Mapping[str, tf.Tensor]
 ) -> Iterator[tuple[tf.Tensor, list[int | None]]]:
@@ -180,13 +183,9 @@ def _entries(spec: ColumnSpec, tensor: tf.Tensor, schema: Schema) -> tuple[tf.Te
         indices, values = tf.where(tf.ones_like(matrix, tf.bool)), tf.reshape(matrix, [-1])
     if spec.kind == "set":
         keys, positions = typed_keys(spec, values.dtype)
-        features = TensorOperations().find(
-            keys, np.array(spec.features, np.int64)[positions], values
-        )
+        features = _find(keys, np.array(spec.features, np.int64)[positions], values)
         return indices[:, 0], features, tf.ones_like(features, tf.float64)
-    features = TensorOperations().find(
-        np.array(spec.keys, np.int64), np.array(spec.features), indices[:, 1]
-    )
+    features = _find(np.array(spec.keys, np.int64), np.array(spec.features), indices[:, 1])
     return indices[:, 0], features, tf.cast(values, tf.float64)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -54,9 +54,4 @@ class Vocabulary(ColumnTransform):
 
 
 # By `ColumnSpec.kind`. A column that has held only missing values is given as NaN.
-COLUMN_TRANSFORMS: Mapping[str, type[ColumnTransform]] = {
-    "number": Shift,
-    "date": Shift,
-    "empty": Shift,
-    "category": Vocabulary,
-}
+COLUMN_TRANSFORMS = {"number": Shift, "date": Shift, "empty": Shift, "category": Vocabulary}

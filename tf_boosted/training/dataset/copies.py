@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.grouping import Grouping
 from tf_boosted.distribute.team import Team
 
@@ -101,9 +101,7 @@ def find_repeats(
     return Repeats(originals=numbers == 0)
 
 
-def row_keys(
-    hashes: np.ndarray, rows: EncodedExamples, grouping: Grouping, team: Team
-) -> np.ndarray:
+def row_keys(hashes: np.ndarray, rows: EncodedRows, grouping: Grouping, team: Team) -> np.ndarray:
     """What `subsample` draws by: a row's content, and how many such rows came before it. So each
     has a draw of its own, and yet no sum depends on the rows' order or on who holds them."""
     splits, size = rows.query_splits, grouping.rows_per_example

@@ -11,7 +11,7 @@ import numpy as np
 from tf_boosted._native.batch import Batch, Kind
 from tf_boosted._native.booster import Binning
 from tf_boosted._native.sketch import Cuts, Sketches
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.ensemble.state import State
 from tf_boosted.features.backends.arrays import EncodedTable
 from tf_boosted.features.derived import Derived, Member
@@ -108,7 +108,7 @@ def _bins_with(schema: Schema, run: Run, cuts: Cuts, place: slice, hides: bool) 
 
 
 def prepare_features(
-    state: State, run: Run, encoded: EncodedExamples, table: EncodedTable, cuts: Cuts, is_new: bool
+    state: State, run: Run, encoded: EncodedRows, table: EncodedTable, cuts: Cuts, is_new: bool
 ) -> Prepared:
     """Makes a new model's tables, or finds whether an older one's were made from these rows.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tf_boosted.data import labels, slips
 from tf_boosted.data.columns import Categories
-from tf_boosted.data.examples import EncodedExamples, Examples, check_weights
+from tf_boosted.data.examples import EncodedRows, Examples, check_weights
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.state import Metadata, State
@@ -60,7 +60,7 @@ def _largest_weight(examples: Examples) -> float:
     return float(examples.weights.max(initial=0))
 
 
-def _first_schema(run: Run, encoded: EncodedExamples, whole_data: bool) -> Schema:
+def _first_schema(run: Run, encoded: EncodedRows, whole_data: bool) -> Schema:
     team = run.team
     blank = agreement.common_schema(team, run.settings.blank_schema(encoded.table))
     schema = agreement.extended_schema(team, blank, encoded.table, whole_data)
@@ -82,7 +82,7 @@ def _first_schema(run: Run, encoded: EncodedExamples, whole_data: bool) -> Schem
     return dataclasses.replace(schema, columns=specs)
 
 
-def _first_state(run: Run, spec: LabelSpec, encoded: EncodedExamples, whole_data: bool) -> State:
+def _first_state(run: Run, spec: LabelSpec, encoded: EncodedRows, whole_data: bool) -> State:
     schema = _first_schema(run, encoded, whole_data)
     found = conformed(schema, sources_of(schema, encoded.table))
     made = [NETWORK_FEATURES] if run.settings.prelude.network else []
@@ -102,7 +102,7 @@ def _first_state(run: Run, spec: LabelSpec, encoded: EncodedExamples, whole_data
 
 def prepare(
     state: State, run: Run, examples: Examples, class_weight: Any, whole_data: bool
-) -> tuple[State, Examples, EncodedExamples]:
+) -> tuple[State, Examples, EncodedRows]:
     """The state once it knows these examples, and those of them that have any weight.
 
     `whole_data` is False for one batch of a stream.

@@ -41,11 +41,9 @@ class ExampleSource:
     ) -> None:
         self.steps = check_optional_integer(steps_name, steps, 1)
         self._prelude, self._grouping = settings.prelude, settings.grouping
-        self._has_classes, self._team, self._steps_name = (
-            settings.head.has_classes,
-            team,
-            steps_name,
-        )
+        self._has_classes = settings.head.has_classes
+        self._team = team
+        self._steps_name = steps_name
         self.stream: Any = None
         self.arrays: Examples | None = None
         self._is_common = False  # Whether all workers have these rows, and have yet to share them.

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.ensemble.state import State
 from tf_boosted.features.backends.arrays import ArrayOperations, EncodedTable
 from tf_boosted.features.derived import Derived, Member
@@ -36,9 +36,7 @@ _SEARCH_ROWS = 1 << 15
 class TargetStatistics:
     """The training rows, as the statistics see them."""
 
-    def __init__(
-        self, state: State, run: Run, encoded: EncodedExamples, table: EncodedTable
-    ) -> None:
+    def __init__(self, state: State, run: Run, encoded: EncodedRows, table: EncodedTable) -> None:
         self._team = team = run.team
         self._columns = table.dense_columns
         self._codes: dict[Member, np.ndarray] = {}
@@ -77,9 +75,8 @@ class TargetStatistics:
     def codes(self, member: Member) -> np.ndarray:
         if member not in self._codes:
             values = self._columns[member.feature][:, None]
-            self._codes[member] = member_codes(ArrayOperations(), [member], values)[:, 0].astype(
-                "i4"
-            )
+            codes = member_codes(ArrayOperations(), [member], values)
+            self._codes[member] = codes[:, 0].astype(np.int32)
         return self._codes[member]
 
     def combinations(

@@ -102,10 +102,8 @@ class FitLoop:
         after_network: bool = False,
     ) -> None:
         self.run, self.model, self._record = run, model, record
-        self._streaming, self._after_network = (
-            run.settings.examples_per_layer is not None,
-            after_network,
-        )
+        self._streaming = run.settings.examples_per_layer is not None
+        self._after_network = after_network
         epochs = None if after_network else check_optional_integer("epochs", schedule.epochs, 0)
         self.last_epoch = self._given_epochs = epochs
         self.first_epoch = check_integer("initial_epoch", schedule.initial_epoch, 0)

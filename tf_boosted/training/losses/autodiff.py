@@ -13,7 +13,7 @@ from tf_boosted._compat.tracing import Traced, graph_maker
 from tf_boosted._native.library import as_array, as_tensor
 from tf_boosted._native.losses import Derivatives
 from tf_boosted.data.columns import Rows
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.links import IDENTITY
@@ -50,11 +50,9 @@ class AutodiffObjective(Objective):
         self._run_losses, self._run_derivatives = wrap(self.losses), wrap(self._derivatives)
         self._compiled = None if eager else Traced(self._derivatives, jit_compile=True)
         self._compiled_rows: int | None = None  # Any other number would be compiled anew.
-        self._labels: weakref.WeakKeyDictionary[EncodedExamples, tf.Tensor] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._labels = weakref.WeakKeyDictionary[EncodedRows, tf.Tensor]()
 
-    def _arguments(self, logits: np.ndarray, encoded: EncodedExamples) -> tuple[tf.Tensor, ...]:
+    def _arguments(self, logits: np.ndarray, encoded: EncodedRows) -> tuple[tf.Tensor, ...]:
         """A row for each example, which for a pair holds both of its items' logits."""
         size = self._size
         if encoded not in self._labels:
@@ -186,12 +184,12 @@ class AutodiffObjective(Objective):
         cross[rows] *= curved.all(axis=1, keepdims=True)
         return hessians, cross
 
-    def _total(self, losses: np.ndarray, encoded: EncodedExamples) -> float:
+    def _total(self, losses: np.ndarray, encoded: EncodedRows) -> float:
         size, weights = self._size, encoded.weights
         return weighted_sum(losses, None if weights is None else weights[::size])
 
     def derive(
-        self, logits: np.ndarray, encoded: EncodedExamples, full_hessian: bool = False
+        self, logits: np.ndarray, encoded: EncodedRows, full_hessian: bool = False
     ) -> Derivatives:
         full_hessian = full_hessian and logits.shape[1] > 1
         with tf.device("/CPU:0"):
@@ -215,9 +213,8 @@ class AutodiffObjective(Objective):
                 cross.astype(np.float32, copy=False) if full_hessian else None,
             )
 
-    def total_loss(self, logits: np.ndarray, encoded: EncodedExamples) -> float:
+    def total_loss(self, logits: np.ndarray, encoded: EncodedRows) -> float:
         if not len(logits):
             return 0.0
-        return self._total(
-            self._run_losses(*self._arguments(logits, encoded), "eval").numpy(), encoded
-        )
+        losses = self._run_losses(*self._arguments(logits, encoded), "eval")
+        return self._total(losses.numpy(), encoded)

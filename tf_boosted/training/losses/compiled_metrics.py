@@ -16,7 +16,7 @@ from tf_boosted._compat.strategies import make_local
 from tf_boosted._compat.tracing import graph_maker
 from tf_boosted._util import callables
 from tf_boosted.data import columns
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.links import SIGMOID
@@ -54,11 +54,9 @@ class CompiledMetrics:
     """Metrics over any number of batches on each worker, from `reset` to `results`."""
 
     def __init__(self, settings: Settings, spec: LabelSpec, team: Team) -> None:
-        self._head, self._prelude, self._grouping = (
-            settings.head,
-            settings.prelude,
-            settings.grouping,
-        )
+        self._head = settings.head
+        self._prelude = settings.prelude
+        self._grouping = settings.grouping
         self._spec, self._dtype, self._team = spec, settings.dtype, team
         metrics, weighted_metrics = list(settings.metrics), settings.weighted_metrics
         if not metrics and not weighted_metrics:
@@ -146,17 +144,15 @@ class CompiledMetrics:
             variable.assign(value)
         return results
 
-    def _keep_answers(self, logits: np.ndarray, encoded: EncodedExamples) -> None:
+    def _keep_answers(self, logits: np.ndarray, encoded: EncodedRows) -> None:
         spec, size = self._spec, self._grouping.rows_per_example
         if self._prelude.logits_modifier_function is not None:
             logits = self._prelude.modify(
                 tf.constant(logits.astype(self._dtype)), encoded.tensors, "eval"
             ).numpy()
-        scores, labels, link = (
-            self._grouping.example_logits(logits),
-            encoded.labels[::size],
-            self._head.link(spec),
-        )
+        scores = self._grouping.example_logits(logits)
+        labels = encoded.labels[::size]
+        link = self._head.link(spec)
         if link is not SIGMOID:  # It keeps the order, but rounds confident scores into ties.
             scores = link(scores.astype(self._dtype))
         if spec.classes and spec.num_outputs > 1:
@@ -178,16 +174,14 @@ class CompiledMetrics:
             for name, (metric, _, weighted) in self._curves.items()
         }
 
-    def update(self, logits: np.ndarray, encoded: EncodedExamples) -> None:
+    def update(self, logits: np.ndarray, encoded: EncodedRows) -> None:
         if self._curves and len(logits):
             self._keep_answers(logits, encoded)
         if not (self._entries or self._metrics_fn) or not len(logits):
             return
-        size, weights, splits = (
-            self._grouping.rows_per_example,
-            encoded.weights,
-            encoded.query_splits,
-        )
+        size = self._grouping.rows_per_example
+        weights = encoded.weights
+        splits = encoded.query_splits
         with tf.device("/CPU:0"):
             results, extras = self._step(
                 tf.constant(self._fresh),

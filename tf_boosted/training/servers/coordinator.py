@@ -110,7 +110,7 @@ class CoordinatedTrainer(StreamTrainer):
         batch_size, before = max(len(batch), 1), self._num_batches
         is_done = False
         while not is_done:
-            count = max(-(-self._learner.examples_wanted() // batch_size), 1)
+            count = max(-(-self._learner.examples_wanted(self._store.state) // batch_size), 1)
             found = self._wave(count)
             if found:
                 sums, total_loss, num_examples = (

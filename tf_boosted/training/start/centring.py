@@ -8,7 +8,7 @@ import functools
 import numpy as np
 
 from tf_boosted._native.losses import Derivatives
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.links import SIGMOID, SOFTMAX
@@ -23,12 +23,12 @@ def is_centring(state: State, run: Run) -> bool:
     return run.settings.center_bias and not state.centred and not len(state.ensemble)
 
 
-def constant_logits(bias: np.ndarray, encoded: EncodedExamples) -> np.ndarray:
+def constant_logits(bias: np.ndarray, encoded: EncodedRows) -> np.ndarray:
     logits = np.tile(bias, (encoded.table.num_rows, 1))
     return logits if encoded.offsets is None else logits + encoded.offsets
 
 
-def bias_sums(derivatives: Derivatives, encoded: EncodedExamples, team: Team) -> np.ndarray:
+def bias_sums(derivatives: Derivatives, encoded: EncodedRows, team: Team) -> np.ndarray:
     """[(gradient, Hessian, squared gradient), outputs], summed over the weighted rows."""
     weights = 1.0 if encoded.weights is None else encoded.weights[:, None]
     gradients = derivatives.gradients.astype(np.float64) * weights
@@ -59,7 +59,7 @@ class _Search:
     """Lowers the loss of a constant, step by step."""
 
     def __init__(
-        self, run: Run, spec: LabelSpec, encoded: EncodedExamples, starts: list[np.ndarray]
+        self, run: Run, spec: LabelSpec, encoded: EncodedRows, starts: list[np.ndarray]
     ) -> None:
         self._run, self._spec, self._encoded = run, spec, encoded
         self._objective, self._num_rows = run.objective(spec), run.team.count(len(encoded.labels))
@@ -120,7 +120,7 @@ class _Search:
             growth = np.where(turned, 1.25, np.minimum(growth * 1.1, 2))
 
 
-def _guesses(run: Run, spec: LabelSpec, encoded: EncodedExamples) -> list[np.ndarray]:
+def _guesses(run: Run, spec: LabelSpec, encoded: EncodedRows) -> list[np.ndarray]:
     """Where a loss on values may be finite and near its least, whatever its outputs stand for."""
     if spec.classes:
         return []
@@ -135,7 +135,7 @@ def _guesses(run: Run, spec: LabelSpec, encoded: EncodedExamples) -> list[np.nda
     ]
 
 
-def best_bias(run: Run, spec: LabelSpec, encoded: EncodedExamples) -> np.ndarray:
+def best_bias(run: Run, spec: LabelSpec, encoded: EncodedRows) -> np.ndarray:
     """The head's own answer, which is often exact, or else the result of a search."""
     bias = run.head.best_constant(encoded, spec, run.team)
     if run.objective(spec).is_heads_loss and encoded.offsets is None:
@@ -160,7 +160,7 @@ def _with_bias(state: State, bias: np.ndarray, centred: bool) -> State:
     return dataclasses.replace(state, bias=bias, centred=centred, num_attempts=attempts)
 
 
-def centre_in_memory(state: State, run: Run, encoded: EncodedExamples) -> State:
+def centre_in_memory(state: State, run: Run, encoded: EncodedRows) -> State:
     return _with_bias(state, best_bias(run, state.known.labels, encoded), centred=True)
 
 
@@ -188,7 +188,7 @@ class BestConstant:
 
     run: Run
     spec: LabelSpec
-    encoded: EncodedExamples
+    encoded: EncodedRows
 
     @functools.cached_property
     def bias(self) -> np.ndarray:
@@ -219,9 +219,8 @@ class BestConstant:
     def loss_at(self, step: np.ndarray) -> float:
         """The total loss, a step away."""
         logits = constant_logits(self.bias + step, self.encoded)
-        return float(
-            self.run.team.sum(self.run.objective(self.spec).total_loss(logits, self.encoded))
-        )
+        own = self.run.objective(self.spec).total_loss(logits, self.encoded)
+        return float(self.run.team.sum(own))
 
     def stream_bias(self) -> np.ndarray:
         """What a stream's centring starts from. It has one Newton step a layer, which would not

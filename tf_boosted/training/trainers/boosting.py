@@ -16,7 +16,7 @@ from tf_boosted._native.booster import (
     BoosterOptions,
     RoundUpdate,
 )
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.ensemble.state import State
 from tf_boosted.features.backends.arrays import EncodedTable
 from tf_boosted.heads.objective import Objective
@@ -33,15 +33,13 @@ _ADAPTED = {"max_step", "max_leaves", "feature_fraction_per_tree", "feature_frac
 _MOST_NARROW_WEIGHT_RATIO = 64
 
 
-def _has_even_weights(encoded: EncodedExamples, run: Run) -> bool:
+def _has_even_weights(encoded: EncodedRows, run: Run) -> bool:
     weights = np.ones(min(len(encoded.labels), 1)) if encoded.weights is None else encoded.weights
     top, minus_bottom = run.team.max([weights.max(initial=0), -weights.min(initial=np.inf)])
     return bool(top <= _MOST_NARROW_WEIGHT_RATIO * -minus_bottom)
 
 
-def start_booster(
-    state: State, run: Run, bins: Binning, in_memory: EncodedExamples | None
-) -> Booster:
+def start_booster(state: State, run: Run, bins: Binning, in_memory: EncodedRows | None) -> Booster:
     """Goes on from `state`, an unfinished tree included. Without rows, it is for a stream."""
     metadata, schema, streaming = state.known, state.known.schema, in_memory is None
     config = defaults.resolved(run.config, metadata.defaults, streaming)
@@ -73,7 +71,7 @@ def start_booster(
 
 
 def binned(
-    booster: Booster, run: Run, table: EncodedTable, rows: EncodedExamples, place: int | None
+    booster: Booster, run: Run, table: EncodedTable, rows: EncodedRows, place: int | None
 ) -> BinnedDataset:
     """Rows to train on have a `place`, which gives each of a layer's batches other draws."""
     parts = table.batch, rows.labels, rows.weights, rows.offsets
@@ -86,7 +84,7 @@ def binned(
 
 
 def supply_derivatives(
-    booster: Booster, objective: Objective, rows: EncodedExamples, data: BinnedDataset, whole: bool
+    booster: Booster, objective: Objective, rows: EncodedRows, data: BinnedDataset, whole: bool
 ) -> float | None:
     """Returns the total loss, or None if the loss is native and the booster derives it itself."""
     if objective.native is not None:

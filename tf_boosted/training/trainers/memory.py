@@ -10,7 +10,7 @@ import numpy as np
 
 from tf_boosted._native.booster import BinnedDataset, Booster
 from tf_boosted.data.columns import Rows
-from tf_boosted.data.examples import EncodedExamples
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.ensemble.state import State
 from tf_boosted.features.backends.arrays import EncodedTable
 from tf_boosted.training.dataset import binning, derivation
@@ -23,7 +23,7 @@ from tf_boosted.training.trainers import boosting
 
 
 class _Rows(NamedTuple):
-    encoded: EncodedExamples
+    encoded: EncodedRows
     binned: BinnedDataset
 
 
@@ -43,11 +43,8 @@ class MemoryTrainer:
 
     def close(self) -> None:
         if self._booster is not None:
-            for handle in (
-                self._booster,
-                self._booster.maps,
-                *(r.binned for r in self._rows.values()),
-            ):
+            datasets = (rows.binned for rows in self._rows.values())
+            for handle in (self._booster, self._booster.maps, *datasets):
                 handle.close()
         self._state = self._booster = self._derived_loss = None
         self._rows = {}
@@ -66,7 +63,7 @@ class MemoryTrainer:
         )
         schema, spec = state.known.schema, state.known.labels
         # Each set of rows, and which of the training rows they are.
-        sets: dict[str, tuple[EncodedExamples, Rows | None]] = {"training": (encoded, slice(None))}
+        sets: dict[str, tuple[EncodedRows, Rows | None]] = {"training": (encoded, slice(None))}
         if self._validation is not None:
             sets["validation"] = run.settings.encode(self._validation.labelled(), spec), None
         num_rows = run.team.count(len(examples))

@@ -52,11 +52,8 @@ class StreamTrainer:
 
     def _new_pass(self) -> Iterator[Examples]:
         # Keyed on the progress so far, so that a resumed run shuffles as an unbroken one would.
-        rng = (
-            np.random.default_rng([self._run.settings.seed, self._progress()])
-            if self._shuffle
-            else None
-        )
+        key = [self._run.settings.seed, self._progress()]
+        rng = np.random.default_rng(key) if self._shuffle else None
         return self._source.batches(self._batch_size, rng)
 
     def _preview(self) -> Examples:

@@ -15,7 +15,7 @@ import numpy as np
 
 from tf_boosted._native.booster import Booster, RoundUpdate
 from tf_boosted._native.sketch import Sketches
-from tf_boosted.data.examples import EncodedExamples, Examples
+from tf_boosted.data.examples import EncodedRows, Examples
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.state import Accumulators, State
 from tf_boosted.features.backends.arrays import EncodedTable
@@ -123,9 +123,7 @@ class StreamLearner:
 
     def _advance(self, state: State, num_examples: int) -> None:
         state = _with_stream(state, num_examples=state.stream.num_examples + num_examples)
-        if state.stream.num_examples >= self.run.settings.layer_size(
-            state.ensemble.unfinished_layers
-        ):
+        if self.examples_wanted(state) <= 0:
             self._commit(self._flush(self._pooled(state)))
             self._order.end_layer()
         elif self.run.team.size == 1:
@@ -138,12 +136,9 @@ class StreamLearner:
         state = self._store.state
         return not (centring.is_centring(state, self.run) or self._is_warming_up(state))
 
-    def examples_wanted(self) -> int:
-        state = self._store.state
-        return (
-            self.run.settings.layer_size(state.ensemble.unfinished_layers)
-            - state.stream.num_examples
-        )
+    def examples_wanted(self, state: State) -> int:
+        size = self.run.settings.layer_size(state.ensemble.unfinished_layers)
+        return size - state.stream.num_examples
 
     def observe(self, examples: Examples, class_weight: Any) -> None:
         """Learns a batch's categories and values, and scores it, but leaves the sums to others."""
@@ -162,11 +157,14 @@ class StreamLearner:
 
     def absorb(self, sums: np.ndarray, num_examples: int) -> bool:
         """Takes in such a booster's sums. Returns whether they complete the layer."""
-        completes, state = num_examples >= self.examples_wanted(), self._take_state()
+        completes, state = (
+            num_examples >= self.examples_wanted(self._store.state),
+            self._take_state(),
+        )
         self._advance(self._with_sums(state, sums), num_examples)
         return completes
 
-    def _sketched(self, state: State, table: EncodedTable, encoded: EncodedExamples) -> Sketches:
+    def _sketched(self, state: State, table: EncodedTable, encoded: EncodedRows) -> Sketches:
         run, stream = self.run, state.stream
         parts = table, encoded.weights, run.config, run.team
         return binning.sketch_rows(stream.sketches, *parts, refining=stream.has_cuts)
@@ -177,7 +175,7 @@ class StreamLearner:
             sums = sums + _sums_at(state.stream, offsets)
         return _with_stream(state, sums=sums, offsets=offsets)
 
-    def _accumulate(self, state: State, encoded: EncodedExamples) -> tuple[State, float]:
+    def _accumulate(self, state: State, encoded: EncodedRows) -> tuple[State, float]:
         run, metadata, stream = self.run, state.known, state.stream
         table = EncodedTable(metadata.schema, encoded.table, warns=False)
         state = _with_stream(state, sketches=self._sketched(state, table, encoded))
@@ -229,6 +227,5 @@ class StreamLearner:
         """Prunes an unfinished tree and keeps what is left of it."""
         if self._store.state.ensemble.has_unfinished:
             state = self._pooled(self._take_state())
-            self._commit(
-                self._grown(state, self._booster_for(state).finish(self.run.learning_rate()))
-            )
+            update = self._booster_for(state).finish(self.run.learning_rate())
+            self._commit(self._grown(state, update))
