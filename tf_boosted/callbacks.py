@@ -1,7 +1,5 @@
 """Callbacks for the tree models."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

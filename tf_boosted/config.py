@@ -1,7 +1,5 @@
 """The learner's settings."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import math
@@ -147,7 +145,7 @@ class LearnerConfig:
                 raise ValueError(f"{options} cannot be combined. Change one of them.")
 
     @classmethod
-    def tfbt(cls, **fields: Any) -> LearnerConfig:
+    def tfbt(cls, **fields: Any) -> "LearnerConfig":
         """The defaults of TensorFlow 1's `tf.contrib.boosted_trees`, with `fields` changed."""
         oblivious = fields.get("weak_learner_type") == "oblivious"
         original = {
@@ -170,7 +168,7 @@ class LearnerConfig:
         }
         return cls().replace(**{**original, **fields})
 
-    def replace(self, **fields: Any) -> LearnerConfig:
+    def replace(self, **fields: Any) -> "LearnerConfig":
         """A copy with `fields` changed."""
         for name in fields:
             if name not in FIELD_NAMES:

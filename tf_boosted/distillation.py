@@ -3,8 +3,6 @@
 Each takes `(dnn_logits, tree_logits, example_weights)` and gives a loss for each row.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -43,9 +41,8 @@ def squared_probabilities(
 def squared_logits(
     dnn_logits: tf.Tensor, tree_logits: tf.Tensor, example_weights: Any
 ) -> tf.Tensor:
-    return tf.reduce_mean(tf.square(dnn_logits - tree_logits), axis=1) * tf.reshape(
-        example_weights, [-1]
-    )
+    losses = tf.reduce_mean(tf.square(dnn_logits - tree_logits), axis=1)
+    return losses * tf.reshape(example_weights, [-1])
 
 
 def create_dnn_to_tree_cross_entropy_loss_fn(n_classes: int = 2) -> Callable[..., tf.Tensor]:

@@ -1,7 +1,5 @@
 """Metrics that Keras lacks, or only approximates."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterable
 from typing import Any

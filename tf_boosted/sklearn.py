@@ -1,7 +1,5 @@
 """The tree models as scikit-learn estimators. `docs/sklearn.md` is their manual."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 import itertools
@@ -20,11 +18,8 @@ from tf_boosted.data.examples import check_weights
 from tf_boosted.data.readers import library_of
 from tf_boosted.data.table import BARE, index_names, named_columns
 from tf_boosted.features.attribution import user_columns
+from tf_boosted.models import estimators
 from tf_boosted.models.base import trained_model
-from tf_boosted.models.estimators import (
-    GradientBoostedDecisionTreeClassifier,
-    GradientBoostedDecisionTreeRegressor,
-)
 
 import_extra("sklearn", "sklearn", "tf_boosted.sklearn")
 
@@ -288,7 +283,7 @@ class BoostedTreesClassifier(ClassifierMixin, _BoostedTrees):
         n_iter_: The number of rounds that it has.
     """
 
-    _model_class = GradientBoostedDecisionTreeClassifier
+    _model_class = estimators.GradientBoostedDecisionTreeClassifier
     __init__ = _initializer(class_weight=None)
 
     def _labels(self, y: Any, reset: bool) -> np.ndarray:
@@ -342,7 +337,7 @@ class BoostedTreesRegressor(RegressorMixin, _BoostedTrees):
     Its parameters and attributes are those of `BoostedTreesClassifier`, without the classes.
     """
 
-    _model_class = GradientBoostedDecisionTreeRegressor
+    _model_class = estimators.GradientBoostedDecisionTreeRegressor
     __init__ = _initializer()
 
     def __sklearn_tags__(self) -> Any:

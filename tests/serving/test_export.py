@@ -17,7 +17,7 @@ from support import Classifier, Ranker, Regressor, fitted, mixed, numeric, three
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tf_boosted as tfbt
-from tf_boosted.export import inputs as export_inputs
+from tf_boosted.export import signature as export_inputs
 from tf_boosted.export.native import native_arrays, native_logits
 from tf_boosted.features.backends.tensors import encode_tensors, named_tensors
 

@@ -13,8 +13,7 @@ from tf_boosted.features.backends.onnx import ML_DOMAIN, OnnxGraph, Value
 from tf_boosted.features.backends.tensors import TensorOperations
 from tf_boosted.features.derived import Derived, Member
 from tf_boosted.features.schema import ColumnSpec
-from tf_boosted.features.transforms.columns import Shift
-from tf_boosted.features.transforms.rule import Rule
+from tf_boosted.features.transforms.columns import Rule, Shift
 from tf_boosted.features.transforms.tables import TableLookup
 
 

@@ -1,7 +1,5 @@
 """A Keras weight whose shape can change."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -15,7 +13,6 @@ from tf_boosted._compat.strategies import outside_strategy
 
 class WeightOwner(Protocol):
     def before_read(self) -> None: ...
-
     def after_write(self) -> None: ...
 
 

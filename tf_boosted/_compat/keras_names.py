@@ -1,7 +1,5 @@
 """The private attributes of Keras's layers, models and metrics that have no public route."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Stepping out of a `tf.distribute` strategy, and looking into its datasets."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any

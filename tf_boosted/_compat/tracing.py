@@ -1,7 +1,5 @@
 """Turns the functions that call a user's loss, metrics or network into graphs."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Rows in the form that the ops take."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The native booster, and the binned data that it learns from. Each is freed by its `close`."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -104,7 +102,7 @@ class BinnedDataset(Handle):
         weights: np.ndarray | None,
         offsets: np.ndarray | None,
         trainable: bool = True,  # If not, the rows are only evaluated, and take half the memory.
-    ) -> BinnedDataset:
+    ) -> "BinnedDataset":
         def add(op: str, rows: slice, **inputs: object) -> np.ndarray:
             inputs.update(labels=labels[rows], example_weights=_given(weights, "float32", rows))
             inputs["logit_offsets"] = _given(offsets, "float64", rows, empty=((),))
@@ -120,7 +118,7 @@ class BinnedDataset(Handle):
         """uint64, equal for rows with the same bins, labels, weight and offsets."""
         return run_parallel("dataset_hash_rows", dataset=self.id).view(np.uint64)
 
-    def with_row_keys(self, keys: np.ndarray) -> BinnedDataset:
+    def with_row_keys(self, keys: np.ndarray) -> "BinnedDataset":
         """The same rows, not a copy, which sampling draws by `keys` and not by their positions."""
         return BinnedDataset(run("dataset_with_keys", dataset=self.id, keys=keys.view(np.int64)))
 

@@ -1,7 +1,5 @@
 """Loads the op library, and runs its ops on NumPy arrays."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

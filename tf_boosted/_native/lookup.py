@@ -1,7 +1,5 @@
 """The native lookup of derived features."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence, Sized
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Native losses and their derivatives."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

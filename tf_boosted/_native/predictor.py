@@ -1,7 +1,5 @@
 """Runs a finished ensemble: its logits, its leaves and its Shapley values."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Quantile sketches of many features at once, and the bins that they lead to."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +18,7 @@ class Cuts(NamedTuple):
         return np.split(self.cuts, self.cut_splits[1:-1])
 
     @classmethod
-    def joined(cls, by_feature: list[np.ndarray]) -> Cuts:
+    def joined(cls, by_feature: list[np.ndarray]) -> "Cuts":
         splits = np.cumsum([0, *map(len, by_feature)], dtype=np.int64)
         return cls(np.concatenate(by_feature), splits)
 
@@ -32,7 +30,7 @@ class Sketches(NamedTuple):
     splits: np.ndarray = np.zeros(1, np.int64)
     total_weight: float = 0.0  # Of the rows seen, missing values included.
 
-    def _covering(self, kinds: np.ndarray) -> Sketches:
+    def _covering(self, kinds: np.ndarray) -> "Sketches":
         """With sketches for new features too, which were absent from all earlier rows."""
         zeros = (kinds[len(self.splits) - 1 :] == Kind.SPARSE_ZERO) & (self.total_weight > 0)
         if not len(zeros):
@@ -44,7 +42,7 @@ class Sketches(NamedTuple):
 
     def add(
         self, batch: Batch, kinds: np.ndarray, weights: np.ndarray | None, epsilon: float
-    ) -> Sketches:
+    ) -> "Sketches":
         known, weights = self._covering(kinds), weights_input(weights)
         added = run_parallel(
             "sketch_add",
@@ -60,7 +58,7 @@ class Sketches(NamedTuple):
 
     def missed(
         self, batch: Batch, kinds: np.ndarray, most_values: int
-    ) -> tuple[Sketches, np.ndarray]:
+    ) -> "tuple[Sketches, np.ndarray]":
         """For features of at most `most_values` entries: exact sketches of the values that only
         the batch has, and whether it has missing ones."""
         found = run_parallel(
@@ -73,7 +71,7 @@ class Sketches(NamedTuple):
         )
         return Sketches(found["new_entries"], found["new_splits"]), found["has_missing"]
 
-    def with_missing(self, has_missing: np.ndarray) -> Sketches:
+    def with_missing(self, has_missing: np.ndarray) -> "Sketches":
         """Takes one row of each such feature for missing, if it seemed to be constant."""
         at = self.splits[:-1][has_missing & (np.diff(self.splits) == 1)]
         at = at[self.entries[at, 3] >= self.total_weight]
@@ -81,7 +79,7 @@ class Sketches(NamedTuple):
         entries[at] -= [0, 1, 0, 1]
         return self._replace(entries=entries)
 
-    def merge(self, other: Sketches, epsilon: float) -> Sketches:
+    def merge(self, other: "Sketches", epsilon: float) -> "Sketches":
         merged = run(
             "sketch_merge",
             entries=self.entries,

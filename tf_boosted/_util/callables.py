@@ -1,7 +1,5 @@
 """Functions and layers that users hand to a model: checking and calling them."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable

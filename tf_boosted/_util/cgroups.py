@@ -1,7 +1,5 @@
 """The limits that Linux's control groups, version 1 or 2, put on this process."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath

@@ -1,7 +1,5 @@
 """Argument checks and the package's warning."""
 
-from __future__ import annotations
-
 import difflib
 import importlib
 import math

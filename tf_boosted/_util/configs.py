@@ -1,7 +1,5 @@
 """Puts a model's functions and layers into its config by name, and finds them again."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import inspect
@@ -91,7 +89,7 @@ class _Original(str):
 
     copy_layer: Callable[[], keras.layers.Layer]
 
-    def __deepcopy__(self, memo: Any) -> _Original:
+    def __deepcopy__(self, memo: Any) -> "_Original":
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

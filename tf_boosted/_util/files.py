@@ -1,7 +1,5 @@
 """Puts a file or a SavedModel in place only once it is whole."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Keeps the weights of the Keras layers that a model is given in place of functions."""
 
-from __future__ import annotations
-
 import copy
 import json
 from collections.abc import Iterable, Sequence
@@ -63,7 +61,7 @@ class GivenLayers(keras.layers.Layer):
         make_local(self)
 
     @classmethod
-    def among(cls, functions: Iterable[Any]) -> GivenLayers | None:
+    def among(cls, functions: Iterable[Any]) -> "GivenLayers | None":
         layers = {id(f): f for f in functions if isinstance(f, keras.layers.Layer)}
         return cls(list(layers.values())) if layers else None
 
@@ -114,7 +112,7 @@ class GivenLayers(keras.layers.Layer):
         return {"parts": configs.serialize("A layer", sublayers(self))}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> GivenLayers:
+    def from_config(cls, config: dict[str, Any]) -> "GivenLayers":
         return cls(configs.deserialize(config["parts"]))
 
     def __reduce__(self) -> Any:

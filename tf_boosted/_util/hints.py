@@ -1,7 +1,5 @@
 """What to say to someone who passes an argument that a model does not have."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Collection
 

@@ -4,8 +4,6 @@ Python kills such a thread when it comes back from an op, and in TensorFlow's fr
 the process. So the exit waits for the op, and the thread ends in place of starting another.
 """
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import functools

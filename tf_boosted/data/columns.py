@@ -1,7 +1,5 @@
 """The kinds of column that a table can hold, whatever container they came in."""
 
-from __future__ import annotations
-
 import dataclasses
 import decimal
 import numbers
@@ -26,14 +24,14 @@ class Numbers:
     is_date: bool = False
 
     @classmethod
-    def of_times(cls, nanoseconds: np.ndarray) -> Numbers:
+    def of_times(cls, nanoseconds: np.ndarray) -> "Numbers":
         missing = nanoseconds == NOT_A_TIME
         return cls(nanoseconds, missing if missing.any() else None, is_date=True)
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def take(self, rows: Rows) -> Numbers:
+    def take(self, rows: Rows) -> "Numbers":
         missing = None if self.missing is None else self.missing[rows]
         return Numbers(self.values[rows], missing, self.is_date)
 
@@ -54,10 +52,10 @@ class Categories:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def take(self, rows: Rows) -> Categories:
+    def take(self, rows: Rows) -> "Categories":
         return Categories(self.codes[rows], self.values, self.declared)
 
-    def in_use(self) -> Categories:
+    def in_use(self) -> "Categories":
         """Without the values that no row holds."""
         used = np.flatnonzero(np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:])
         if len(used) == len(self.values):
@@ -108,7 +106,7 @@ class SparseNumbers:
     def __len__(self) -> int:
         return len(self.splits) - 1
 
-    def take(self, rows: Rows) -> SparseNumbers:
+    def take(self, rows: Rows) -> "SparseNumbers":
         splits, items = _take_runs(self.splits, rows)
         return SparseNumbers(splits, self.indices[items], self.values[items], self.width)
 
@@ -118,7 +116,7 @@ class SparseNumbers:
         return dense
 
     @classmethod
-    def from_dense(cls, dense: np.ndarray, absent: float) -> SparseNumbers:
+    def from_dense(cls, dense: np.ndarray, absent: float) -> "SparseNumbers":
         rows, indices = np.nonzero(dense != 0 if absent == 0 else ~np.isnan(dense))
         return cls(splits_of(rows, len(dense)), indices, dense[rows, indices], dense.shape[1])
 
@@ -133,7 +131,7 @@ class Sets:
     def __len__(self) -> int:
         return len(self.splits) - 1
 
-    def take(self, rows: Rows) -> Sets:
+    def take(self, rows: Rows) -> "Sets":
         splits, items = _take_runs(self.splits, rows)
         return Sets(splits, self.items.take(items))
 
@@ -142,13 +140,13 @@ class Sets:
 class Group:
     """A matrix whose columns differ in type, or a table of labels, which has `names`."""
 
-    members: Sequence[Column]
+    members: "Sequence[Column]"
     names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.members[0])
 
-    def take(self, rows: Rows) -> Group:
+    def take(self, rows: Rows) -> "Group":
         return Group([member.take(rows) for member in self.members], self.names)
 
 
@@ -161,7 +159,7 @@ class Arrays:
     def __len__(self) -> int:
         return len(self.values)
 
-    def take(self, rows: Rows) -> Arrays:
+    def take(self, rows: Rows) -> "Arrays":
         return Arrays(self.values[rows])
 
     def refusal(self, name: str) -> ValueError:

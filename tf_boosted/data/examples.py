@@ -1,7 +1,5 @@
 """Features with their labels and weights: as the user gave them, and encoded for a loss."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -32,20 +30,20 @@ class Examples:
     def __len__(self) -> int:
         return self.table.num_rows
 
-    def take(self, rows: Rows) -> Examples:
+    def take(self, rows: Rows) -> "Examples":
         weights = None if self.weights is None else self.weights[rows]
         return Examples(self.table.take(rows), self.labels.take(rows), weights)
 
-    def reweighted(self, factors: np.ndarray) -> Examples:
+    def reweighted(self, factors: np.ndarray) -> "Examples":
         weights = factors if self.weights is None else self.weights * factors
         return Examples(self.table, self.labels, weights)
 
-    def without_zero_weights(self) -> Examples:
+    def without_zero_weights(self) -> "Examples":
         if self.weights is None or self.weights.all():
             return self
         return self.take(np.flatnonzero(self.weights))
 
-    def labelled(self) -> Examples:
+    def labelled(self) -> "Examples":
         """Without the rows that have neither weight nor a label, which no metric can judge."""
         if self.weights is None or self.weights.all():
             return self
@@ -53,7 +51,7 @@ class Examples:
         return self if kept.all() else self.take(np.flatnonzero(kept))
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Examples]) -> Examples:
+    def concatenate(cls, parts: "Sequence[Examples]") -> "Examples":
         if len(parts) == 1:
             return parts[0]
         weights = None

@@ -1,7 +1,5 @@
 """Which rows belong together: none, the two items of a pair, or those that answer one query."""
 
-from __future__ import annotations
-
 import dataclasses
 import zlib
 from collections.abc import Iterator
@@ -45,9 +43,8 @@ class Grouping:
 
     def share(self, examples: Examples, rank: int, size: int) -> Examples:
         """One worker's part of rows that all have."""
-        return examples.take(
-            slice(rank * len(examples) // size, (rank + 1) * len(examples) // size)
-        )
+        count = len(examples)
+        return examples.take(slice(rank * count // size, (rank + 1) * count // size))
 
     def hold_out(self, examples: Examples, num_kept: int) -> tuple[Rows, Rows]:
         """About so many rows to train on, and the rest."""

@@ -1,7 +1,5 @@
 """From the labels that users bring to the numbers that losses take, and back."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -32,11 +30,11 @@ class LabelSpec:
             )
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> LabelSpec:
+    def from_json(cls, saved: Mapping[str, Any]) -> "LabelSpec":
         lists = {name: tuple(saved.get(name, ())) for name in ("classes", "names")}
         return cls(**{**saved, **lists})
 
-    def with_names_of(self, y: Column) -> LabelSpec:
+    def with_names_of(self, y: Column) -> "LabelSpec":
         """One-hot columns that are named after the classes take the classes' order."""
         names = y.names if isinstance(y, columns.Group) else ()
         classes = tuple(map(str, self.classes))

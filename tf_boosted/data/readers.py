@@ -1,7 +1,5 @@
 """Reads one column, or one matrix, from any container. The caller's data is never changed."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 from typing import Any
@@ -9,22 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.data import times
-from tf_boosted.data.columns import (
-    Arrays,
-    Categories,
-    Column,
-    Group,
-    Numbers,
-    Sets,
-    SparseNumbers,
-    as_categories,
-    as_numbers,
-    factorize,
-    is_missing,
-    is_number,
-    splits_of,
-)
+from tf_boosted.data import columns, times
+from tf_boosted.data.columns import Categories, Column, Group, Numbers, Sets, SparseNumbers
 
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
@@ -59,7 +43,11 @@ def read_column(name: str, values: Any, *, bare: bool = False) -> Column:
         return _from_list(name, values, bare)
     if not hasattr(values, "__array__"):
         found = type(values).__name__
-        hint = " Put one row's value in a list, and batch a dataset." if is_number(values) else ""
+        hint = (
+            " Put one row's value in a list, and batch a dataset."
+            if columns.is_number(values)
+            else ""
+        )
         kinds = "an array, a list, a table, a dict of columns" if bare else "an array, a list"
         raise TypeError(f"{name} must be {kinds} or a tensor; received {found}.{hint}")
     return _from_array(name, np.asarray(values))
@@ -77,7 +65,7 @@ def _from_array(name: str, array: np.ndarray) -> Column:
             f"{name} must have a row for each example; received a scalar. Batch the data."
         )
     if array.ndim > 2:
-        return Arrays(array)
+        return columns.Arrays(array)
     kind = array.dtype.kind
     if kind in "biuf":
         return Numbers(array)
@@ -94,7 +82,7 @@ def _from_array(name: str, array: np.ndarray) -> Column:
 
 def _from_objects(name: str, values: list[Any]) -> Column:
     try:
-        column = factorize(values)
+        column = columns.factorize(values)
     except TypeError:  # Lists cannot be hashed.
         return _from_collections(name, values)
     return _typed(name, column)
@@ -102,13 +90,13 @@ def _from_objects(name: str, values: list[Any]) -> Column:
 
 def _typed(name: str, column: Categories) -> Column:
     """What a column of Python objects turns out to hold."""
-    first = next((value for value in column.values if not is_missing(value)), None)
+    first = next((value for value in column.values if not columns.is_missing(value)), None)
     if isinstance(first, _COLLECTIONS):
         values = [*column.values, None]
         return _from_collections(name, [values[code] for code in column.codes])
     if any(isinstance(value, (str, bytes)) for value in column.values) and first is None:
         return column
-    numbers = None if isinstance(first, (str, bytes)) else as_numbers(column)
+    numbers = None if isinstance(first, (str, bytes)) else columns.as_numbers(column)
     return column if numbers is None else numbers
 
 
@@ -126,13 +114,15 @@ def _from_collections(name: str, rows: list[Any]) -> Column:
     """Lists of floats are the rows of a matrix. Any other lists are sets of categories."""
     if any(hasattr(kind, "keys") for kind in set(map(type, rows))):
         raise TypeError(f"{name} holds a record in each row. Pass a table, or a dict of columns.")
-    sets = [r if isinstance(r, _COLLECTIONS) else () if is_missing(r) else (r,) for r in rows]
+    sets = [
+        r if isinstance(r, _COLLECTIONS) else () if columns.is_missing(r) else (r,) for r in rows
+    ]
     floats = [item for row in sets for item in row if isinstance(item, (float, np.floating))]
     lengths = {len(row) for row in rows if isinstance(row, _COLLECTIONS)}
     if floats and len(lengths) == 1 and not any(isinstance(r, (set, frozenset)) for r in rows):
         blank = [np.nan] * max(lengths)
         matrix = _stack(name, [row if len(row) else blank for row in sets])
-        if matrix.dtype.kind == "f" or all(v is None or is_number(v) for v in matrix.flat):
+        if matrix.dtype.kind == "f" or all(v is None or columns.is_number(v) for v in matrix.flat):
             return _from_array(name, matrix.astype(float) if matrix.dtype == object else matrix)
     # Whole floats may be ids, which a missing value among them has turned from integers.
     if any(np.isfinite(item) and item % 1 for item in floats):
@@ -140,7 +130,7 @@ def _from_collections(name: str, rows: list[Any]) -> Column:
             f"{name} holds lists of floats that differ in length or type. Pad them with NaN."
         )
     try:
-        items = factorize(itertools.chain.from_iterable(sets))
+        items = columns.factorize(itertools.chain.from_iterable(sets))
     except TypeError as error:
         raise TypeError(f"{name} must hold numbers, text, dates or flat lists: {error}.") from None
     return Sets(np.cumsum([0, *map(len, sets)], dtype=np.int64), items)
@@ -203,7 +193,7 @@ def _from_pandas(name: str, series: Any) -> Column:
     if len(series) < 256:  # pandas's own factorize takes longer to start than this to finish.
         return _from_objects(name, series.tolist())
     try:
-        codes, values = pd.factorize(series)
+        codes, values = pd.columns.factorize(series)
     except TypeError:
         return _from_collections(name, series.tolist())
     return _typed(name, Categories(codes, values.tolist()))
@@ -212,7 +202,7 @@ def _from_pandas(name: str, series: Any) -> Column:
 def _from_polars(name: str, series: Any) -> Column:
     kind = type(series.dtype).__name__
     if kind in ("String", "Categorical", "Enum"):
-        column = factorize(series.to_list())
+        column = columns.factorize(series.to_list())
         return Categories(column.codes, column.values, declared=kind != "String")
     if kind in ("List", "Struct", "Int128", "UInt128"):
         return _from_objects(name, series.to_list())
@@ -233,12 +223,8 @@ def _from_arrow(name: str, array: Any) -> Column:
         return dataclasses.replace(_declared(codes, held.dictionary), declared=declared)
     if pa.types.is_fixed_size_list(array.type) and pa.types.is_integer(array.type.value_type):
         blank = [None] * array.type.list_size
-        return _from_array(
-            name,
-            np.array([row or blank for row in array.to_pylist()], float).reshape(
-                len(array), len(blank)
-            ),
-        )
+        rows = np.array([row or blank for row in array.to_pylist()], float)
+        return _from_array(name, rows.reshape(len(array), len(blank)))
     if pa.types.is_nested(array.type):
         return _from_objects(name, array.to_pylist())
     if pa.types.is_integer(array.type) and array.null_count:
@@ -262,7 +248,7 @@ def _items(name: str, values: np.ndarray) -> Categories:
     column = _from_array(name, values)
     if not isinstance(column, (Numbers, Categories)):
         raise TypeError(f"{name} must hold a flat list of categories in each row.")
-    return as_categories(column)
+    return columns.as_categories(column)
 
 
 def _from_sparse_tensor(name: str, tensor: tf.SparseTensor, bare: bool) -> Column:
@@ -279,7 +265,7 @@ def _from_sparse_tensor(name: str, tensor: tf.SparseTensor, bare: bool) -> Colum
         indices, values = indices[order], values[order]
         if (np.diff(indices, axis=0) == 0).all(axis=1).any():
             raise ValueError(f"{name} stores two values at one index. Sum or drop the repeats.")
-    splits = splits_of(indices[:, 0], shape[0])
+    splits = columns.splits_of(indices[:, 0], shape[0])
     if tensor.dtype.is_floating or (bare and tensor.dtype != tf.string):
         return SparseNumbers(splits, indices[:, 1], values, int(shape[1]))
     return Sets(splits, _items(name, values))

@@ -1,7 +1,5 @@
 """Warnings about data that can be used, but is probably not what was meant."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any

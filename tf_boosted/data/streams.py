@@ -1,7 +1,5 @@
 """Reads datasets and generators batch by batch, and stops at one that may have no end."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 import os

@@ -1,7 +1,5 @@
 """Named columns of equal length."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -42,19 +40,19 @@ class Table:
     def is_bare(self) -> bool:
         return BARE in self.columns
 
-    def take(self, rows: Rows) -> Table:
+    def take(self, rows: Rows) -> "Table":
         count = len(range(self.num_rows)[rows]) if isinstance(rows, slice) else len(rows)
         taken = {name: column.take(rows) for name, column in self.columns.items()}
         return Table(taken, count, self.index)
 
-    def without(self, names: Iterable[str]) -> Table:
+    def without(self, names: Iterable[str]) -> "Table":
         names = set(names)
         if not names:
             return self
         kept = {k: v for k, v in self.columns.items() if k not in names}
         return Table(kept, self.num_rows, self.index)
 
-    def declared_like(self, other: Table) -> Table:
+    def declared_like(self, other: "Table") -> "Table":
         """Restores what tensors forget: which columns were declared categorical, or an index."""
         found = dict(self.columns)
         for name, old in other.columns.items():
@@ -75,7 +73,7 @@ class Table:
         return tensors[BARE][:, None] if tensors[BARE].shape.rank == 1 else tensors[BARE]
 
     @classmethod
-    def concatenate(cls, tables: Sequence[Table]) -> Table:
+    def concatenate(cls, tables: "Sequence[Table]") -> "Table":
         names = tables[0].columns.keys()
         for table in tables:
             if table.columns.keys() != names:

@@ -1,7 +1,5 @@
 """Dates and durations, of any unit or library, as int64 nanoseconds."""
 
-from __future__ import annotations
-
 import datetime
 from collections.abc import Sequence
 from typing import Any

@@ -5,8 +5,6 @@ So every exchange opens with a frame of one fixed size, in which each worker say
 to do, or that it has failed. Small values fit in the frame itself.
 """
 
-from __future__ import annotations
-
 import builtins
 import contextlib
 import functools

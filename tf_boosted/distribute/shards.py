@@ -1,7 +1,5 @@
 """Tells rows that all workers have from each one's own, and stands in for an empty shard."""
 
-from __future__ import annotations
-
 import zlib
 
 import numpy as np

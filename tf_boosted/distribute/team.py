@@ -1,7 +1,5 @@
 """The workers that train one model together, each on its own rows."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import re
@@ -107,10 +105,8 @@ class Team:
         self, groups: np.ndarray, count: int, weights: np.ndarray | None = None
     ) -> np.ndarray:
         """The weight in each of `count` groups, as repeatable as `total`."""
-        return self._exact_sum(
-            _or_ones(weights, len(groups)),
-            lambda block, rows: np.bincount(groups[rows], block, count),
-        )
+        values = _or_ones(weights, len(groups))
+        return self._exact_sum(values, lambda block, rows: np.bincount(groups[rows], block, count))
 
     def mean(self, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """Of each column of [rows, columns] over all rows, as repeatable as `total`."""

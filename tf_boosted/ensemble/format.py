@@ -1,7 +1,5 @@
 """A model's state as the arrays that are saved. `docs/format.md` describes them."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Mapping
 from typing import Any

@@ -4,8 +4,6 @@ Tensors are [trees, rows], so that neighbours read the same tree's nodes. `find_
 `add_leaves` keep to ops that LiteRT has built in.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -4,8 +4,6 @@ The tables are made with TensorFlow ops: once for an export, and at each call of
 which thereby follows further training.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

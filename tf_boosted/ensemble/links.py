@@ -1,7 +1,5 @@
 """Links from logits to predictions, for arrays and for tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Everything that a model has learned, as one immutable value."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import json
@@ -45,7 +43,7 @@ class Metadata:
         return zlib.crc32(self.encoded.tobytes())
 
     @classmethod
-    def decode(cls, encoded: np.ndarray) -> Metadata:
+    def decode(cls, encoded: np.ndarray) -> "Metadata":
         saved = json.loads(encoded.tobytes())
         schema, labels = Schema.from_json(saved["schema"]), LabelSpec.from_json(saved["labels"])
         scales = tuple(tuple(map(float, row)) for row in saved.get("output_scales", ()))

@@ -1,7 +1,5 @@
 """Keeps a model's state and its Keras weights in step, copying only when one of them is read."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 

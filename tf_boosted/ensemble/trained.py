@@ -1,7 +1,5 @@
 """A trained model: all that prediction, explanation and export see."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Callable

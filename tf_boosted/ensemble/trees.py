@@ -1,7 +1,5 @@
 """The trees, as flat arrays. `docs/format.md` describes them."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -74,7 +72,7 @@ class Ensemble:
     gains, covers = (_column("node_stats", index) for index in range(2))
 
     @classmethod
-    def of(cls, trees: Iterable[Tree]) -> Ensemble:
+    def of(cls, trees: Iterable[Tree]) -> "Ensemble":
         parts: dict[str, list[ArrayLike]] = {name: [] for name in ARRAY_NAMES}
         root = 0
         for tree in trees:
@@ -145,7 +143,9 @@ class Ensemble:
         sizes = {"trees": count, "weights": count, "categories": num_keys}
         return {name: array[: sizes.get(name, num_nodes)] for name, array in self.arrays.items()}
 
-    def with_round(self, added: Mapping[str, np.ndarray], earlier_weights: np.ndarray) -> Ensemble:
+    def with_round(
+        self, added: Mapping[str, np.ndarray], earlier_weights: np.ndarray
+    ) -> "Ensemble":
         """With the op's `added` in place of any unfinished trees, and others' weights if given."""
         arrays, storage = self._finished_arrays(), dict(self._storage)
         if len(earlier_weights):

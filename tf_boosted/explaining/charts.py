@@ -1,7 +1,5 @@
 """Charts of importances, partial dependence and the learning curve, and what all plots share."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any

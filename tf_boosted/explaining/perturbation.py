@@ -3,8 +3,6 @@
 Columns are changed before they are encoded, so all that is derived from them changes too.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -38,7 +36,7 @@ class Subject(NamedTuple):
     places: Mapping[str, Place]
 
     @classmethod
-    def of(cls, model: TrainedModel, table: Table) -> Subject:
+    def of(cls, model: TrainedModel, table: Table) -> "Subject":
         if model.prelude.network is not None:
             return cls._of_all_inputs(table, model.prelude.without_network().reserved_columns)
         schema = model.schema
@@ -55,7 +53,7 @@ class Subject(NamedTuple):
         return cls(Table(inputs, table.num_rows), places)
 
     @classmethod
-    def _of_all_inputs(cls, table: Table, reserved: list[str]) -> Subject:
+    def _of_all_inputs(cls, table: Table, reserved: list[str]) -> "Subject":
         """For a model whose network may read any of them."""
         places = {}
         for source, column in table.without([*reserved, *table.index]).columns.items():
@@ -135,9 +133,8 @@ def _number_grid(column: Numbers, count: int) -> tuple[np.ndarray, np.ndarray]:
         chosen = np.unique(np.searchsorted(np.cumsum(counts), ranks))
         # Where one value fills many shares, as 0 often does, the points go to the rest.
         spare = count - len(chosen)
-        chosen = np.union1d(
-            chosen, ((np.arange(spare) + 0.5) / max(spare, 1) * len(values)).astype(int)
-        )
+        spread = (np.arange(spare) + 0.5) / max(spare, 1) * len(values)
+        chosen = np.union1d(chosen, spread.astype(int))
         values, first = values[chosen], first[chosen]
     return values.astype("datetime64[ns]") if column.is_date else values, rows[first]
 

@@ -1,7 +1,5 @@
 """Shapley values in terms of the user's columns."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Facts about a trained ensemble, in terms of the user's columns."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 

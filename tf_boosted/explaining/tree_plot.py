@@ -1,7 +1,5 @@
 """A drawing of one tree, from its root on the left to its leaves on the right."""
 
-from __future__ import annotations
-
 import dataclasses
 import heapq
 import textwrap
@@ -31,7 +29,7 @@ class _Box:
     depth: int
     note: str = ""
     tint: float | None = None  # A leaf's value.
-    children: Sequence[_Box] = ()
+    children: "Sequence[_Box]" = ()
     missing_side: int | None = None
     y: float = 0.0
 

@@ -1,7 +1,5 @@
 """From inputs to a dense matrix of features, for formats that have operators of their own."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,7 +7,7 @@ import tensorflow as tf
 
 from tf_boosted._util.checks import preview
 from tf_boosted.ensemble.trained import TrainedModel
-from tf_boosted.export.inputs import Input, infer_inputs
+from tf_boosted.export.signature import Input, infer_inputs
 from tf_boosted.features.backends.litert import LiteOperations
 from tf_boosted.features.backends.onnx import OnnxGraph
 from tf_boosted.features.transforms.base import Matrix

@@ -1,7 +1,5 @@
 """The ensemble as JSON. `docs/export.md` describes it."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import math
@@ -11,9 +9,9 @@ from typing import Any
 from tf_boosted._native.batch import Kind
 from tf_boosted.data.table import BARE
 from tf_boosted.ensemble.trained import TrainedModel
-from tf_boosted.export.inputs import MATRIX, Input, describe_inputs
+from tf_boosted.export.signature import MATRIX, Input, describe_inputs
 from tf_boosted.features.schema import ColumnSpec, Schema
-from tf_boosted.features.transforms.rule import NO_RULE, Rule
+from tf_boosted.features.transforms.columns import NO_RULE, Rule
 
 DUMP_VERSION = 1
 

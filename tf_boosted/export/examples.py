@@ -1,7 +1,5 @@
 """Reads an export's inputs from serialised `tf.train.Example` records."""
 
-from __future__ import annotations
-
 import collections
 import functools
 from collections.abc import Callable, Sequence
@@ -10,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted.data.times import NOT_A_TIME
-from tf_boosted.export.inputs import Input
+from tf_boosted.export.signature import Input
 
 _EXACT = ".exact"  # A record's floats are float32, so a float64 may come as text beside them.
 

@@ -1,7 +1,5 @@
 """Chooses the inputs and the writer for a format."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf
@@ -10,11 +8,10 @@ from tf_boosted._util import files
 from tf_boosted._util.checks import check_choice, check_flag
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.export.dump import dump_bytes
-from tf_boosted.export.inputs import Input, infer_inputs, with_keys, with_signature
 from tf_boosted.export.litert import litert_bytes, litert_inputs
 from tf_boosted.export.onnx import onnx_bytes
-from tf_boosted.export.outputs import OUTPUT_NAMES
 from tf_boosted.export.saved_model import SavedModelWriter
+from tf_boosted.export.signature import OUTPUT_NAMES, Input, infer_inputs, with_keys, with_signature
 
 SAVED_MODEL = "tf_saved_model"
 _FILE_FORMATS = {"litert": litert_bytes, "onnx": onnx_bytes, "json": dump_bytes}

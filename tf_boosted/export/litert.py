@@ -1,7 +1,5 @@
 """Writes a LiteRT model of built-in ops only."""
 
-from __future__ import annotations
-
 import dataclasses
 import tempfile
 from collections.abc import Sequence
@@ -13,8 +11,7 @@ from tf_boosted.ensemble.graph import add_leaves, find_leaves, leaf_index
 from tf_boosted.ensemble.graph_tables import Tables, fixed_tables
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.export.dense import check_expressible, feature_matrix
-from tf_boosted.export.inputs import Input, all_thresholds
-from tf_boosted.export.outputs import class_labels, results_of
+from tf_boosted.export.signature import Input, all_thresholds, class_labels, results_of
 from tf_boosted.features.backends.litert import LiteOperations
 
 
@@ -51,10 +48,8 @@ def litert_bytes(model: TrainedModel, inputs: Sequence[Input], with_leaves: bool
         labels = labels.astype(np.float32)
 
     def serving_default(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-        raw = {
-            item.column: tf.expand_dims(tensor, 1) if tensor.shape.rank == 1 else tensor
-            for item, tensor in zip(inputs, tensors, strict=True)
-        }
+        matrices = (tf.expand_dims(t, 1) if t.shape.rank == 1 else t for t in tensors)
+        raw = {item.column: matrix for item, matrix in zip(inputs, matrices, strict=True)}
         takes_ids = {i.source if i.index is None else i.column for i in inputs if i.holds_ids}
         ops = LiteOperations(*all_thresholds(model), takes_ids)
         matrix, places = feature_matrix(model, inputs, raw, ops)

@@ -1,7 +1,5 @@
 """Runs the trees of a SavedModel with the package's own op."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping
 from typing import Any

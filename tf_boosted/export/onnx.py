@@ -1,7 +1,5 @@
 """Writes an ONNX model whose trees are one `ai.onnx.ml` operator."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -13,9 +11,8 @@ from tf_boosted.ensemble.links import Link
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.export.dense import check_expressible, feature_matrix
 from tf_boosted.export.dump import listed_trees
-from tf_boosted.export.inputs import Input, describe_inputs
 from tf_boosted.export.onnx_nodes import NodeRow, node_rows
-from tf_boosted.export.outputs import class_labels
+from tf_boosted.export.signature import Input, class_labels, describe_inputs
 from tf_boosted.features.backends.onnx import ML_DOMAIN, OnnxGraph, Value
 
 # Version 5's TreeEnsemble has no vector leaves, and fewer runtimes know it.

@@ -4,8 +4,6 @@ ONNX Runtime rewrites chains of `BRANCH_EQ`, wrongly where subtrees look alike, 
 very slowly. It leaves `BRANCH_LEQ` alone, so a set of categories becomes a search among its ids.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 

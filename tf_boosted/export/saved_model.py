@@ -1,7 +1,5 @@
 """Writes a SavedModel."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -19,9 +17,15 @@ from tf_boosted.ensemble.graph_tables import Tables, fixed_tables, packed_tables
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.explaining.summary import split_importances
 from tf_boosted.export import examples
-from tf_boosted.export.inputs import MATRIX, Input, component_names, describe_inputs
 from tf_boosted.export.native import native_arrays, native_logits
-from tf_boosted.export.outputs import class_labels, results_of
+from tf_boosted.export.signature import (
+    MATRIX,
+    Input,
+    class_labels,
+    component_names,
+    describe_inputs,
+    results_of,
+)
 from tf_boosted.features.backends.tensors import Members, TensorRows
 
 

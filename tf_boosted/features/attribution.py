@@ -1,7 +1,5 @@
 """From the features that trees test to the columns that the user passed."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

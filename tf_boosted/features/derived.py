@@ -5,8 +5,6 @@ reaches the member's size. A number is 1 + how many of the member's cuts lie bel
 are the digits of a key, the first member's the most significant, with the sizes as their bases.
 """
 
-from __future__ import annotations
-
 import base64
 import dataclasses
 import math
@@ -49,7 +47,7 @@ class Derived:
         }
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any], is_category: Sequence[bool]) -> Derived:
+    def from_json(cls, saved: Mapping[str, Any], is_category: Sequence[bool]) -> "Derived":
         members = tuple(
             Member(int(feature), int(size), tuple(map(float, cuts)))
             for feature, size, cuts in saved["members"]

@@ -1,7 +1,5 @@
 """Learns a schema from data: the kind of each column, and then its categories."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -127,10 +125,8 @@ def _new_categories(spec: ColumnSpec, counts: Mapping[str, int], whole_data: boo
 def settle_kinds(schema: Schema, sources: Mapping[str, Column]) -> Schema:
     """Gives a kind to each empty column that now holds values."""
     specs = tuple(
-        _spec_of(spec.source, None, sources[spec.source], categorical=False)
-        if spec.kind == "empty"
-        else spec
-        for spec in schema.columns
+        _spec_of(s.source, None, sources[s.source], False) if s.kind == "empty" else s
+        for s in schema.columns
     )
     for old, new in zip(schema.columns, specs, strict=True):
         if old.kind == "empty" and new.kind in SPARSE_KINDS:

@@ -1,7 +1,5 @@
 """An imported model's rules, in the form that is saved with it and runs on raw tensors."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +12,7 @@ from numpy.typing import ArrayLike
 from tf_boosted.data.table import BARE
 from tf_boosted.features.backends.tensors import TensorOperations
 from tf_boosted.features.schema import Schema
-from tf_boosted.features.transforms.rule import OTHER_CODE, Rule
+from tf_boosted.features.transforms.columns import OTHER_CODE, Rule
 
 
 @keras.saving.register_keras_serializable("tf_boosted")
@@ -48,7 +46,7 @@ class InputRules:
         return dict(vars(self))
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> InputRules:
+    def from_config(cls, config: dict[str, Any]) -> "InputRules":
         return cls(**config)
 
     def of_columns(self, schema: Schema) -> list[Rule]:

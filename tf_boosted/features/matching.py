@@ -1,7 +1,5 @@
 """Matches the inputs that a model is given to its schema, and each to its kind in training."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """Which transforms make a schema's dense features, in any runtime."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -10,8 +8,13 @@ import numpy as np
 
 from tf_boosted.features.schema import Schema
 from tf_boosted.features.transforms.base import Matrix, Operations
-from tf_boosted.features.transforms.columns import COLUMN_TRANSFORMS, ColumnTransform
-from tf_boosted.features.transforms.rule import NO_RULE, OTHER_CODE, Rule
+from tf_boosted.features.transforms.columns import (
+    COLUMN_TRANSFORMS,
+    NO_RULE,
+    OTHER_CODE,
+    ColumnTransform,
+    Rule,
+)
 from tf_boosted.features.transforms.tables import TableLookup
 
 

@@ -1,7 +1,5 @@
 """What a model runs around its trees: the user's functions, a network, and special columns."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
@@ -63,7 +61,7 @@ class Prelude:
         """Whether the features are made by a function of the user's, of which nothing is known."""
         return self.feature_engineering_fn is not None and self.rules is None
 
-    def without_network(self) -> Prelude:
+    def without_network(self) -> "Prelude":
         return dataclasses.replace(self, network=None, offset_column=None) if self.network else self
 
     def engineer(self, features: Any, labels: Any) -> tuple[Any, Any]:
@@ -85,9 +83,8 @@ class Prelude:
             given = Table({"y": examples.labels}, len(examples)).to_tensors()["y"]
             features, labels = self.engineer(examples.table.to_tensors(), given)
             changed = examples.labels if labels is given else read_labels(labels)
-            examples = Examples(
-                read_table(features).declared_like(examples.table), changed, examples.weights
-            )
+            table = read_table(features).declared_like(examples.table)
+            examples = Examples(table, changed, examples.weights)
         name = self.weight_column
         if name is not None:
             weights = examples.table.numbers(name, "weight_column_name")

@@ -5,8 +5,6 @@ and each category of a set-valued one, becomes a sparse feature when it is first
 is a tree, numbers never change.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
@@ -44,9 +42,8 @@ class ColumnSpec:
     @functools.cached_property
     def positions(self) -> dict[Any, int]:
         positions = {key: position for position, key in enumerate(self.keys)}
-        return {
-            alias: positions[key] for alias, key in _ALIASES.items() if key in positions
-        } | positions
+        aliases = {alias: positions[key] for alias, key in _ALIASES.items() if key in positions}
+        return aliases | positions
 
     @functools.cached_property
     def sorted_features(self) -> tuple[np.ndarray, np.ndarray]:
@@ -91,7 +88,7 @@ class Schema:
         """Dense features, the derived ones included."""
         return len(self.dense) + sum(table.width for table in self.derived)
 
-    def with_derived(self, derived: tuple[Derived, ...]) -> Schema:
+    def with_derived(self, derived: tuple[Derived, ...]) -> "Schema":
         added = sum(table.width for table in derived)
         specs = (
             dataclasses.replace(spec, features=tuple(f + added for f in spec.features))
@@ -176,7 +173,7 @@ class Schema:
         }
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> Schema:
+    def from_json(cls, saved: Mapping[str, Any]) -> "Schema":
         specs = tuple(
             ColumnSpec(**{**spec, "keys": tuple(spec["keys"]), "features": tuple(spec["features"])})
             for spec in saved["columns"]

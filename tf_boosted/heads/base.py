@@ -1,7 +1,5 @@
 """What a head must say. Users construct the subclasses."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any
@@ -97,7 +95,7 @@ class Head:
         return dict(vars(self))
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Head:
+    def from_config(cls, config: dict[str, Any]) -> "Head":
         return cls(**config)
 
     def __repr__(self) -> str:

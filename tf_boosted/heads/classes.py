@@ -1,7 +1,5 @@
 """Heads for classes, and for yes-or-no labels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The head for a loss of the user's own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -77,5 +75,5 @@ class CustomLossHead(ValueHead):
         return {name: given_layers.serialize(name, value) for name, value in vars(self).items()}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> CustomLossHead:
+    def from_config(cls, config: dict[str, Any]) -> "CustomLossHead":
         return cls(**configs.deserialize(config))

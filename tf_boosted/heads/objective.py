@@ -1,7 +1,5 @@
 """What training minimises, and where its derivatives come from."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tf_boosted._native.losses import Derivatives, NativeLoss
@@ -36,18 +34,18 @@ class Objective:
     logs_what_it_derives = False  # Whether `derive_whole` gives the loss that `total_loss` would.
 
     def derive(
-        self, logits: np.ndarray, encoded: EncodedRows, full_hessian: bool = False
+        self, logits: np.ndarray, rows: EncodedRows, full_hessian: bool = False
     ) -> Derivatives:
         raise NotImplementedError
 
     def derive_whole(
-        self, logits: np.ndarray, encoded: EncodedRows, full_hessian: bool
+        self, logits: np.ndarray, rows: EncodedRows, full_hessian: bool
     ) -> Derivatives:
         """For a round in memory, which sees the same rows as every other."""
-        return self.derive(logits, encoded, full_hessian)
+        return self.derive(logits, rows, full_hessian)
 
-    def total_loss(self, logits: np.ndarray, encoded: EncodedRows) -> float:
-        return self.derive(logits, encoded).total_loss
+    def total_loss(self, logits: np.ndarray, rows: EncodedRows) -> float:
+        return self.derive(logits, rows).total_loss
 
     def adjust_defaults(self, chosen: dict[str, float], num_rows: int, example: float) -> None:
         """Changes the settings that were chosen from the data. `example` is one row's Hessian."""
@@ -61,6 +59,6 @@ class NativeObjective(Objective):
         self.native = native
 
     def derive(
-        self, logits: np.ndarray, encoded: EncodedRows, full_hessian: bool = False
+        self, logits: np.ndarray, rows: EncodedRows, full_hessian: bool = False
     ) -> Derivatives:
-        return self.native.derive(logits, encoded.labels, encoded.weights)
+        return self.native.derive(logits, rows.labels, rows.weights)

@@ -5,8 +5,6 @@ quantile. A few rows are kept from the trees to measure that gap, and each round
 further out. It depends only on the present logits, so training can stop and resume at any round.
 """
 
-from __future__ import annotations
-
 import functools
 import numbers
 from collections.abc import Iterable, Sequence
@@ -70,34 +68,33 @@ class PinballObjective(Objective):
         self._quantiles, self._team = quantiles, team
 
     def _derive(
-        self, logits: np.ndarray, encoded: EncodedRows, levels: Iterable[float]
+        self, logits: np.ndarray, rows: EncodedRows, levels: Iterable[float]
     ) -> Derivatives:
-        distances = np.abs(self._team.sample(logits - encoded.labels, SMOOTHING_ROWS)).T
+        distances = np.abs(self._team.sample(logits - rows.labels, SMOOTHING_ROWS)).T
         loss = NativeLoss("pinball", (*levels, *map(smoothing, distances)))
-        return loss.derive(logits, encoded.labels, encoded.weights)
+        return loss.derive(logits, rows.labels, rows.weights)
 
     def derive(
-        self, logits: np.ndarray, encoded: EncodedRows, full_hessian: bool = False
+        self, logits: np.ndarray, rows: EncodedRows, full_hessian: bool = False
     ) -> Derivatives:
-        return self._derive(logits, encoded, self._quantiles)
+        return self._derive(logits, rows, self._quantiles)
 
     def derive_whole(
-        self, logits: np.ndarray, encoded: EncodedRows, full_hessian: bool
+        self, logits: np.ndarray, rows: EncodedRows, full_hessian: bool
     ) -> Derivatives:
         first, all_rows = self._team.span(len(logits))
         if all_rows < _FEWEST_ROWS or self._quantiles[0] == self._quantiles[-1] == 0.5:
-            return self.derive(logits, encoded)
+            return self.derive(logits, rows)
         held = _held_rows(first, len(logits), all_rows)
-        levels = _aimed_levels(
-            np.array(self._quantiles), encoded.labels <= logits, encoded.weights, held, self._team
-        )
-        total_loss, gradients, hessians, _ = self._derive(logits, encoded, levels)
+        wanted, covered = np.array(self._quantiles), rows.labels <= logits
+        levels = _aimed_levels(wanted, covered, rows.weights, held, self._team)
+        total_loss, gradients, hessians, _ = self._derive(logits, rows, levels)
         seen = ~held[:, None]
         return Derivatives(total_loss, gradients * seen, hessians * seen)
 
-    def total_loss(self, logits: np.ndarray, encoded: EncodedRows) -> float:
+    def total_loss(self, logits: np.ndarray, rows: EncodedRows) -> float:
         loss = NativeLoss("pinball", self._quantiles + (1.0,) * len(self._quantiles))
-        return loss.derive(logits, encoded.labels, encoded.weights).total_loss
+        return loss.derive(logits, rows.labels, rows.weights).total_loss
 
     def adjust_defaults(self, chosen: dict[str, float], num_rows: int, example: float) -> None:
         # Its stand-in curvature is noisy, so splits are better for leaning on it less.

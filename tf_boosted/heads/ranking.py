@@ -1,7 +1,5 @@
 """The head for the lists that answer queries."""
 
-from __future__ import annotations
-
 import keras
 import numpy as np
 
@@ -20,13 +18,13 @@ class LambdaRankObjective(Objective):
     logs_what_it_derives = True
 
     def derive(
-        self, logits: np.ndarray, encoded: EncodedRows, full_hessian: bool = False
+        self, logits: np.ndarray, rows: EncodedRows, full_hessian: bool = False
     ) -> Derivatives:
-        assert encoded.query_splits is not None
+        assert rows.query_splits is not None
         losses, gradients, hessians = lambda_rank(
-            logits[:, 0], encoded.labels[:, 0], encoded.query_splits, _LAMBDA_RANK_PLACES
+            logits[:, 0], rows.labels[:, 0], rows.query_splits, _LAMBDA_RANK_PLACES
         )
-        return Derivatives(weighted_sum(losses, encoded.weights), gradients, hessians)
+        return Derivatives(weighted_sum(losses, rows.weights), gradients, hessians)
 
 
 class RelevanceHead(ValueHead):

@@ -1,7 +1,5 @@
 """Heads for amounts and counts."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

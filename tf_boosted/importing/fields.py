@@ -1,7 +1,5 @@
 """Checked access to a parsed model file, in which any field may hold anything."""
 
-from __future__ import annotations
-
 import reprlib
 from typing import Any
 
@@ -32,10 +30,10 @@ class Fields:
         shown = reprlib.repr(found[:7].tolist() if isinstance(found, np.ndarray) else found)
         return ValueError(f"{name} in {self.path} must {rule}; found {shown}.")
 
-    def child(self, name: str, optional: bool = False) -> Fields:
+    def child(self, name: str, optional: bool = False) -> "Fields":
         return Fields(self._get(name, {} if optional else None), name)
 
-    def children(self, name: str, label: str) -> list[Fields]:
+    def children(self, name: str, label: str) -> "list[Fields]":
         values = self._get(name)
         if not isinstance(values, list):
             raise self.refusal(name, "be a list")

@@ -1,7 +1,5 @@
 """Another library's model in neutral terms: what a reader produces."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any

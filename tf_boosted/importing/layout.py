@@ -1,7 +1,5 @@
 """Lays another library's columns out as a schema, and its trees as an ensemble."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +11,7 @@ from tf_boosted.data.table import BARE
 from tf_boosted.ensemble.trees import Ensemble, Tree
 from tf_boosted.features.input_rules import InputRules
 from tf_boosted.features.schema import MAX_CATEGORIES, ColumnSpec, Schema
-from tf_boosted.features.transforms.rule import OTHER_CODE
+from tf_boosted.features.transforms.columns import OTHER_CODE
 from tf_boosted.importing.fields import MAX_INDEX
 from tf_boosted.importing.foreign import ForeignModel, ForeignTree
 

@@ -1,7 +1,5 @@
 """Reads LightGBM's text model files."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import re

@@ -1,7 +1,5 @@
 """Chooses the model class, link and loss that stand for another library's objective."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

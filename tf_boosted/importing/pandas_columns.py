@@ -4,8 +4,6 @@ LightGBM saves each such column's values, in order, but not its position. Ordere
 among them though it treats them as numbers, and columns of codes are not.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence

@@ -1,7 +1,5 @@
 """Decodes Universal Binary JSON. Typed arrays of numbers become NumPy arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads XGBoost's JSON and UBJSON model files."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import itertools

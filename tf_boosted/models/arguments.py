@@ -1,7 +1,5 @@
 """Checks a model's arguments, when they are passed or assigned, and puts them into configs."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The one `keras.Model` that every model derives from. It checks arguments, and delegates."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -243,7 +241,7 @@ class BoostedTreesModel(keras.Model):
         return self._settings.head.get_config()
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> BoostedTreesModel:
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "BoostedTreesModel":
         config = dict(config)
         width = config.pop("output_width", None)
         model = cls(**arguments.arguments_from_config(config, custom_objects))  # type: ignore[call-arg]
@@ -364,14 +362,11 @@ class BoostedTreesModel(keras.Model):
         """
 
         def read(settings: Settings, team: Team) -> FitData:
-            source = ExampleSource(
-                settings, team, x, y, sample_weight, steps_per_epoch, "steps_per_epoch"
-            )
+            given = x, y, sample_weight, steps_per_epoch, "steps_per_epoch"
+            source = ExampleSource(settings, team, *given)
             validation = None
             if validation_data is not None:
-                validation = ExampleSource.for_validation(
-                    settings, team, validation_data, validation_steps
-                )
+                validation = source.for_validation(validation_data, validation_steps)
             elif validation_split:
                 validation = source.split_off(validation_split)
             return FitData(source, validation, class_weight, batch_size, shuffle)
@@ -391,9 +386,8 @@ class BoostedTreesModel(keras.Model):
             batch_size = check_optional_integer("batch_size", batch_size, 1)
             if self.num_trees is None and self.override_global_step_value is not None:
                 warn("override_global_step_value has no effect without num_trees.")
-            schedule = Schedule(
-                callbacks, epochs, initial_epoch, validation_freq, verbose, self._limit()
-            )
+            limit = self._limit()
+            schedule = Schedule(callbacks, epochs, initial_epoch, validation_freq, verbose, limit)
             return self._fitter.fit(self, schedule, read)
 
     def train_on_batch(
@@ -519,9 +513,8 @@ class BoostedTreesModel(keras.Model):
         if tf.executing_eagerly():
             return tf.nest.map_structure(tf.convert_to_tensor, self.predict(inputs))
         if self._state().metadata is None and self._saved_width is not None:
-            return untrained_outputs(
-                inputs, self._saved_width, self._settings.dtype, self.output_leaf_index
-            )
+            width, dtype = self._saved_width, self._settings.dtype
+            return untrained_outputs(inputs, width, dtype, self.output_leaf_index)
         return traced_outputs(
             self._fitter.run.store, self._trained(), inputs, self.output_leaf_index
         )

@@ -1,7 +1,5 @@
 """The models that boost trees on top of a network. They take keywords only."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
@@ -20,13 +18,8 @@ from tf_boosted.distribute.collectives import team_of
 from tf_boosted.features.prelude import NETWORK_OFFSETS, Prelude
 from tf_boosted.heads.base import Head, serializable
 from tf_boosted.heads.classes import ClassHead
-from tf_boosted.models.arguments import (
-    LayerSize,
-    checked_head,
-    column_names,
-    own_settings,
-    serialized,
-)
+from tf_boosted.models import arguments
+from tf_boosted.models.arguments import LayerSize, column_names
 from tf_boosted.models.base import BoostedTreesModel
 from tf_boosted.models.estimators import CLASS_PROPERTIES
 from tf_boosted.network.custom import CustomNetwork
@@ -119,7 +112,7 @@ class CombinedModel(BoostedTreesModel):
             )
         alone = predict_with_tree_only or dnn_to_tree_distillation_param is not None
         part = NetworkPart(_make_network(dnn, given, kwargs.get("seed", 0)), stand_alone=alone)
-        settings = own_settings(
+        settings = arguments.own_settings(
             head,
             tree_learner_config,
             tree_examples_per_layer,
@@ -182,7 +175,7 @@ class CombinedModel(BoostedTreesModel):
             "tree_center_bias": settings.center_bias,
         }
         config = {name: configs.serialize(name, value) for name, value in own.items()}
-        config |= serialized(tree_examples_per_layer=settings.examples_per_layer)
+        config |= arguments.serialized(tree_examples_per_layer=settings.examples_per_layer)
         config["tree_learner_config"] = dataclasses.asdict(settings.config)
         name = "dnn_to_tree_distillation_param"
         config[name] = given[name] and [given_layers.serialize(name, v) for v in given[name]]
@@ -220,7 +213,7 @@ class DNNBoostedTreeCombinedEstimator(CombinedModel):
     def __init__(
         self, *, head: Head, label_keys: Sequence[Any] | None = None, **kwargs: Any
     ) -> None:
-        super().__init__(checked_head(head, label_keys), **kwargs)
+        super().__init__(arguments.checked_head(head, label_keys), **kwargs)
 
     def _head_config(self) -> dict[str, Any]:
         return {"head": keras.saving.serialize_keras_object(self._settings.head)}

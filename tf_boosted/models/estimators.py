@@ -4,8 +4,6 @@ All take `learner_config` and `examples_per_layer` by position, and by keyword `
 other shared arguments in `docs/settings.md`, and any field of `LearnerConfig`.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -101,9 +99,8 @@ class GradientBoostedDecisionTreeClassifier(TreeModel):
         label_keys: Sequence[Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            ClassHead(n_classes, label_keys), learner_config, examples_per_layer, **kwargs
-        )
+        head = ClassHead(n_classes, label_keys)
+        super().__init__(head, learner_config, examples_per_layer, **kwargs)
 
 
 @serializable
@@ -122,9 +119,8 @@ class GradientBoostedDecisionTreeRegressor(TreeModel):
         label_dimension: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            heads.RegressionHead(label_dimension), learner_config, examples_per_layer, **kwargs
-        )
+        head = heads.RegressionHead(label_dimension)
+        super().__init__(head, learner_config, examples_per_layer, **kwargs)
 
     @property
     def label_dimension(self) -> int | None:
@@ -173,9 +169,8 @@ class GradientBoostedDecisionTreeEstimator(TreeModel):
         label_keys: Sequence[Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            checked_head(head, label_keys), learner_config, examples_per_layer, **kwargs
-        )
+        head = checked_head(head, label_keys)
+        super().__init__(head, learner_config, examples_per_layer, **kwargs)
 
     def _head_config(self) -> dict[str, Any]:
         return {"head": keras.saving.serialize_keras_object(self._settings.head)}

@@ -1,7 +1,5 @@
 """Makes a Keras model of what an importer has read."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import os
@@ -64,9 +62,8 @@ def _model_of(library: str, foreign: ForeignModel, settings: dict[str, Any]) -> 
         arguments["query_column"] = "query"
     arguments["sparse_absent"] = "zero" if foreign.absent_is_zero else "missing"
     arguments["feature_engineering_fn"] = rules
-    model = getattr(estimators, f"GradientBoostedDecisionTree{choice.kind}")(
-        **{**arguments, **settings}
-    )
+    model_class = getattr(estimators, f"GradientBoostedDecisionTree{choice.kind}")
+    model = model_class(**{**arguments, **settings})
     model._own_loss = choice.loss
     model.compile()
 

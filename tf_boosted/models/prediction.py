@@ -1,7 +1,5 @@
 """A trained model's outputs as Keras asks for them: batch by batch, or inside a graph."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar

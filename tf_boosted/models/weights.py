@@ -1,7 +1,5 @@
 """A model's weights as lists and as files: the step, the state, and any network or layers."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import os

@@ -1,7 +1,5 @@
 """The user's own Keras model as the network."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -64,8 +62,8 @@ class CustomNetwork(Network):
 
         return run
 
-    def describe(self, encoded: EncodedRows, settings: Settings, spec: LabelSpec) -> dict[str, Any]:
-        table = encoded.table.without(settings.prelude.reserved_columns)
+    def describe(self, rows: EncodedRows, settings: Settings, spec: LabelSpec) -> dict[str, Any]:
+        table = rows.table.without(settings.prelude.reserved_columns)
         named = list(self._declared) if isinstance(self._declared, dict) else None
         if isinstance(self._declared, keras.KerasTensor) and self._declared.name in table.columns:
             named = [self._declared.name]
@@ -79,11 +77,8 @@ class CustomNetwork(Network):
                 f"dnn must output {spec.num_outputs} logits for each row, to fit the labels (two "
                 f"classes take one), but outputs {shape}."
             )
-        specs = {
-            name: [t.dtype.name, t.shape[1:].as_list()]
-            for name, t in tensors.items()
-            if isinstance(t, tf.Tensor)
-        }
+        dense = {name: t for name, t in tensors.items() if isinstance(t, tf.Tensor)}
+        specs = {name: [t.dtype.name, t.shape[1:].as_list()] for name, t in dense.items()}
         return {"columns": names, "specs": specs}
 
     def configure(self, description: Mapping[str, Any]) -> None:

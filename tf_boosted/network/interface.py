@@ -1,7 +1,5 @@
 """What a combined model needs from its network."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -27,11 +25,10 @@ class Network:
 
     def __init__(self) -> None:
         self.description: Mapping[str, Any] | None = None
-        self._infer = quiet_function(
-            functools.partial(self.forward, training=False), reduce_retracing=True
-        )
+        infer = functools.partial(self.forward, training=False)
+        self._infer = quiet_function(infer, reduce_retracing=True)
 
-    def describe(self, encoded: EncodedRows, settings: Settings, spec: LabelSpec) -> dict[str, Any]:
+    def describe(self, rows: EncodedRows, settings: Settings, spec: LabelSpec) -> dict[str, Any]:
         """What the first training data settles, as JSON types. Refuses data that does not fit."""
         raise NotImplementedError
 
@@ -55,9 +52,7 @@ class Network:
 
     def run(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
         """`forward` over a whole table, outside training."""
-        parts = [
-            self._infer(self.inputs_of(table.take(rows)))
-            for rows in blocks(table.num_rows, _RUN_ROWS)
-        ]
+        tables = map(table.take, blocks(table.num_rows, _RUN_ROWS))
+        parts = [self._infer(self.inputs_of(some)) for some in tables]
         logits, features = (np.concatenate(column) for column in zip(*parts, strict=True))
         return logits.astype(np.float64), features

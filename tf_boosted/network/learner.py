@@ -1,7 +1,5 @@
 """Gradient steps of a combined model's network, and their epochs."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import warnings

@@ -1,7 +1,5 @@
 """A combined model's network, with its optimizer and its phase. The trees see a `NetworkStage`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """One `fit` in two phases: the network's epochs, and then the trees'."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -129,9 +127,8 @@ class CombinedFitter(Fitter):
         run, part = self.run, self._part
         if not part.is_boosting:
             source = ExampleSource(run.settings.without_network(), run.team, *batch.data)
-            trainer = self._network_trainer(
-                model, FitData.of_batch(source, run.team, batch.class_weight)
-            )
+            data = FitData.of_batch(source, run.team, batch.class_weight)
+            trainer = self._network_trainer(model, data)
             trainer.start()
             if not part.is_done(run.step):
                 model.stop_training = False

@@ -1,7 +1,5 @@
 """The built-in network, which takes raw tables."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -76,22 +74,22 @@ class TabularNetwork(Network):
         self._units, self._columns, self._seed = hidden_units, feature_columns, seed % 2**30
         self._activation, self._dropout = activation, dropout
 
-    def describe(self, encoded: EncodedRows, settings: Settings, spec: LabelSpec) -> dict[str, Any]:
-        table, team = encoded.table.without(settings.prelude.reserved_columns), self._team
+    def describe(self, rows: EncodedRows, settings: Settings, spec: LabelSpec) -> dict[str, Any]:
+        table, team = rows.table.without(settings.prelude.reserved_columns), self._team
         absent_is_zero = settings.sparse_absent == "zero"
         named = self._columns, settings.categorical_features
         schema = infer_schema(table, *named, absent_is_zero, "dnn_feature_columns")
         schema = agreement.extended_schema(team, agreement.common_schema(team, schema), table, True)
-        rows = np.arange(0, table.num_rows, table.num_rows // _SAMPLE_ROWS + 1)
-        numbers = EncodedTable(schema, table).batch(rows).dense[:, self._is_number(schema)]
+        some = np.arange(0, table.num_rows, table.num_rows // _SAMPLE_ROWS + 1)
+        numbers = EncodedTable(schema, table).batch(some).dense[:, self._is_number(schema)]
         spread = np.ones(spec.num_outputs)
-        if settings.head.link(spec) is IDENTITY and encoded.labels.shape[1] == spec.num_outputs:
-            spread = np.array(_centres_and_scales(encoded.labels[rows], team))[:, 1]
+        if settings.head.link(spec) is IDENTITY and rows.labels.shape[1] == spec.num_outputs:
+            spread = np.array(_centres_and_scales(rows.labels[some], team))[:, 1]
         return {
             "schema": schema.to_json(),
             "numbers": _centres_and_scales(numbers, team),
             "flagged": np.flatnonzero(team.max(np.isnan(numbers).any(axis=0))).tolist(),
-            "start": settings.head.best_constant(encoded, spec, team).tolist(),
+            "start": settings.head.best_constant(rows, spec, team).tolist(),
             "spread": spread.tolist(),
         }
 
@@ -127,18 +125,15 @@ class TabularNetwork(Network):
         self._input_width, self._stack = width, []
         for index, units in enumerate(self._units):
             seed = self._seed + 2 + index
-            dense = keras.layers.Dense(
-                units, self._activation, kernel_initializer=keras.initializers.GlorotUniform(seed)
-            )
+            start = keras.initializers.GlorotUniform(seed)
+            dense = keras.layers.Dense(units, self._activation, kernel_initializer=start)
             self._stack.append(add(f"dense_{index}", dense, width))
-            self._stack.append(
-                add(f"dropout_{index}", keras.layers.Dropout(self._dropout, seed=seed), units)
-            )
+            dropout = keras.layers.Dropout(self._dropout, seed=seed)
+            self._stack.append(add(f"dropout_{index}", dropout, units))
             width = units
         # The output starts at the best constant.
-        self._stack.append(
-            add("logits", keras.layers.Dense(len(self._start), kernel_initializer="zeros"), width)
-        )
+        last = keras.layers.Dense(len(self._start), kernel_initializer="zeros")
+        self._stack.append(add("logits", last, width))
         layer.built = True
 
     def inputs(self) -> tuple[Schema, set[int]]:
@@ -165,10 +160,8 @@ class TabularNetwork(Network):
         numbers = tf.gather(dense, np.flatnonzero(is_number), axis=1)
         missing = tf.math.is_nan(numbers)
         scores = tf.where(missing, tf.zeros_like(numbers), (numbers - self._centres) / self._scales)
-        parts = [
-            _MOST_DEVIATIONS * tf.tanh(scores / _MOST_DEVIATIONS),
-            tf.gather(missing, self._flagged, axis=1),
-        ]
+        squeezed = _MOST_DEVIATIONS * tf.tanh(scores / _MOST_DEVIATIONS)
+        parts = [squeezed, tf.gather(missing, self._flagged, axis=1)]
         if self._categories is not None:
             ids = tf.gather(dense, np.flatnonzero(~is_number), axis=1)
             ids = tf.cast(tf.where(tf.math.is_nan(ids), tf.zeros_like(ids), ids + 1), tf.int32)

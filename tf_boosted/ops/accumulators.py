@@ -1,7 +1,5 @@
 """The learner's two accumulators, for use on their own."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -46,13 +44,13 @@ class QuantileAccumulator:
         """Of the values that were not NaN."""
         return float(self._sketches.entries[-1, 3]) if len(self) else 0.0
 
-    def add(self, values: Any, weights: Any = None) -> QuantileAccumulator:
+    def add(self, values: Any, weights: Any = None) -> "QuantileAccumulator":
         """NaN values and zero weights are ignored. Weights are held as float32."""
         batch, weights = _one_feature(values), read_weights(weights)
         self._sketches = self._sketches.add(batch, _NUMBER, weights, self.epsilon)
         return self
 
-    def merge(self, other: QuantileAccumulator) -> QuantileAccumulator:
+    def merge(self, other: "QuantileAccumulator") -> "QuantileAccumulator":
         """Takes in what `other` has seen. The larger of the two epsilons then holds."""
         self.epsilon = max(self.epsilon, other.epsilon)
         self._sketches = self._sketches.merge(other._sketches, self.epsilon)
@@ -136,16 +134,14 @@ class StatsAccumulator:
             full_hessian=self.full_hessian,
         )["histograms"]
 
-    def add(self, node_ids: Any, bins: Any, gradients: Any, hessians: Any) -> StatsAccumulator:
+    def add(self, node_ids: Any, bins: Any, gradients: Any, hessians: Any) -> "StatsAccumulator":
         """`gradients` is [rows, outputs]; so is `hessians`, or [rows, outputs, outputs] if full.
 
         With one output, [rows] does for both. Weights are the caller's to multiply in.
         """
         nodes, bins, size = np.asarray(node_ids), np.asarray(bins), self.num_outputs
-        for name, ids, limit in (
-            ("node_ids", nodes, self.num_nodes),
-            ("bins", bins, self.num_bins),
-        ):
+        given = ("node_ids", nodes, self.num_nodes), ("bins", bins, self.num_bins)
+        for name, ids, limit in given:
             if ids.ndim != 1 or (
                 ids.size and (ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= limit)
             ):
@@ -168,7 +164,7 @@ class StatsAccumulator:
         self.histograms += self._sum(nodes.astype(np.int32), bins - 1.0, gradients, hessians, cross)
         return self
 
-    def merge(self, other: StatsAccumulator) -> StatsAccumulator:
+    def merge(self, other: "StatsAccumulator") -> "StatsAccumulator":
         """Adds what `other` has summed."""
         sizes = [(a.num_nodes, a.num_bins, a.num_outputs, a.full_hessian) for a in (self, other)]
         if sizes[0] != sizes[1]:

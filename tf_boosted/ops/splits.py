@@ -1,7 +1,5 @@
 """The learner's split finding, for use on its own: the best split of each node on one feature."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Sequence

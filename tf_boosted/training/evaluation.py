@@ -1,7 +1,5 @@
 """The loss and metrics of a model as it stands."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """What every part of training works with, from one `compile` to the next."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -51,7 +49,7 @@ class Run:
         self._metrics: dict[LabelSpec, CompiledMetrics] = {}
         self._trained: tuple[State, TrainedModel] | None = None
 
-    def with_settings(self, **changes: object) -> Run:
+    def with_settings(self, **changes: object) -> "Run":
         settings = dataclasses.replace(self.settings, **changes)  # type: ignore[arg-type]
         return Run(settings, self.store, self.rate, self.team)
 

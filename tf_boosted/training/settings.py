@@ -1,7 +1,5 @@
 """Everything that the user has chosen, through a model's constructor and `compile`."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -63,7 +61,7 @@ class Settings:
         is_plain = self.prelude.logits_modifier_function is None and self.distillation is None
         return is_plain and self.grouping.rows_per_example == 1
 
-    def without_network(self) -> Settings:
+    def without_network(self) -> "Settings":
         """For reading the user's own columns."""
         return dataclasses.replace(self, prelude=self.prelude.without_network(), distillation=None)
 

@@ -1,7 +1,5 @@
 """NumPy: encodes a table for the native ops."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Iterable, Sequence
 
@@ -141,9 +139,8 @@ class EncodedTable:
             elif isinstance(column, Sets):
                 places = ops.find_categories([spec], column.items, floor=False)
                 features = np.array([*spec.features, -1], np.int32)[places]
-                self._sparse.append(
-                    SparseNumbers(column.splits, features, np.ones(len(features)), 0)
-                )
+                ones = np.ones(len(features))
+                self._sparse.append(SparseNumbers(column.splits, features, ones, 0))
             elif isinstance(column, SparseNumbers):
                 features = _sparse_features(spec, column)
                 self._sparse.append(SparseNumbers(column.splits, features, column.values, 0))

@@ -1,7 +1,5 @@
 """LiteRT: only its built-in ops, which compute in float32 and cannot search."""
 
-from __future__ import annotations
-
 import bisect
 from collections.abc import Container, Sequence
 

@@ -1,7 +1,5 @@
 """ONNX: builds a graph, node by node."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,17 +13,17 @@ from tf_boosted.features.transforms.base import Matrix, Operations
 ML_DOMAIN = "ai.onnx.ml"
 
 
-def _operator(op: str, result: DTypeLike | None = None) -> Callable[[Value, Matrix], Value]:
+def _operator(op: str, result: DTypeLike | None = None) -> "Callable[[Value, Matrix], Value]":
     return lambda self, other: self.graph(op, self, self.like(other), dtype=result)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Value:
-    graph: OnnxGraph
+    graph: "OnnxGraph"
     name: str
     dtype: np.dtype
 
-    def like(self, other: Matrix) -> Value | np.ndarray:
+    def like(self, other: Matrix) -> "Value | np.ndarray":
         return other if isinstance(other, Value) else np.asarray(other, self.dtype)
 
     __add__, __sub__, __mul__, __mod__ = map(_operator, ("Add", "Sub", "Mul", "Mod"))
@@ -62,9 +60,8 @@ class OnnxGraph(Operations):
     ) -> Value:
         """Adds a node, and returns its first output, by default of the first input's type."""
         values, outputs = [*map(self._value, inputs)], outputs or [f"_{op}_{len(self.nodes)}"]
-        self.nodes.append(
-            self.onnx.helper.make_node(op, [v.name for v in values], outputs, **fields)
-        )
+        node = self.onnx.helper.make_node(op, [v.name for v in values], outputs, **fields)
+        self.nodes.append(node)
         return Value(self, outputs[0], values[0].dtype if dtype is None else np.dtype(dtype))
 
     def cast(self, values: Matrix, dtype: DTypeLike) -> Matrix:

@@ -1,7 +1,5 @@
 """TensorFlow: encodes traced tensors with stock ops only."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import itertools

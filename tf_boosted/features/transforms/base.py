@@ -1,7 +1,5 @@
 """What a transform is, and the few operations that it may use."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias
@@ -19,7 +17,7 @@ Matrix: TypeAlias = tf.Tensor  # Or an array, or an ONNX `Value`.
 
 
 class Transform(Protocol):
-    def apply(self, ops: Operations, values: Matrix) -> Matrix:
+    def apply(self, ops: "Operations", values: Matrix) -> Matrix:
         """Features, with NaN for missing."""
 
 

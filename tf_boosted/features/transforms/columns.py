@@ -1,9 +1,8 @@
 """The transforms that make one feature of each dense column."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +10,29 @@ import tensorflow as tf
 from tf_boosted.data.times import NOT_A_TIME
 from tf_boosted.features.schema import ColumnSpec
 from tf_boosted.features.transforms.base import Matrix, Operations
-from tf_boosted.features.transforms.rule import NO_RULE, Rule
+
+OTHER_CODE = -1
+
+
+class Rule(NamedTuple):
+    """An imported model's way of reading a column, which no split can express."""
+
+    missing_range: Sequence[Matrix] | None = None  # Closed.
+    last_code: Matrix | None = None  # Fractions are dropped, and codes out of range are all one.
+
+    def apply(self, ops: Operations, encoded: Matrix, raw: Matrix, other: Matrix) -> Matrix:
+        """Overwrites what was made of the raw values. `other` stands for a code out of range."""
+        if self.last_code is not None:
+            # Not a range below zero, as runtimes read its subnormal end as zero.
+            signed = ops.where(ops.within(raw, 0.0, np.inf), encoded, other)
+            encoded = ops.where(ops.within(raw, -np.inf, np.inf), signed, encoded)
+            encoded = ops.where(ops.within(raw, self.last_code + 1.0, np.inf), other, encoded)
+        if self.missing_range is not None and ops.type_of(raw).is_floating:
+            encoded = ops.where(ops.within(raw, *self.missing_range), np.nan, encoded)
+        return encoded
+
+
+NO_RULE = Rule()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The transform that looks derived features up. `features/derived.py` describes the tables."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 from collections.abc import Sequence
@@ -36,9 +34,8 @@ class TableLookup:
             codes = member_codes(ops, members, ops.take(values, [m.feature for m in members]))
             keys = codes if keys is None else keys * np.array([m.size for m in members]) + codes
         last_rows = np.cumsum([len(table.values) for table in tables]) - 1
-        own_rows = [
-            np.arange(end - len(t.keys), end) for t, end in zip(tables, last_rows, strict=True)
-        ]
+        sizes = [len(table.keys) for table in tables]
+        own_rows = list(map(np.arange, last_rows - sizes, last_rows))
         rows = ops.find_by_column([table.keys for table in tables], own_rows, keys)
         stacked = np.concatenate([table.values for table in tables])
         rows = ops.where(rows < 0, last_rows, rows)

@@ -1,7 +1,5 @@
 """Gives all workers one view of the labels, the columns and the vocabularies of all their rows."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Decides what the sketches see, and turns them into every feature's bins."""
 
-from __future__ import annotations
-
 import functools
 from typing import NamedTuple
 
@@ -192,9 +190,8 @@ def bin_inputs(schema: Schema, cuts: Cuts) -> Binning:
 
 def category_capacity(schema: Schema) -> np.ndarray:
     """Room for a stream's vocabularies to grow, so that the bins are seldom laid out anew."""
-    capacity = np.minimum(
-        2 ** np.ceil(np.log2(schema.num_categories + 2.0)) - 1, MAX_CATEGORIES + 1
-    )
+    capacity = 2 ** np.ceil(np.log2(schema.num_categories + 2.0)) - 1
+    capacity = np.minimum(capacity, MAX_CATEGORIES + 1)
     return np.where(schema.kinds == Kind.CATEGORY, capacity, 0).astype(np.int32)
 
 

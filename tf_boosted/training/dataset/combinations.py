@@ -7,8 +7,6 @@ and a day. Trees learn the others better by themselves, so those serve only to c
 and to lead to wider ones.
 """
 
-from __future__ import annotations
-
 import heapq
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Finds rows that are alike, and tells copies of a row from rows that only happen to agree."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -73,9 +71,8 @@ def find_repeats(
     start = np.zeros(len(labels), np.uint64)
     hashes = row_hashes(columns, start)
     numbers = copy_numbers(hashes, team)
-    num_rows, repeats, twins = team.sum(
-        np.r_[len(numbers), np.count_nonzero(numbers), numbers.sum()]
-    )
+    own = np.r_[len(numbers), np.count_nonzero(numbers), numbers.sum()]
+    num_rows, repeats, twins = team.sum(own)
     if repeats <= _FEWEST_COPIES * num_rows:
         return Repeats()
 

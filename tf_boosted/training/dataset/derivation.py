@@ -1,7 +1,5 @@
 """Decides which derived features a model gets, and gives them bins."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,8 +17,7 @@ from tf_boosted.features.schema import Schema
 from tf_boosted.training.dataset.binning import bin_inputs, without_derived
 from tf_boosted.training.dataset.target_statistics import TargetStatistics
 from tf_boosted.training.run import Run
-from tf_boosted.training.trainers.constraints import directions
-from tf_boosted.training.trainers.template import template_of
+from tf_boosted.training.trainers.constraints import directions, template_of
 
 _MANY_CATEGORIES = 48  # A column with so many gets statistics, and turns them on by default.
 _MOST_SET_CATEGORIES = 255  # A column with more is then not split into sets.
@@ -72,9 +69,8 @@ def _cuts_of(table: Derived) -> list[np.ndarray]:
 
 def _allows_combinations(run: Run) -> bool:
     config = run.config
-    return (
-        config.interaction_constraints is None and not config.max_number_of_unique_feature_columns
-    )
+    is_limited = config.max_number_of_unique_feature_columns
+    return config.interaction_constraints is None and not is_limited
 
 
 def _wanted_tables(

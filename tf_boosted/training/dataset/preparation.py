@@ -1,7 +1,5 @@
 """Settles what training data implies: classes, columns, vocabularies and default settings."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 
@@ -86,11 +84,9 @@ def _first_state(run: Run, spec: LabelSpec, encoded: EncodedRows, whole_data: bo
     schema = _first_schema(run, encoded, whole_data)
     found = conformed(schema, sources_of(schema, encoded.table))
     made = [NETWORK_FEATURES] if run.settings.prelude.network else []
-    features = {
-        s.name: column
-        for s, column in zip(schema.columns, found, strict=True)
-        if s.kind in ("number", "category") and s.source not in made
-    }
+    plain = {s.name for s in schema.dense if s.kind in ("number", "category")}
+    pairs = zip(schema.columns, found, strict=True)
+    features = {s.name: column for s, column in pairs if s.name in plain and s.source not in made}
     slips.check_label_copies(features, encoded.labels, bool(spec.classes))
     if not spec.classes:
         slips.check_values(encoded.labels, spec.link, run.settings.dtype)

@@ -1,7 +1,5 @@
 """The data that `fit` and `evaluate` were given, as this worker's examples."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import itertools
@@ -41,9 +39,7 @@ class ExampleSource:
     ) -> None:
         self.steps = check_optional_integer(steps_name, steps, 1)
         self._prelude, self._grouping = settings.prelude, settings.grouping
-        self._has_classes = settings.head.has_classes
-        self._team = team
-        self._steps_name = steps_name
+        self._settings, self._team, self._steps_name = settings, team, steps_name
         self.stream: Any = None
         self.arrays: Examples | None = None
         self._is_common = False  # Whether all workers have these rows, and have yet to share them.
@@ -72,10 +68,7 @@ class ExampleSource:
         # Sharding can hide that a dataset has no end.
         self._is_endless = streams.is_endless(x) or streams.is_endless(self.stream)
 
-    @classmethod
-    def for_validation(
-        cls, settings: Settings, team: Team, data: Any, steps: int | None
-    ) -> ExampleSource:
+    def for_validation(self, data: Any, steps: int | None) -> "ExampleSource":
         if isinstance(data, list) and data and all(map(_is_labelled_set, data)):
             if len(data) > 1:
                 raise ValueError(
@@ -84,9 +77,9 @@ class ExampleSource:
                 )
             (data,) = data
         parts = streams.unpack(tuple(data) if isinstance(data, list) else data, "validation_data")
-        return cls(settings, team, *parts, steps, "validation_steps")
+        return ExampleSource(self._settings, self._team, *parts, steps, "validation_steps")
 
-    def split_off(self, fraction: float) -> ExampleSource:
+    def split_off(self, fraction: float) -> "ExampleSource":
         """Gives up its last rows, as Keras's `validation_split` does."""
         check_number("validation_split", fraction, "(0, 1)")
         if self.arrays is None:
@@ -98,11 +91,11 @@ class ExampleSource:
             )
         tail, sides = copy.copy(self), self._grouping.hold_out(self.arrays, kept)
         tail.steps, (self.arrays, tail.arrays) = None, map(self.arrays.take, sides)
-        if self._has_classes and (self._team.size == 1 or self._is_common):
+        if self._settings.head.has_classes and (self._team.size == 1 or self._is_common):
             slips.check_held_out(self.arrays.labels, tail.arrays.labels)
         return tail
 
-    def through(self, prelude: Prelude) -> ExampleSource:
+    def through(self, prelude: Prelude) -> "ExampleSource":
         """The same data, with the columns that a prelude's network adds to it."""
         other = copy.copy(self)
         other._prelude = prelude
@@ -191,11 +184,11 @@ class FitData:
     shuffle: bool = False
 
     @classmethod
-    def of_batch(cls, source: ExampleSource, team: Team, class_weight: Any) -> FitData:
+    def of_batch(cls, source: ExampleSource, team: Team, class_weight: Any) -> "FitData":
         """For one step on all of the source."""
         longest = int(team.max(len(source.whole())))
         return cls(source, None, class_weight, max(longest * team.size, 1))
 
-    def through(self, prelude: Prelude) -> FitData:
+    def through(self, prelude: Prelude) -> "FitData":
         validation = self.validation and self.validation.through(prelude)
         return dataclasses.replace(self, source=self.source.through(prelude), validation=validation)

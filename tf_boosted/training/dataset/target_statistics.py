@@ -6,8 +6,6 @@ same features are spread over the folds. All sums are exact, so neither order no
 them.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """What only the first worker of a team does, and how the others follow it."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """What a model's `fit`, `train_on_batch` and `evaluate` do."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence

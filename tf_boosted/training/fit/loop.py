@@ -1,7 +1,5 @@
 """The loop behind `fit`. It drives the callbacks itself: a stock epoch costs more than a round."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, Protocol
@@ -27,15 +25,10 @@ class Trainer(Protocol):
     steps_per_epoch: int | None
 
     def start(self) -> object: ...
-
     def epoch(self) -> Iterator[Examples | None]: ...
-
     def step(self, batch: Any) -> Logs: ...
-
     def end_epoch(self) -> None: ...
-
     def validate(self) -> Logs | None: ...
-
     def close(self) -> None: ...
 
 
@@ -45,7 +38,7 @@ class Phase(Protocol):
     def start(self) -> Trainer:
         """Reads and checks the data."""
 
-    def train(self, loop: FitLoop, epoch: int) -> int | None:
+    def train(self, loop: "FitLoop", epoch: int) -> int | None:
         """Returns the next epoch, or None if no other phase should follow."""
 
     def close(self) -> None: ...
@@ -62,7 +55,7 @@ class TreePhase:
             self._trainer.start()
         return self._trainer
 
-    def train(self, loop: FitLoop, epoch: int) -> None:
+    def train(self, loop: "FitLoop", epoch: int) -> None:
         trainer = self.start()
         for limit in loop.limits:  # A restored backup may be complete: test before stepping.
             limit.on_train_batch_end(0)

@@ -1,7 +1,5 @@
 """One progress bar over the trees of a whole `fit`, after one over a network's epochs."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Derivatives of any loss that TensorFlow can differentiate."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable
 

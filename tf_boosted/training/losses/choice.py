@@ -1,7 +1,5 @@
 """Picks the objective for a head and a compiled loss."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 

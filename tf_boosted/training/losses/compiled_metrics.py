@@ -1,7 +1,5 @@
 """The compiled metrics."""
 
-from __future__ import annotations
-
 import collections
 import math
 from collections.abc import Sequence
@@ -147,9 +145,8 @@ class CompiledMetrics:
     def _keep_answers(self, logits: np.ndarray, encoded: EncodedRows) -> None:
         spec, size = self._spec, self._grouping.rows_per_example
         if self._prelude.logits_modifier_function is not None:
-            logits = self._prelude.modify(
-                tf.constant(logits.astype(self._dtype)), encoded.tensors, "eval"
-            ).numpy()
+            given = tf.constant(logits.astype(self._dtype))
+            logits = self._prelude.modify(given, encoded.tensors, "eval").numpy()
         scores = self._grouping.example_logits(logits)
         labels = encoded.labels[::size]
         link = self._head.link(spec)

@@ -1,7 +1,5 @@
 """Gives each Keras loss or metric its labels and predictions in the form that it expects."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

@@ -4,8 +4,6 @@ The coordinator also reads one batch for each layer, from which come the cuts, t
 the training metrics, and it centres the bias itself.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import operator
@@ -57,9 +55,8 @@ class CoordinatedTrainer(StreamTrainer):
         super().__init__(learner, dataclasses.replace(data, batch_size=data.batch_size or size))
         self._prelude, self._dataset = self._run.settings.prelude, data.source.stream
         if data.source.arrays is not None:  # They have been through the prelude.
-            self._dataset = _as_dataset(
-                _in_order(data.source.arrays, self._store.state), self._batch_size, data.shuffle
-            )
+            examples = _in_order(data.source.arrays, self._store.state)
+            self._dataset = _as_dataset(examples, self._batch_size, data.shuffle)
             self._prelude = dataclasses.replace(
                 self._prelude, feature_engineering_fn=None, weight_column=None
             )

@@ -5,8 +5,6 @@ task writes its slot once, with the stamp of the model that it read. So a task t
 replaces its own contribution, and one that outlives its model is told by its stamp.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

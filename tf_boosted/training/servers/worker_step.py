@@ -1,7 +1,5 @@
 """What a worker does under parameter servers. It runs no Python, so all of this is one graph."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from typing import Any

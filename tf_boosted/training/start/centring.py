@@ -1,7 +1,5 @@
 """Finds the bias: the constant logits that the trees start from."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 

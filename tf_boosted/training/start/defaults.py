@@ -1,7 +1,5 @@
 """The settings that are left to the data: chosen at the first `fit`, and saved with the model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

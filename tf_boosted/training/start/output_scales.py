@@ -1,7 +1,5 @@
 """Makes outputs of any size count alike in the trees that they share, and bounds their steps."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,21 +1,12 @@
 """What in-memory and streaming training share: starting the booster, and taking in its trees."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import math
 
 import numpy as np
 
-from tf_boosted._native.booster import (
-    BinMaps,
-    BinnedDataset,
-    Binning,
-    Booster,
-    BoosterOptions,
-    RoundUpdate,
-)
+from tf_boosted._native.booster import BinMaps, BinnedDataset, Booster, BoosterOptions, RoundUpdate
 from tf_boosted.data.examples import EncodedRows
 from tf_boosted.ensemble.state import State
 from tf_boosted.features.backends.arrays import EncodedTable
@@ -24,8 +15,7 @@ from tf_boosted.training.dataset import binning
 from tf_boosted.training.dataset.copies import row_keys
 from tf_boosted.training.run import Run
 from tf_boosted.training.start import defaults
-from tf_boosted.training.trainers.constraints import constraint_inputs
-from tf_boosted.training.trainers.template import template_of
+from tf_boosted.training.trainers.constraints import constraint_inputs, template_of
 
 # A booster takes the config's other fields as they stand.
 _ADAPTED = {"max_step", "max_leaves", "feature_fraction_per_tree", "feature_fraction_per_level"}
@@ -39,7 +29,9 @@ def _has_even_weights(encoded: EncodedRows, run: Run) -> bool:
     return bool(top <= _MOST_NARROW_WEIGHT_RATIO * -minus_bottom)
 
 
-def start_booster(state: State, run: Run, bins: Binning, in_memory: EncodedRows | None) -> Booster:
+def start_booster(
+    state: State, run: Run, bins: binning.Binning, in_memory: EncodedRows | None
+) -> Booster:
     """Goes on from `state`, an unfinished tree included. Without rows, it is for a stream."""
     metadata, schema, streaming = state.known, state.known.schema, in_memory is None
     config = defaults.resolved(run.config, metadata.defaults, streaming)

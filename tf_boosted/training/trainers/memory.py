@@ -1,7 +1,5 @@
 """Training on data that is kept as bins. A step, and so an epoch, is one boosting round."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple

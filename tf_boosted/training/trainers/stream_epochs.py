@@ -1,7 +1,5 @@
 """Divides a stream into the epochs of `fit`. A step is one batch."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import Any, Protocol
@@ -28,7 +26,6 @@ class BatchLearner(Protocol):
         """Returns the batch's total loss."""
 
     def publish(self) -> None: ...
-
     def close(self) -> None: ...
 
 

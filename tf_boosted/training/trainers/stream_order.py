@@ -1,7 +1,5 @@
 """Notices a stream that is sorted by its labels."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tf_boosted._util.checks import warn

@@ -5,8 +5,6 @@ In a team, each worker keeps its own sums until the layer or the epoch ends, and
 pooled and committed: the model is at all times the same on every worker.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -183,9 +181,8 @@ class StreamLearner:
         if centring.is_centring(state, run):
             logits = centring.constant_logits(state.bias, encoded)
             derivatives = objective.derive(logits, encoded)
-            sums = centring.bias_sums(derivatives, encoded, Team())[None] + (
-                stream.sums if stream.sums.size else 0
-            )
+            earlier = stream.sums if stream.sums.size else 0
+            sums = centring.bias_sums(derivatives, encoded, Team())[None] + earlier
             metrics.update(logits, encoded)
             return _with_stream(state, sums=sums), derivatives.total_loss
 

@@ -1,6 +1,4 @@
-"""The inputs of an export: one for each raw column, with a type and a name that formats allow."""
-
-from __future__ import annotations
+"""What an export takes, and what it returns."""
 
 import collections
 import dataclasses
@@ -13,14 +11,19 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
+from tf_boosted.data.columns import category_text
+from tf_boosted.data.labels import class_array
 from tf_boosted.data.table import BARE
 from tf_boosted.ensemble.trained import TrainedModel
+from tf_boosted.features.backends.tensors import TensorOperations
 from tf_boosted.features.prelude import NETWORK_FEATURES, NetworkStage
 from tf_boosted.features.schema import ColumnSpec, Schema
 from tf_boosted.features.transforms.base import typed_keys
 
 MATRIX = "inputs"  # The name of an input that had none.
+OUTPUT_NAMES = ("predictions", "logits", "classes", "leaf_index")
 _ALLOWED = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 
 
@@ -44,7 +47,7 @@ def all_thresholds(model: TrainedModel) -> tuple[np.ndarray, np.ndarray]:
     """Features, and the numbers that nodes and derived features compare them with."""
     members = [member for table in model.schema.derived for member in table.members]
     features = [np.full(len(member.cuts), member.feature) for member in members]
-    cuts = [model.ensemble.thresholds, *(member.cuts for member in members)]
+    cuts: list[ArrayLike] = [model.ensemble.thresholds, *(member.cuts for member in members)]
     return np.concatenate([model.ensemble.features, *features]), np.concatenate(cuts)
 
 
@@ -205,3 +208,21 @@ def describe_inputs(inputs: Sequence[Input]) -> list[dict[str, Any]]:
         }
         for item in inputs
     ]
+
+
+def class_labels(model: TrainedModel) -> np.ndarray | None:
+    """As bytes, unless all are numbers; None without classes."""
+    if not model.classes:
+        return None
+    labels = class_array(model.classes)
+    texts = [category_text(label).encode("utf-8", "surrogateescape") for label in model.classes]
+    return labels if labels.dtype.kind in "bif" else np.array(texts, object)
+
+
+def results_of(
+    model: TrainedModel, logits: tf.Tensor, labels: np.ndarray | None
+) -> dict[str, tf.Tensor]:
+    results = {"predictions": model.link(logits), "logits": logits}
+    if labels is not None:
+        results["classes"] = model.likeliest(TensorOperations(), logits, labels)
+    return results
