@@ -164,7 +164,7 @@ class Booster(Handle):
 
     def accumulate(self, data: BinnedDataset, close: bool = False) -> tuple[np.ndarray, float]:
         """The rows' histograms, [leaves, bins, lanes], and native loss. It can `close` `data`."""
-        found = self._run("accumulate", dataset=data.id, release=close)
+        found = self._run("accumulate", dataset=data.id, release=constant(close, "bool"))
         if close:
             data.close.detach()
         return found["histograms"], float(found["total_loss"])

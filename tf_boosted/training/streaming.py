@@ -163,7 +163,8 @@ class StreamLearner:
     def absorb(self, sums: np.ndarray, num_examples: int) -> bool:
         """Takes in such a learner's sums. Returns whether they complete the layer."""
         completes, state = num_examples >= self.examples_wanted(), self._take_state()
-        self._advance(self._with_sums(state, sums), num_examples)
+        offsets = self._learner_for(state).maps.offsets
+        self._advance(self._with_sums(state, sums, offsets), num_examples)
         return completes
 
     def _sketched(self, state: State, table: EncodedTable, items: Items) -> Sketches:
@@ -178,8 +179,7 @@ class StreamLearner:
             refining=stream.has_cuts,
         )
 
-    def _with_sums(self, state: State, sums: np.ndarray) -> State:
-        offsets = self._learner_for(state).maps.offsets
+    def _with_sums(self, state: State, sums: np.ndarray, offsets: np.ndarray) -> State:
         if state.stream.sums.size:
             sums = sums + _sums_at(state.stream, offsets)
         return _with_stream(state, sums=sums, offsets=offsets)
@@ -208,7 +208,7 @@ class StreamLearner:
         if scorecard:
             scorecard.update(learner.logits(data), items)
         sums, native_loss = learner.accumulate(data, close=True)
-        state = self._with_sums(state, sums)
+        state = self._with_sums(state, sums, learner.maps.offsets)
         return state, native_loss if supplied_loss is None else supplied_loss
 
     def _flush(self, state: State) -> State:
