@@ -44,6 +44,12 @@ def _sums_at(stream: Accumulators, offsets: np.ndarray) -> np.ndarray:
     return moved
 
 
+def _with_sums(state: State, sums: np.ndarray, offsets: np.ndarray) -> State:
+    if state.stream.sums.size:
+        sums = sums + _sums_at(state.stream, offsets)
+    return _with_stream(state, sums=sums, offsets=offsets)
+
+
 class StreamLearner:
     def __init__(self, run: Run) -> None:
         self.run, self._store = run, run.store
@@ -155,23 +161,15 @@ class StreamLearner:
 
     def absorb(self, sums: np.ndarray, num_examples: int) -> bool:
         """Takes in such a booster's sums. Returns whether they complete the layer."""
-        completes, state = (
-            num_examples >= self.examples_wanted(self._store.state),
-            self._take_state(),
-        )
-        self._advance(self._with_sums(state, sums), num_examples)
+        completes = num_examples >= self.examples_wanted(self._store.state)
+        state = self._take_state()
+        self._advance(_with_sums(state, sums, self._booster_for(state).maps.offsets), num_examples)
         return completes
 
     def _sketched(self, state: State, table: EncodedTable, encoded: EncodedRows) -> Sketches:
         run, stream = self.run, state.stream
         parts = table, encoded.weights, run.config, run.team
         return binning.sketch_rows(stream.sketches, *parts, refining=stream.has_cuts)
-
-    def _with_sums(self, state: State, sums: np.ndarray) -> State:
-        offsets = self._booster_for(state).maps.offsets
-        if state.stream.sums.size:
-            sums = sums + _sums_at(state.stream, offsets)
-        return _with_stream(state, sums=sums, offsets=offsets)
 
     def _accumulate(self, state: State, encoded: EncodedRows) -> tuple[State, float]:
         run, metadata, stream = self.run, state.known, state.stream
@@ -193,7 +191,7 @@ class StreamLearner:
         if metrics:
             metrics.update(booster.logits(data), encoded)
         sums, native_loss = booster.accumulate(data, close=True)
-        state = self._with_sums(state, sums)
+        state = _with_sums(state, sums, booster.maps.offsets)
         return state, native_loss if supplied_loss is None else supplied_loss
 
     def _flush(self, state: State) -> State:
