@@ -193,7 +193,7 @@ def _from_pandas(name: str, series: Any) -> Column:
     if len(series) < 256:  # pandas's own factorize takes longer to start than this to finish.
         return _from_objects(name, series.tolist())
     try:
-        codes, values = pd.columns.factorize(series)
+        codes, values = pd.factorize(series)
     except TypeError:
         return _from_collections(name, series.tolist())
     return _typed(name, Categories(codes, values.tolist()))

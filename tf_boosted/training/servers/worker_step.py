@@ -93,10 +93,10 @@ class WorkerStep:
         }, tf.size(kept, tf.int64)
 
     def accumulate(
-        self, learner_inputs: Mapping[str, Any], batches: Any, count: tf.Tensor
+        self, booster_inputs: Mapping[str, Any], batches: Any, count: tf.Tensor
     ) -> list[tf.Tensor]:
         """The next `count` batches' histograms, total loss and number of examples."""
-        ops, threads, own = library.load(), library.num_threads(), dict(learner_inputs)
+        ops, threads, own = library.load(), library.num_threads(), dict(booster_inputs)
         binning = {name: own.pop(name) for name in Binning._fields}
         trees = {name: own[name] for name in own if name.removeprefix("start_") in ARRAY_NAMES}
         maps = ops.tfbt_bin_maps_create(**binning, **trees).handle
