@@ -18,8 +18,8 @@ from tf_boosted._native.booster import Booster
 from tf_boosted.data import streams
 from tf_boosted.data.table import read_table
 from tf_boosted.distribute.team import Team
-from tf_boosted.features.backends.arrays import EncodedTable
 from tf_boosted.features.inference import infer_schema
+from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.training.dataset import binning, copies
 
 

@@ -299,7 +299,7 @@ def test_a_losss_own_setting_is_not_taken_for_the_logits():
 def test_a_librarys_function_is_saved_as_itself(link, tmp_path):
     model = fitted(with_head(squared, link), X, Y)
     loaded = reloaded(model, tmp_path)
-    assert loaded._settings.head.link_fn is link
+    assert loaded._chosen.head.link_fn is link
     assert_alike(reloaded(loaded, tmp_path), model)
 
 

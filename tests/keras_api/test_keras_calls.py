@@ -168,3 +168,21 @@ def test_threads_can_share_a_model_and_train_their_own():
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         for found in pool.map(lambda job: job(), jobs):
             np.testing.assert_array_equal(found, model.predict(x))
+
+
+def test_a_trace_for_exactly_no_rows_takes_categories():
+    x, y = mixed()
+    model = fitted(Regressor(num_trees=2), x, y)
+    empty = {name: tf.constant([], tf.string if name == "city" else tf.float32) for name in x}
+    assert tf.function(model)(empty).shape == (0, 1)
+
+
+def test_a_subclass_may_have_attributes_under_common_private_names():
+    class Own(Regressor):
+        def __init__(self):
+            super().__init__(num_trees=2)
+            self._settings = self._state = self._trained = self._limit = 1
+
+    x, y = numeric()
+    expected = fitted(Regressor(num_trees=2), x, y).predict(x)
+    np.testing.assert_array_equal(fitted(Own(), x, y).predict(x), expected)

@@ -135,7 +135,7 @@ CODES = pd.DataFrame({"a": np.arange(400.0) % 7, "k": np.arange(400) % 3})
 
 def kinds_read(x, given):
     estimator = BoostedTreesRegressor(num_trees=2, categorical_features=given).fit(x, CODES.k)
-    return [spec.kind for spec in estimator.model_._trained().schema.columns]
+    return [spec.kind for spec in estimator.model_._as_trained().schema.columns]
 
 
 @pytest.mark.parametrize("given", [[1], np.array([1]), [False, True], np.array([False, True])])

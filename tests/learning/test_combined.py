@@ -428,7 +428,7 @@ def test_trees_read_only_their_own_columns_of_a_bare_matrix():
         dnn_steps_to_train=2,
         num_trees=3,
     )
-    assert not fitted(model, x, y)._trained().schema.is_plain_matrix
+    assert not fitted(model, x, y)._as_trained().schema.is_plain_matrix
 
 
 def test_a_network_refuses_monotone_constraints():

@@ -170,4 +170,4 @@ def test_a_stream_takes_as_many_categories_as_are_promised():
         Regressor(None, len(ids), num_trees=1, max_tree_depth=1), {"id": ids}, y, len(ids)
     )
     assert model.num_rounds == 1
-    assert model._trained().schema.num_categories.tolist() == [65_533]
+    assert model._as_trained().schema.num_categories.tolist() == [65_533]

@@ -31,7 +31,7 @@ def model():
 
 
 def tables(model):
-    schema = model._trained().schema
+    schema = model._as_trained().schema
     return {tuple(schema.names[m.feature] for m in t.members): t for t in schema.derived}
 
 
@@ -138,7 +138,7 @@ def test_a_template_may_test_a_large_column():
     x, y = visits()
     start = {"feature": "user", "categories": ["u1"]}
     model = fitted(Regressor(num_trees=1, each_tree_start=start, max_tree_depth=4), x, y)
-    schema = model._trained().schema
+    schema = model._as_trained().schema
     nodes, covers = model.ensemble_nodes.numpy(), model.ensemble_node_stats.numpy()[:, 1]
     assert schema.derived
     assert covers[0] == 2 * len(y)
@@ -148,7 +148,7 @@ def test_a_template_may_test_a_large_column():
 def test_later_constraints_bar_the_tables_that_they_would_have(model):
     other = Regressor(num_trees=70, monotone_constraints={"day": 1})
     other.set_weights(model.get_weights())
-    names = other._trained().schema.names
+    names = other._as_trained().schema.names
     added = fitted(other, *visits()).ensemble_nodes.numpy()[len(model.ensemble_nodes.numpy()) :, 0]
     assert not [names[f] for f in added if f >= 0 and "day" in names[f] and "&" in names[f]]
 

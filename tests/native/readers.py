@@ -153,7 +153,7 @@ TARGETS = {
 
 
 def rows_for(model):
-    schema = model._trained().schema
+    schema = model._as_trained().schema
     numbers = np.array([0, 1, 2, -1, 0.5, 1e30, -np.inf, np.nan])
     if BARE in schema.widths and not any(spec.kind == "category" for spec in schema.columns):
         first = np.arange(len(numbers))

@@ -26,7 +26,7 @@ import tf_boosted as tfbt
 from tf_boosted._native.batch import Batch, Kind
 from tf_boosted._native.predictor import Predictor, shapley_values
 from tf_boosted.data.table import read_table
-from tf_boosted.features.backends.arrays import EncodedTable
+from tf_boosted.features.runtimes.arrays import EncodedTable
 
 FRAME, TARGET = mixed()
 SMALL = {"num_trees": 4, "max_tree_depth": 4, "learning_rate": 0.3}
@@ -184,7 +184,7 @@ def test_derived_features_are_credited_to_their_columns(capsys):
     y = rng.standard_normal((20, 20))[a, b] + a / 10 + x["size"]
     options = {"categorical_features": ["a", "b"], "category_statistics": True}
     model = fitted(Regressor(**SMALL, **options), x, y)
-    schema, arrays, found = model._trained().schema, arrays_of(model), model.explain(x)
+    schema, arrays, found = model._as_trained().schema, arrays_of(model), model.explain(x)
     assert found.feature_names == list(x)
 
     sources = [frozenset(name.split(" (")[0].split(" & ")) for name in schema.names]

@@ -19,7 +19,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 import tf_boosted as tfbt
 from tf_boosted.export import signature as export_inputs
 from tf_boosted.export.native import native_arrays, native_logits
-from tf_boosted.features.backends.tensors import encode_tensors, named_tensors
+from tf_boosted.features.runtimes.tensors import encode_tensors, named_tensors
 
 X, Y = numeric()
 FRAME, TARGET = mixed()
@@ -212,7 +212,7 @@ def test_more_columns_add_inputs_but_no_ops(tmp_path):
     for count in (2, 12):
         model = Regressor(num_trees=40, max_tree_depth=4, category_statistics=True)
         fitted(model, *columns_of_each_kind(count))
-        assert len(model._trained().schema.derived) > 1
+        assert len(model._as_trained().schema.derived) > 1
         x = columns_of_each_kind(count, seed=1)[0]
         assert_agrees(model, exported(model, SAVED, tmp_path)(x), x)
         counts.append(num_ops(tmp_path / SAVED))
@@ -329,7 +329,7 @@ def test_a_parent_saves_with_stock_ops(tmp_path):
 
 def test_the_native_op_tells_models_apart_and_checks_its_inputs():
     model = fitted(Regressor(**SMALL), X, Y)
-    trained = model._trained()
+    trained = model._as_trained()
     rows, arrays = (
         encode_tensors(trained.schema, named_tensors(X)),
         native_arrays(trained),

@@ -71,7 +71,7 @@ def every_column():
     fitted(model, x, np.array(["low", "mid", "hög"])[three_classes(target)])
     used = [name for name, gain in model.feature_importances().items() if gain > 0]
     assert {"unit price", "größe", "Class", "class", "self", "logits_3", "0_1"} <= set(used)
-    schema, tested = model._trained().schema, model.ensemble_nodes.numpy()[:, 0]
+    schema, tested = model._as_trained().schema, model.ensemble_nodes.numpy()[:, 0]
     assert ((tested >= len(schema.dense)) & (tested < schema.num_dense)).any()
     assert any(member.cuts for table in schema.derived for member in table.members)
     return model

@@ -100,7 +100,7 @@ def drawn(columns, outputs, seed, count=None):
     count = rng.integers(0, 8) if count is None else count
     trees = random_trees(rng, count, sizes, thresholds, *shape, 5 if seed % 3 else 20)
     model = shell(sizes, shape[0])
-    model._fitter.run.store.commit(dataclasses.replace(model._state(), ensemble=trees))
+    model._fitter.run.store.commit(dataclasses.replace(model._learned(), ensemble=trees))
     return model, random_rows(rng, sizes, thresholds, ("float32", "float64")[seed % 2])
 
 
@@ -121,7 +121,7 @@ def test_onnx(columns, outputs, tmp_path):
 def test_stock_ops_on_the_tables_of_an_export(columns, outputs):
     for seed in range(24):
         model, x = drawn(columns, outputs, seed)
-        trained = model._trained()
+        trained = model._as_trained()
         tables = fixed_tables(trained)
         tables = packed_tables(tables) if x.dtype == np.float32 else tables
         features = x.astype(np.float64)

@@ -8,10 +8,10 @@ import pytest
 import tensorflow as tf
 
 from tf_boosted.data.times import NOT_A_TIME
-from tf_boosted.features.backends.arrays import ArrayOperations
-from tf_boosted.features.backends.onnx import ML_DOMAIN, OnnxGraph, Value
-from tf_boosted.features.backends.tensors import TensorOperations
 from tf_boosted.features.derived import Derived, Member
+from tf_boosted.features.runtimes.arrays import ArrayOperations
+from tf_boosted.features.runtimes.onnx import ML_DOMAIN, OnnxGraph, Value
+from tf_boosted.features.runtimes.tensors import TensorOperations
 from tf_boosted.features.schema import ColumnSpec
 from tf_boosted.features.transforms.columns import Rule, Shift
 from tf_boosted.features.transforms.tables import TableLookup
@@ -83,3 +83,10 @@ def test_tables_of_any_number_of_members(run):
     found = run(lookup.apply, values) if run else ArrayOperations().apply(lookup, values)
     expected = [np.concatenate([looked_up(table, row) for table in tables]) for row in values]
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.uint64, np.int32, np.longdouble])
+def test_only_int64_dates_have_a_missing_value(dtype):
+    shift = Shift([ColumnSpec("x", None, "date", 3)], [0])
+    for name in ("numpy", "tensorflow")[: 1 + (dtype != np.longdouble)]:
+        assert RUNTIMES[name](shift.apply, np.array([[0], [10]], dtype)).tolist() == [[-3], [7]]

@@ -72,7 +72,7 @@ class EncodedRows:
     weights: np.ndarray | None  # float32 [rows], in units of weight_unit
     weight_unit: float
     offsets: np.ndarray | None  # float64 [rows, outputs]
-    query_splits: np.ndarray | None = None
+    group_splits: np.ndarray | None = None
 
     @functools.cached_property
     def tensors(self) -> Any:

@@ -34,7 +34,7 @@ class Grouping:
         return ()
 
     def arrange(self, examples: Examples, spec: LabelSpec) -> tuple[Examples, np.ndarray | None]:
-        """The rows that the trees score, and where any queries begin among them."""
+        """The rows that the trees score, and where any groups begin among them."""
         return examples, None
 
     def regroup(self, batches: Iterator[Examples]) -> Iterator[Examples]:
@@ -92,7 +92,7 @@ class Pairs(Grouping):
             raise ValueError(f"A ranker has one logit, but these labels need {spec.num_outputs}.")
         sides = [dataclasses.replace(examples, table=side) for side in self._sides(examples.table)]
         alternating = np.arange(2 * len(examples)).reshape(2, -1).T.ravel()
-        return Examples.concatenate(sides).take(alternating), None
+        return Examples.concatenate(sides).take(alternating), 2 * np.arange(len(examples) + 1)
 
     def example_logits(self, item_logits: Logits) -> Logits:
         return item_logits[0::2] - item_logits[1::2]

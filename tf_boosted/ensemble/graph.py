@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_boosted._native.batch import Kind
 from tf_boosted.ensemble.graph_tables import Tables
-from tf_boosted.features.backends.tensors import TensorRows
+from tf_boosted.features.runtimes.tensors import TensorRows
 from tf_boosted.features.transforms.base import Matrix
 
 # Rows are taken so many at a time that a tensor has about this many values, and stays in cache.

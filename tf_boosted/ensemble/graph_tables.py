@@ -13,7 +13,7 @@ from tf_boosted._native.batch import Kind
 from tf_boosted.ensemble.store import StateStore
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.ensemble.trees import ARRAY_NAMES, Ensemble
-from tf_boosted.features.backends.litert import rounded_down
+from tf_boosted.features.runtimes.litert import rounded_down
 from tf_boosted.features.transforms.base import Matrix
 
 

@@ -11,7 +11,7 @@ from tf_boosted.features.transforms.base import Matrix
 
 
 class Link(NamedTuple):
-    name: str  # What formats without TensorFlow know it by; they refuse "custom".
+    name: str  # What formats without TensorFlow know it by; they refuse any other.
     of_array: Callable[[np.ndarray], np.ndarray]
     of_tensor: Callable[[tf.Tensor], tf.Tensor]
     order: tuple[int, ...] | None = None  # For "sort": each output's rank among a row's logits.

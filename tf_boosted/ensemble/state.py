@@ -64,7 +64,7 @@ class Accumulators:
     offsets: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.int64))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class State:
     metadata: Metadata | None = None  # None until the model has seen data.
     bias: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))

@@ -14,10 +14,10 @@ from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import BARE, Table, check_present
 from tf_boosted.ensemble.links import Link
 from tf_boosted.ensemble.trees import Ensemble
-from tf_boosted.features.backends.arrays import EncodedTable
-from tf_boosted.features.backends.tensors import TensorRows, encode_tensors
 from tf_boosted.features.pipeline import FeaturePipeline
 from tf_boosted.features.prelude import Prelude
+from tf_boosted.features.runtimes.arrays import EncodedTable
+from tf_boosted.features.runtimes.tensors import TensorRows, encode_tensors
 from tf_boosted.features.schema import Schema
 from tf_boosted.features.transforms.base import Matrix, Operations
 
@@ -71,7 +71,7 @@ class TrainedModel:
             "dnn": self.prelude.network is not None,
             "feature_engineering_fn": self.prelude.engineers,
             "logits_modifier_function": self.prelude.logits_modifier_function is not None,
-            "link_fn": self.link.name == "custom",
+            "link_fn": self.link.name not in ("identity", "exp", "sigmoid", "softmax", "sort"),
         }
         return [name for name, present in parts.items() if present]
 

@@ -15,7 +15,7 @@ from tf_boosted.data.table import Table
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.explaining.summary import output_names, value_text
 from tf_boosted.features.attribution import Attribution
-from tf_boosted.features.backends.arrays import EncodedTable
+from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.features.schema import ColumnSpec, Schema
 
 _VALUES_PER_BLOCK = 1 << 22

@@ -8,8 +8,8 @@ import tensorflow as tf
 from tf_boosted._util.checks import preview
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.export.signature import Input, infer_inputs
-from tf_boosted.features.backends.litert import LiteOperations
-from tf_boosted.features.backends.onnx import OnnxGraph
+from tf_boosted.features.runtimes.litert import LiteOperations
+from tf_boosted.features.runtimes.onnx import OnnxGraph
 from tf_boosted.features.transforms.base import Matrix
 from tf_boosted.features.transforms.columns import Shift, Vocabulary
 

@@ -12,7 +12,7 @@ from tf_boosted.ensemble.graph_tables import Tables, fixed_tables
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.export.dense import check_expressible, feature_matrix
 from tf_boosted.export.signature import Input, all_thresholds, class_labels, results_of
-from tf_boosted.features.backends.litert import LiteOperations
+from tf_boosted.features.runtimes.litert import LiteOperations
 
 
 def litert_inputs(inputs: Sequence[Input]) -> list[Input]:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf_boosted._native import library
 from tf_boosted._native.batch import Batch
 from tf_boosted.ensemble.trained import TrainedModel
-from tf_boosted.features.backends.tensors import TensorRows
+from tf_boosted.features.runtimes.tensors import TensorRows
 
 
 def native_arrays(model: TrainedModel) -> dict[str, np.ndarray]:

@@ -13,7 +13,7 @@ from tf_boosted.export.dense import check_expressible, feature_matrix
 from tf_boosted.export.dump import listed_trees
 from tf_boosted.export.onnx_nodes import NodeRow, node_rows
 from tf_boosted.export.signature import Input, class_labels, describe_inputs
-from tf_boosted.features.backends.onnx import ML_DOMAIN, OnnxGraph, Value
+from tf_boosted.features.runtimes.onnx import ML_DOMAIN, OnnxGraph, Value
 
 # Version 5's TreeEnsemble has no vector leaves, and fewer runtimes know it.
 _OPSETS, _IR_VERSION = {"": 19, ML_DOMAIN: 4}, 9

@@ -26,7 +26,7 @@ from tf_boosted.export.signature import (
     describe_inputs,
     results_of,
 )
-from tf_boosted.features.backends.tensors import Members, TensorRows
+from tf_boosted.features.runtimes.tensors import Members, TensorRows
 
 
 def _as_trained(item: Input, value: tf.Tensor, absent: float) -> tf.Tensor:

@@ -17,8 +17,8 @@ from tf_boosted.data.columns import category_text
 from tf_boosted.data.labels import class_array
 from tf_boosted.data.table import BARE
 from tf_boosted.ensemble.trained import TrainedModel
-from tf_boosted.features.backends.tensors import TensorOperations
 from tf_boosted.features.prelude import NETWORK_FEATURES, NetworkStage
+from tf_boosted.features.runtimes.tensors import TensorOperations
 from tf_boosted.features.schema import ColumnSpec, Schema
 from tf_boosted.features.transforms.base import typed_keys
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tf_boosted.data.table import BARE
-from tf_boosted.features.backends.tensors import TensorOperations
+from tf_boosted.features.runtimes.tensors import TensorOperations
 from tf_boosted.features.schema import Schema
 from tf_boosted.features.transforms.columns import OTHER_CODE, Rule
 

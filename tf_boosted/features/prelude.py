@@ -13,8 +13,8 @@ from tf_boosted.data import slips
 from tf_boosted.data.columns import Arrays, Numbers
 from tf_boosted.data.examples import Examples, check_weights, read_labels, read_weights
 from tf_boosted.data.table import BARE, Table, read_table
-from tf_boosted.features.backends.tensors import named_tensors
 from tf_boosted.features.input_rules import InputRules
+from tf_boosted.features.runtimes.tensors import named_tensors
 from tf_boosted.features.schema import Schema
 
 # The columns that a network adds to a table.

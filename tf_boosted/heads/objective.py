@@ -29,7 +29,7 @@ class Objective:
     A team must derive together. Losses are each worker's own.
     """
 
-    native: NativeLoss | None = None  # If set, the learner derives it without leaving C++.
+    native: NativeLoss | None = None  # If set, the booster derives it without leaving C++.
     is_heads_loss = False  # Whether the head's curvature and best constant apply.
     logs_what_it_derives = False  # Whether `derive_whole` gives the loss that `total_loss` would.
 

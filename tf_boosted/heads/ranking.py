@@ -20,9 +20,9 @@ class LambdaRankObjective(Objective):
     def derive(
         self, logits: np.ndarray, rows: EncodedRows, full_hessian: bool = False
     ) -> Derivatives:
-        assert rows.query_splits is not None
+        assert rows.group_splits is not None
         losses, gradients, hessians = lambda_rank(
-            logits[:, 0], rows.labels[:, 0], rows.query_splits, _LAMBDA_RANK_PLACES
+            logits[:, 0], rows.labels[:, 0], rows.group_splits, _LAMBDA_RANK_PLACES
         )
         return Derivatives(weighted_sum(losses, rows.weights), gradients, hessians)
 

@@ -31,7 +31,7 @@ from tf_boosted.explaining import charts, perturbation, tree_plot
 from tf_boosted.explaining.shapley import Explanation, explain_rows, explanation
 from tf_boosted.explaining.summary import output_names, printable, split_importances, summary_lines
 from tf_boosted.export import formats
-from tf_boosted.features.backends.arrays import ArrayOperations
+from tf_boosted.features.runtimes.arrays import ArrayOperations
 from tf_boosted.models import arguments
 from tf_boosted.models.arguments import ASSIGNABLE, remedy_for
 from tf_boosted.models.prediction import each_batch, traced_outputs, untrained_outputs
@@ -138,18 +138,18 @@ class BoostedTreesModel(keras.Model):
             )
 
     @property
-    def _settings(self) -> Settings:
+    def _chosen(self) -> Settings:
         return self._fitter.run.settings
 
-    def _state(self) -> State:
+    def _learned(self) -> State:
         return self._fitter.run.store.state
 
-    def _trained(self) -> TrainedModel:
+    def _as_trained(self) -> TrainedModel:
         return self._fitter.run.trained()
 
     def _label_spec(self) -> LabelSpec | None:
-        metadata = self._state().metadata
-        return self._settings.head.declared() if metadata is None else metadata.labels
+        metadata = self._learned().metadata
+        return self._chosen.head.declared() if metadata is None else metadata.labels
 
     def _output_width(self) -> int | None:
         spec = self._label_spec()
@@ -192,35 +192,35 @@ class BoostedTreesModel(keras.Model):
     @property
     def learner_config(self) -> LearnerConfig:
         """The settings as given, keywords included. Those left to the data stay None here."""
-        return self._settings.config
+        return self._chosen.config
 
     @property
     def examples_per_layer(self) -> int | Callable[[int], int] | None:
         """As given; None for a model that trains in memory."""
-        return self._settings.examples_per_layer
+        return self._chosen.examples_per_layer
 
     @property
     def center_bias(self) -> bool:
         """Whether the trees start from the best constant."""
-        return self._settings.center_bias
+        return self._chosen.center_bias
 
     @property
     def num_rounds(self) -> int:
         """The number of finished boosting rounds: of trees, unless there is one for each class."""
-        return self._state().ensemble.num_rounds
+        return self._learned().ensemble.num_rounds
 
     @property
     def num_finalized_trees(self) -> int:
         """`num_rounds`, and one more once the bias has been centred."""
-        return self.num_rounds + self._state().centred
+        return self.num_rounds + self._learned().centred
 
     @property
     def num_attempted_trees(self) -> int:
         """Rounds begun, with the bias, a stream's warm-up, and rounds that found no split."""
-        return self._state().num_attempts
+        return self._learned().num_attempts
 
     def get_config(self) -> dict[str, Any]:
-        settings = self._settings
+        settings = self._chosen
         return arguments.serialized(
             name=self.name,
             dtype=settings.dtype,
@@ -238,7 +238,7 @@ class BoostedTreesModel(keras.Model):
 
     def _head_config(self) -> dict[str, Any]:
         """Most models take their head's arguments as their own."""
-        return self._settings.head.get_config()
+        return self._chosen.head.get_config()
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "BoostedTreesModel":
@@ -261,14 +261,14 @@ class BoostedTreesModel(keras.Model):
         jit_compile: bool | str = "auto",
         auto_scale_loss: bool = True,
     ) -> None:
-        """Optional. Sets the metrics, and any Keras loss or callable in place of the task's own.
+        """Optional. Sets the metrics, and any Keras loss or callable in place of the head's own.
 
         `run_eagerly` applies to those. Trees need no optimizer and are never compiled by XLA.
         """
         if loss_weights is not None:
             raise ValueError("A tree model has one loss, so it takes no loss_weights.")
         if loss is not None:
-            self._settings.head.check_compiled_loss()
+            self._chosen.head.check_compiled_loss()
         loss = self._own_loss if loss is None else loss
         metrics = _flat_list("metrics", metrics)
         weighted = _flat_list("weighted_metrics", weighted_metrics)
@@ -294,7 +294,7 @@ class BoostedTreesModel(keras.Model):
         )
 
     def get_compile_config(self) -> dict[str, Any]:
-        settings = self._settings
+        settings = self._chosen
         return arguments.serialized(
             loss=self.loss,
             metrics=settings.metrics,
@@ -312,7 +312,7 @@ class BoostedTreesModel(keras.Model):
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:
-        metadata = self._state().metadata
+        metadata = self._learned().metadata
         compiled = metadata and self._fitter.run.metrics(metadata.labels)
         return [*super().metrics, *([compiled.group] if compiled else [])]
 
@@ -327,7 +327,7 @@ class BoostedTreesModel(keras.Model):
         if not self.trainable:
             raise ValueError("This model is frozen. To train it, set model.trainable = True.")
 
-    def _limit(self) -> StopAfterNTrees | None:
+    def _tree_limit(self) -> StopAfterNTrees | None:
         """The callback that `num_trees` stands for."""
         if self.num_trees is None:
             return None
@@ -386,7 +386,7 @@ class BoostedTreesModel(keras.Model):
             batch_size = check_optional_integer("batch_size", batch_size, 1)
             if self.num_trees is None and self.override_global_step_value is not None:
                 warn("override_global_step_value has no effect without num_trees.")
-            limit = self._limit()
+            limit = self._tree_limit()
             schedule = Schedule(callbacks, epochs, initial_epoch, validation_freq, verbose, limit)
             return self._fitter.fit(self, schedule, read)
 
@@ -404,7 +404,7 @@ class BoostedTreesModel(keras.Model):
         """
         with self._fitter.together(self):
             self._check_trainable()
-            batch = OneBatch((x, y, sample_weight), class_weight, self._limit())
+            batch = OneBatch((x, y, sample_weight), class_weight, self._tree_limit())
             logs = self._fitter.train_on_batch(self, batch)
         return _report(self._fitter.record(logs), return_dict)
 
@@ -454,7 +454,7 @@ class BoostedTreesModel(keras.Model):
         With `output_leaf_index`, a dict of "predictions" and "leaf_index". `num_trees` uses only
         the first rounds. `batch_size` and `verbose` have no effect.
         """
-        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._trained()
+        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._as_trained()
 
         def compute(table: Table) -> np.ndarray | dict[str, np.ndarray]:
             values = model.predictions(table, rounds)
@@ -477,7 +477,7 @@ class BoostedTreesModel(keras.Model):
         self, x: Any, *, num_trees: int | None = None, steps: int | None = None
     ) -> np.ndarray:
         """What the link is applied to, `[rows, outputs]`."""
-        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._trained()
+        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._as_trained()
         return each_batch(
             model, x, steps, lambda table: model.logits(table, rounds).astype(model.dtype)
         )
@@ -486,7 +486,7 @@ class BoostedTreesModel(keras.Model):
         self, x: Any, *, num_trees: int | None = None, steps: int | None = None
     ) -> np.ndarray:
         """The likeliest class of each row, as the label that it had in training, `[rows]`."""
-        logits, model = self.predict_logits(x, num_trees=num_trees, steps=steps), self._trained()
+        logits, model = self.predict_logits(x, num_trees=num_trees, steps=steps), self._as_trained()
         if not model.classes:
             raise ValueError("This model has no classes. Use predict.")
         return model.likeliest(ArrayOperations(), logits, class_array(model.classes))
@@ -495,7 +495,7 @@ class BoostedTreesModel(keras.Model):
         self, x: Any, *, num_trees: int | None = None, steps: int | None = None
     ) -> np.ndarray:
         """Each row's leaf in each tree, `[rows, trees]`. A centred bias is a first column of 0."""
-        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._trained()
+        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._as_trained()
         return each_batch(model, x, steps, lambda table: model.leaves(table, rounds))
 
     def build(self, input_shape: Any = None) -> None:
@@ -512,11 +512,11 @@ class BoostedTreesModel(keras.Model):
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         if tf.executing_eagerly():
             return tf.nest.map_structure(tf.convert_to_tensor, self.predict(inputs))
-        if self._state().metadata is None and self._saved_width is not None:
-            width, dtype = self._saved_width, self._settings.dtype
+        if self._learned().metadata is None and self._saved_width is not None:
+            width, dtype = self._saved_width, self._chosen.dtype
             return untrained_outputs(inputs, width, dtype, self.output_leaf_index)
         return traced_outputs(
-            self._fitter.run.store, self._trained(), inputs, self.output_leaf_index
+            self._fitter.run.store, self._as_trained(), inputs, self.output_leaf_index
         )
 
     def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -524,7 +524,7 @@ class BoostedTreesModel(keras.Model):
         if width is None:
             raise ValueError("The width of this model's output is not known yet. Train it first.")
         rows = keras.tree.flatten(inputs)[0].shape[0]
-        predictions = keras.KerasTensor((rows, width), self._settings.dtype)
+        predictions = keras.KerasTensor((rows, width), self._chosen.dtype)
         if not self.output_leaf_index:
             return predictions
         return {"predictions": predictions, "leaf_index": keras.KerasTensor((rows, None), "int32")}
@@ -538,7 +538,7 @@ class BoostedTreesModel(keras.Model):
 
         `num_trees` uses only the first rounds, and `steps` only the first batches of a dataset.
         """
-        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._trained()
+        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._as_trained()
         return explanation(
             model, *each_batch(model, x, steps, lambda t: explain_rows(model, t, rounds))
         )
@@ -564,12 +564,14 @@ class BoostedTreesModel(keras.Model):
         if check_choice("kind", kind, charts.IMPORTANCE_LABELS) != "permutation":
             if not (x is None and y is None and sample_weight is None):
                 raise ValueError(f"kind={kind!r} uses no data. Leave it out, or use 'permutation'.")
-            return split_importances(self._trained(), by_gain=kind == "gain")
+            return split_importances(self._as_trained(), by_gain=kind == "gain")
         repeats, seed = check_integer("repeats", repeats, 1), check_integer("seed", seed, 0)
         if x is None:
             raise ValueError("kind='permutation' needs x and y, best those of unseen rows.")
         table, loss_of = loss_by_table(self._fitter.run, x, y, sample_weight)
-        return perturbation.permutation_importances(self._trained(), table, loss_of, repeats, seed)
+        return perturbation.permutation_importances(
+            self._as_trained(), table, loss_of, repeats, seed
+        )
 
     @delays_exit
     def partial_dependence(
@@ -580,7 +582,7 @@ class BoostedTreesModel(keras.Model):
         The values are quantiles of the column in `x`, or its commonest categories. Each is put in
         every row of `x`, or of a fixed sample of 5,000 rows.
         """
-        model, count = self._trained(), check_integer("num_points", num_points, 1)
+        model, count = self._as_trained(), check_integer("num_points", num_points, 1)
         batches = finite_batches(x, None, "a finite dataset") if is_stream(x) else [(x,)]
         return perturbation.partial_dependence(model, [b[0] for b in batches], str(column), count)
 
@@ -589,7 +591,7 @@ class BoostedTreesModel(keras.Model):
 
         Leaves show what they add to the logits. Beyond `max_leaves`, light branches are folded.
         """
-        return tree_plot.plot_tree(self._trained(), index, max_leaves, ax)
+        return tree_plot.plot_tree(self._as_trained(), index, max_leaves, ax)
 
     def plot_importances(
         self,
@@ -611,8 +613,8 @@ class BoostedTreesModel(keras.Model):
     ) -> Any:
         """Draws the `partial_dependence`, and returns the matplotlib axes."""
         grid, means = self.partial_dependence(x, column, num_points=num_points)
-        outputs, label = output_names(self._trained().labels), "Mean prediction"
-        if self._trained().classes:
+        outputs, label = output_names(self._as_trained().labels), "Mean prediction"
+        if self._as_trained().classes:
             label = "Mean probability" + (f" of {outputs[0]}" if len(outputs) == 1 else "")
         return charts.plot_partial_dependence(str(column), grid, means, outputs, label, ax)
 
@@ -621,16 +623,18 @@ class BoostedTreesModel(keras.Model):
         history = getattr(self, "history", None)
         if history is None or not history.history:
             raise ValueError("There is no history to draw: it comes from fit, and is not saved.")
-        by_round = self.examples_per_layer is None and self._settings.prelude.network is None
+        by_round = self.examples_per_layer is None and self._chosen.prelude.network is None
         return charts.plot_learning_curve(history, metric, "Round" if by_round else "Epoch", ax)
 
     def summary(
         self, line_length: Any = None, positions: Any = None, print_fn: Any = None, **kwargs: Any
     ) -> None:
         """Prints how each column is read, and the size of the ensemble."""
-        state, lines = self._state(), ["Not trained yet."]
+        state, lines = self._learned(), ["Not trained yet."]
         if state.metadata is not None:
-            lines = summary_lines(self._trained(), sum(a.nbytes for a in to_arrays(state).values()))
+            lines = summary_lines(
+                self._as_trained(), sum(a.nbytes for a in to_arrays(state).values())
+            )
         (print_fn or print)("\n".join([f'Model: "{printable(self.name)}"', *lines]))
 
     # Saving.
@@ -656,7 +660,7 @@ class BoostedTreesModel(keras.Model):
             native_op: Whether a SavedModel runs the trees with the package's own op. That is
                 faster, but whatever loads it must load the op library first.
         """
-        path, model = os.fspath(filepath), self._trained()
+        path, model = os.fspath(filepath), self._as_trained()
         message = formats.export(
             model, path, format, input_signature, self.output_leaf_index, native_op
         )
@@ -694,4 +698,4 @@ class BoostedTreesModel(keras.Model):
 
 def trained_model(model: BoostedTreesModel) -> TrainedModel:
     """For the package's own wrappers."""
-    return model._trained()
+    return model._as_trained()

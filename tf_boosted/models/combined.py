@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from keras.optimizers import Adam
 
 from tf_boosted import heads
 from tf_boosted._compat.strategies import make_local
@@ -131,7 +132,7 @@ class CombinedModel(BoostedTreesModel):
         if not self.trainable:
             self.dnn.trainable = False
         part.on_new_optimizer = functools.partial(self._set, "dnn_optimizer")
-        part.use_optimizer(dnn_optimizer or keras.optimizers.Adam(_DEFAULT_RATE))
+        part.use_optimizer(Adam(_DEFAULT_RATE) if dnn_optimizer is None else dnn_optimizer)
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_networks = name == "dnn_steps_to_train" or (
@@ -166,7 +167,7 @@ class CombinedModel(BoostedTreesModel):
         self._part.use_optimizer(optimizer)
 
     def get_config(self) -> dict[str, Any]:
-        settings, given = self._settings, self._fitter.arguments
+        settings, given = self._chosen, self._fitter.arguments
         own = {
             **given,
             "dnn": self.dnn if isinstance(self.dnn, keras.Model) else None,
@@ -216,4 +217,4 @@ class DNNBoostedTreeCombinedEstimator(CombinedModel):
         super().__init__(arguments.checked_head(head, label_keys), **kwargs)
 
     def _head_config(self) -> dict[str, Any]:
-        return {"head": keras.saving.serialize_keras_object(self._settings.head)}
+        return {"head": keras.saving.serialize_keras_object(self._chosen.head)}

@@ -53,7 +53,7 @@ class TreeModel(BoostedTreesModel):
         super().__init__(dataclasses.replace(settings, grouping=grouping), **kwargs)
 
     def get_config(self) -> dict[str, Any]:
-        settings = self._settings
+        settings = self._chosen
         own = serialized(
             examples_per_layer=settings.examples_per_layer,
             center_bias=settings.center_bias,
@@ -173,7 +173,7 @@ class GradientBoostedDecisionTreeEstimator(TreeModel):
         super().__init__(head, learner_config, examples_per_layer, **kwargs)
 
     def _head_config(self) -> dict[str, Any]:
-        return {"head": keras.saving.serialize_keras_object(self._settings.head)}
+        return {"head": keras.saving.serialize_keras_object(self._chosen.head)}
 
 
 @serializable
@@ -227,8 +227,8 @@ class GradientBoostedDecisionTreeRanker(TreeModel):
         )
 
     def _head_config(self) -> dict[str, Any]:
-        grouping = self._settings.grouping
+        grouping = self._chosen.grouping
         if not isinstance(grouping, Pairs):
             return {"query_column": grouping.column_names[0]}
-        head = keras.saving.serialize_keras_object(self._settings.head)
+        head = keras.saving.serialize_keras_object(self._chosen.head)
         return {"ranking_model_pair_keys": list(grouping.keys), "head": head}

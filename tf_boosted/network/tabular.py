@@ -14,9 +14,9 @@ from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import Table
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.links import IDENTITY
-from tf_boosted.features.backends.arrays import EncodedTable
-from tf_boosted.features.backends.tensors import encode_tensors
 from tf_boosted.features.inference import infer_schema
+from tf_boosted.features.runtimes.arrays import EncodedTable
+from tf_boosted.features.runtimes.tensors import encode_tensors
 from tf_boosted.features.schema import Schema
 from tf_boosted.network.interface import Inputs, Network
 from tf_boosted.training.dataset import agreement

@@ -1,1 +1,1 @@
-"""Training: what is optimised, how the learner is fed, and the loop behind `fit`."""
+"""From the data that `fit` is given to a new state, round by round."""

@@ -1,6 +1,7 @@
 """What every part of training works with, from one `compile` to the next."""
 
 import dataclasses
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -47,7 +48,7 @@ class Run:
         self.config, self.head, self.step = settings.config, settings.head, rate.iterations
         self._objectives: dict[LabelSpec, Objective] = {}
         self._metrics: dict[LabelSpec, CompiledMetrics] = {}
-        self._trained: tuple[State, TrainedModel] | None = None
+        self._trained = weakref.WeakKeyDictionary[State, TrainedModel]()
 
     def with_settings(self, **changes: object) -> "Run":
         settings = dataclasses.replace(self.settings, **changes)  # type: ignore[arg-type]
@@ -65,11 +66,11 @@ class Run:
         return self._metrics[spec]
 
     def trained(self, state: State | None = None) -> TrainedModel:
-        """Of the present state, or another. The last is kept, as it holds a prepared predictor."""
-        state, last = self.store.state if state is None else state, self._trained
-        if last is None or last[0] is not state:
-            last = self._trained = state, self.settings.trained(state)
-        return last[1]
+        """Of the present state, or another. It is kept, as it holds a prepared predictor."""
+        state = self.store.state if state is None else state
+        if state not in self._trained:
+            self._trained[state] = self.settings.trained(state)
+        return self._trained[state]
 
     def learning_rate(self) -> float:
         return float(read_scalar(self.rate.learning_rate))

@@ -31,7 +31,7 @@ class Distillation(NamedTuple):
 
     def losses(self, network: tf.Tensor, logits: tf.Tensor, spec: LabelSpec) -> tf.Tensor:
         default = distillation.cross_entropy if spec.classes else distillation.squared_logits
-        # Weights of one: the learner applies the real ones to the result.
+        # Weights of one: the booster applies the real ones to the result.
         arguments = tf.cast(network, logits.dtype), logits, tf.ones_like(logits[:, :1])
         return self.weight * tf.reshape((self.loss or default)(*arguments), [-1])
 
@@ -81,7 +81,7 @@ class Settings:
         self, examples: Examples, spec: LabelSpec, weight_unit: float | None = None
     ) -> EncodedRows:
         """Training uses the model's unit of weight. By default the unit is the largest weight."""
-        examples, query_splits = self.grouping.arrange(examples, spec)
+        examples, group_splits = self.grouping.arrange(examples, spec)
         weights = examples.weights
         if weight_unit is None:
             weight_unit = 1.0 if weights is None else float(weights.max(initial=0)) or 1.0
@@ -93,7 +93,7 @@ class Settings:
             None if weights is None else (weights / weight_unit).astype(np.float32),
             weight_unit,
             self.prelude.offsets(examples.table, spec.num_outputs),
-            query_splits,
+            group_splits,
         )
 
     def trained(self, state: State) -> TrainedModel:

@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 from tf_boosted.data.columns import category_text
 from tf_boosted.features.schema import ColumnSpec
 
-# Whatever holds [rows, columns] in one runtime. It has `+ - * // % < <=`, with a number or with an
-# array that has one for each column.
+# Whatever holds [rows, columns] in one runtime. It has `+ - * // % < <=`, with a number or one for
+# each column. In ONNX `//` rounds towards zero, and LiteRT has none for int64.
 Matrix: TypeAlias = tf.Tensor  # Or an array, or an ONNX `Value`.
 
 
@@ -29,9 +29,6 @@ class Operations(Protocol):
     def apply(self, transform: Transform, values: Matrix) -> Matrix:
         """A runtime may know a quicker way, or need another."""
         return transform.apply(self, values)
-
-    def type_of(self, values: Matrix) -> tf.DType:
-        return tf.as_dtype(values.dtype)
 
     def as_features(self, values: Matrix) -> Matrix:
         return self.cast(values, self.feature_type)
@@ -84,7 +81,9 @@ class Operations(Protocol):
 
     def find_categories(self, specs: Sequence[ColumnSpec], raw: Matrix, floor: bool) -> Matrix:
         """Each raw value's place in its vocabulary, or -1; with `floor`, that of its whole part."""
-        keys, places = zip(*(typed_keys(spec, self.type_of(raw)) for spec in specs), strict=True)
+        keys, places = zip(
+            *(typed_keys(spec, tf.as_dtype(raw.dtype)) for spec in specs), strict=True
+        )
         return self.find_by_column(keys, places, self.floor(raw) if floor else raw)
 
 

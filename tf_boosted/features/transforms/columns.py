@@ -27,7 +27,7 @@ class Rule(NamedTuple):
             signed = ops.where(ops.within(raw, 0.0, np.inf), encoded, other)
             encoded = ops.where(ops.within(raw, -np.inf, np.inf), signed, encoded)
             encoded = ops.where(ops.within(raw, self.last_code + 1.0, np.inf), other, encoded)
-        if self.missing_range is not None and ops.type_of(raw).is_floating:
+        if self.missing_range is not None and tf.as_dtype(raw.dtype).is_floating:
             encoded = ops.where(ops.within(raw, *self.missing_range), np.nan, encoded)
         return encoded
 
@@ -54,7 +54,7 @@ class Shift(ColumnTransform):
         first, origins = self.specs[0], [spec.origin for spec in self.specs]
         if not (first.origin or first.kind == "date"):
             return ops.as_features(values)
-        if ops.type_of(values) not in (tf.int64, tf.uint64):
+        if values.dtype not in (np.int64, np.uint64):
             return ops.cast(values, np.float64) - np.array(origins, np.float64)
         # In halves, so that the subtraction neither overflows nor rounds.
         high, low = np.array([divmod(origin, 2**32) for origin in origins], np.int64).T
@@ -62,7 +62,8 @@ class Shift(ColumnTransform):
         high = ops.cast((values - rest) // 2**32, np.int64) - high
         low = ops.cast(rest, np.int64) - low
         shifted = ops.cast(high, np.float64) * 2.0**32 + ops.cast(low, np.float64)
-        return ops.where(values <= NOT_A_TIME, np.nan, shifted) if first.kind == "date" else shifted
+        has_gaps = first.kind == "date" and values.dtype == np.int64
+        return ops.where(values <= NOT_A_TIME, np.nan, shifted) if has_gaps else shifted
 
 
 class Vocabulary(ColumnTransform):

@@ -10,7 +10,7 @@ from tf_boosted._native.booster import Binning
 from tf_boosted._native.sketch import Cuts, Sketches
 from tf_boosted.config import LearnerConfig
 from tf_boosted.distribute.team import Team
-from tf_boosted.features.backends.arrays import EncodedTable
+from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.features.schema import MAX_CATEGORIES, Schema
 
 # Sampling so many rows moves a cut by about a third of a bin, at 255 bins.

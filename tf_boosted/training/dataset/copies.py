@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_boosted.data.examples import EncodedRows
-from tf_boosted.data.grouping import Grouping
 from tf_boosted.distribute.team import Team
 
 _MOST_GATHERED_KEYS = 1 << 20
@@ -98,11 +96,9 @@ def find_repeats(
     return Repeats(originals=numbers == 0)
 
 
-def row_keys(hashes: np.ndarray, rows: EncodedRows, grouping: Grouping, team: Team) -> np.ndarray:
+def row_keys(hashes: np.ndarray, splits: np.ndarray | None, team: Team) -> np.ndarray:
     """What `subsample` draws by: a row's content, and how many such rows came before it. So each
     has a draw of its own, and yet no sum depends on the rows' order or on who holds them."""
-    splits, size = rows.query_splits, grouping.rows_per_example
-    splits = np.arange(0, len(hashes) + 1, size) if size > 1 else splits
     if splits is not None and len(hashes):
         # A row's derivatives depend on the rest of its pair or query, so its hash must too.
         starts, sizes = splits[:-1], np.diff(splits)

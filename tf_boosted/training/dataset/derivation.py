@@ -11,8 +11,8 @@ from tf_boosted._native.booster import Binning
 from tf_boosted._native.sketch import Cuts, Sketches
 from tf_boosted.data.examples import EncodedRows
 from tf_boosted.ensemble.state import State
-from tf_boosted.features.backends.arrays import EncodedTable
 from tf_boosted.features.derived import Derived, Member
+from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.features.schema import Schema
 from tf_boosted.training.dataset.binning import bin_inputs, without_derived
 from tf_boosted.training.dataset.target_statistics import TargetStatistics

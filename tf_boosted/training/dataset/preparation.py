@@ -11,10 +11,10 @@ from tf_boosted.data.examples import EncodedRows, Examples, check_weights
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.state import Metadata, State
-from tf_boosted.features.backends.arrays import EncodedTable
 from tf_boosted.features.inference import MANY_LISTED_CATEGORIES
 from tf_boosted.features.matching import conformed, sources_of
 from tf_boosted.features.prelude import NETWORK_FEATURES
+from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.features.schema import Schema
 from tf_boosted.training.dataset import agreement
 from tf_boosted.training.dataset.copies import find_repeats

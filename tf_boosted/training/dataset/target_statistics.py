@@ -14,8 +14,8 @@ import numpy as np
 
 from tf_boosted.data.examples import EncodedRows
 from tf_boosted.ensemble.state import State
-from tf_boosted.features.backends.arrays import ArrayOperations, EncodedTable
 from tf_boosted.features.derived import Derived, Member
+from tf_boosted.features.runtimes.arrays import ArrayOperations, EncodedTable
 from tf_boosted.features.transforms.tables import member_codes
 from tf_boosted.training.dataset.combinations import CombinationSearch, on_grid
 from tf_boosted.training.dataset.copies import copy_numbers, find_repeats, mixed, row_hashes

@@ -194,7 +194,7 @@ class AutodiffObjective(Objective):
             found = self._differentiate(self._arguments(logits, encoded), full_hessian)
         losses, heights, doubtful, gradients, hessians, cross = found
         count = np.count_nonzero(doubtful)
-        with np.errstate(all="ignore"):  # The learner reports what is not finite.
+        with np.errstate(all="ignore"):  # The booster reports what is not finite.
             if self._has_units or self._team.any(count > 0):
                 is_few = 4 * count < len(doubtful) and not self._has_units
                 rows = np.flatnonzero(doubtful) if is_few else slice(None)

@@ -178,7 +178,7 @@ class CompiledMetrics:
             return
         size = self._grouping.rows_per_example
         weights = encoded.weights
-        splits = encoded.query_splits
+        splits = encoded.group_splits if self._grouping.spans_examples else None
         with tf.device("/CPU:0"):
             results, extras = self._step(
                 tf.constant(self._fresh),

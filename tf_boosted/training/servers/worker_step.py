@@ -13,8 +13,8 @@ from tf_boosted.data import columns, labels
 from tf_boosted.data.streams import unpack
 from tf_boosted.ensemble.state import Metadata
 from tf_boosted.ensemble.trees import ARRAY_NAMES
-from tf_boosted.features.backends.tensors import TensorRows, encode_tensors, named_tensors
 from tf_boosted.features.prelude import Prelude
+from tf_boosted.features.runtimes.tensors import TensorRows, encode_tensors, named_tensors
 from tf_boosted.features.schema import ColumnSpec, Schema
 from tf_boosted.heads.base import Head
 

@@ -9,7 +9,7 @@ import numpy as np
 from tf_boosted._native.booster import BinMaps, BinnedDataset, Booster, BoosterOptions, RoundUpdate
 from tf_boosted.data.examples import EncodedRows
 from tf_boosted.ensemble.state import State
-from tf_boosted.features.backends.arrays import EncodedTable
+from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.heads.objective import Objective
 from tf_boosted.training.dataset import binning
 from tf_boosted.training.dataset.copies import row_keys
@@ -71,7 +71,7 @@ def binned(
     if place is None or booster.options.subsample == 1:
         return data
     with contextlib.closing(data):
-        keys = row_keys(data.row_hashes(), rows, run.settings.grouping, run.team)
+        keys = row_keys(data.row_hashes(), rows.group_splits, run.team)
         return data.with_row_keys(keys + np.uint64(place))
 
 

@@ -10,7 +10,7 @@ from tf_boosted._native.booster import BinnedDataset, Booster
 from tf_boosted.data.columns import Rows
 from tf_boosted.data.examples import EncodedRows
 from tf_boosted.ensemble.state import State
-from tf_boosted.features.backends.arrays import EncodedTable
+from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.training.dataset import binning, derivation
 from tf_boosted.training.dataset.preparation import prepare
 from tf_boosted.training.dataset.sources import FitData

@@ -16,7 +16,7 @@ from tf_boosted._native.sketch import Sketches
 from tf_boosted.data.examples import EncodedRows, Examples
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.state import Accumulators, State
-from tf_boosted.features.backends.arrays import EncodedTable
+from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.training.dataset import binning
 from tf_boosted.training.dataset.preparation import prepare
 from tf_boosted.training.run import Run

@@ -8,7 +8,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tf_boosted.data.times import NOT_A_TIME
-from tf_boosted.features.backends.tensors import TensorOperations
+from tf_boosted.features.runtimes.tensors import TensorOperations
 from tf_boosted.features.schema import ColumnSpec
 from tf_boosted.features.transforms.base import Matrix, Operations, Transform, typed_keys
 from tf_boosted.features.transforms.columns import Shift
@@ -129,7 +129,10 @@ class LiteOperations(TensorOperations):
         return (values >= low) & (values <= high)
 
     def find(self, keys: np.ndarray, targets: np.ndarray, values: Matrix) -> Matrix:
-        return tf.gather(np.append(targets, -1).astype(np.int64), _find(keys, values))
+        at = tf.cast(_find(keys, values), tf.int64)
+        if len(keys) and (np.diff(targets) == 1).all():  # Then the file needs no table of them.
+            return tf.where(at < len(keys), at + targets[0], np.int64(-1))
+        return tf.gather(np.append(targets, -1).astype(np.int64), at)
 
     def count_below(self, cuts: np.ndarray, column: Matrix, feature: int) -> Matrix:
         return tf.cast(_count_below(self.thresholds(feature, cuts), column), tf.int64)

@@ -105,8 +105,8 @@ class TensorOperations(Operations):
             return tf.where(tf.equal(spelt, values), found, np.int64(-1))
         order, values = np.argsort(keys, kind="stable"), tf.cast(values, keys.dtype)
         table = tf.constant(np.append(keys[order], np.inf if keys.dtype.kind == "f" else _LAST))
-        at = tf.reshape(tf.searchsorted(table, tf.reshape(values, [-1])), tf.shape(values))
-        at = tf.minimum(at, len(keys))
+        at = tf.raw_ops.LowerBound(sorted_inputs=table[None], values=tf.reshape(values, [1, -1]))
+        at = tf.minimum(tf.reshape(at, tf.shape(values)), len(keys))
         found = tf.gather(np.append(targets[order], -1).astype(np.int64), at)
         return tf.where(tf.equal(tf.gather(table, at), values), found, np.int64(-1))
 
