@@ -241,7 +241,8 @@ class ThreadReducer : public Reducer {
 TEST(ShardsJoinedByAReducerGrowTheBytesOfOneHolder) {
   // The whole has enough rows for 16-bit derivatives, and no shard has. One shard is empty.
   const std::vector<int64_t> edges{0, 5001, 5001, 17000};
-  const Examples examples = MakeExamples(0, edges.back());
+  Examples examples = MakeExamples(0, edges.back());
+  examples[0].weight = 12;  // Alone, its shard would round to a coarser grid than the others.
   const auto maps = MakeMaps(MakeBinning());
   const auto shard = [&](int64_t begin, int64_t end) {
     std::vector<int64_t> keys(end - begin);

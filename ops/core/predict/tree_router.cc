@@ -13,7 +13,7 @@ namespace tfbt {
 // So many leaf values can be looked up in registers. Fewer are padded to as many.
 constexpr size_t kRegisterLeaves = 64;
 
-// Whether the tree is full, numbered layer by layer, and has one test a layer that can be swept.
+// Whether the tree is full, numbered layer by layer, and has one test a layer that fits registers.
 static bool IsOblivious(const Tree& tree, const BinMap& bins) {
   const int64_t num_splits = Size(tree.nodes) / 2;
   if (num_splits & (num_splits + 1)) return false;
