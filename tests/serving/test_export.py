@@ -334,12 +334,13 @@ def test_the_native_op_tells_models_apart_and_checks_its_inputs():
         encode_tensors(trained.schema, named_tensors(X)),
         native_arrays(trained),
     )
-    for digest in [*range(40), 0]:  # More than are kept.
-        found = native_logits({**arrays, "digest": digest, "bias": trained.bias + digest}, rows)
-        np.testing.assert_allclose(found, model.predict(X) + digest, atol=1e-5)
+    first = 10**9  # The cache is the process's, and other tests use small digests.
+    for i in [*range(40), 0]:  # More than are kept.
+        found = native_logits({**arrays, "digest": first + i, "bias": trained.bias + i}, rows)
+        np.testing.assert_allclose(found, model.predict(X) + i, atol=1e-5)
     for damage in (
-        {"digest": -1, "nodes": arrays["nodes"] + 9},
-        {"digest": 0, "weights": np.ones(99, "f4")},
+        {"digest": first - 1, "nodes": arrays["nodes"] + 9},
+        {"digest": first, "weights": np.ones(99, "f4")},
     ):
         with pytest.raises(tf.errors.InvalidArgumentError):
             native_logits({**arrays, **damage}, rows)

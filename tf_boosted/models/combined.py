@@ -167,6 +167,8 @@ class CombinedModel(BoostedTreesModel):
         self._part.use_optimizer(optimizer)
 
     def get_config(self) -> dict[str, Any]:
+        # First, as Keras marks a layer as shared only where the network holds the later mention.
+        common = super().get_config()
         settings, given = self._chosen, self._fitter.arguments
         own = {
             **given,
@@ -180,7 +182,7 @@ class CombinedModel(BoostedTreesModel):
         config["tree_learner_config"] = dataclasses.asdict(settings.config)
         name = "dnn_to_tree_distillation_param"
         config[name] = given[name] and [given_layers.serialize(name, v) for v in given[name]]
-        return {**super().get_config(), **config, **self._head_config()}
+        return {**common, **config, **self._head_config()}
 
 
 @serializable
