@@ -1,7 +1,7 @@
 """Metrics that Keras lacks, or only approximates."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
@@ -10,6 +10,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tf_boosted._compat.keras_names import higher_is_better
+from tf_boosted._native.metrics import Kind, NativeMetric, measure
 from tf_boosted._util.checks import check_optional_integer
 
 __all__ = ["AUC", "NDCG", "AveragePrecision"]
@@ -28,26 +29,24 @@ def scored_answers(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | No
     return np.stack([np.ravel(labels) != 0, scores.ravel(), each])
 
 
+def areas_of(curves: Sequence[NativeMetric], answers: Iterable[np.ndarray]) -> np.ndarray:
+    labels, scores, weights = np.concatenate([np.empty((3, 0)), *answers], axis=1)
+    shares = weights / (weights.max(initial=0) or 1)
+    return measure(curves, scores[:, None], labels[:, None], shares)
+
+
 class CurveMetric(keras.metrics.Metric):
     """Its state grows with the rows, so it is kept in NumPy and not in variables."""
+
+    _kind: Kind
 
     def __init__(self, name: str, dtype: Any) -> None:
         super().__init__(name=name, dtype=dtype)
         higher_is_better(self)
         self._answers: collections.deque[np.ndarray] = collections.deque()  # Keras tracks lists.
 
-    def _area(self, hits: np.ndarray, misses: np.ndarray) -> float:
-        """From the positive and negative weight at each distinct score, from the highest down."""
-        raise NotImplementedError
-
-    def _of(self, parts: Iterable[np.ndarray]) -> float:
-        answers = np.concatenate([np.empty((3, 0)), *parts], axis=1)
-        labels, scores, weights = answers if answers[2].all() else answers[:, answers[2] > 0]
-        if not labels.any():
-            return 0.0
-        places = np.unique(-scores, return_inverse=True)[1]
-        hits, misses = (np.bincount(places, weights * side) for side in (labels, 1 - labels))
-        return self._area(hits, misses)
+    def _area(self) -> np.ndarray:
+        return areas_of([NativeMetric(self._kind, weighted=True)], self._answers)
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         given = (y_true, y_pred, 1.0 if sample_weight is None else sample_weight)
@@ -55,7 +54,7 @@ class CurveMetric(keras.metrics.Metric):
         tf.numpy_function(lambda *parts: self._answers.append(scored_answers(*parts)), tensors, [])
 
     def result(self) -> tf.Tensor:
-        area = tf.numpy_function(lambda: np.float64(self._of(self._answers)), [], tf.float64)
+        area = tf.numpy_function(self._area, [], tf.float64)
         return tf.cast(tf.reshape(area, []), self.dtype)
 
     def reset_state(self) -> None:
@@ -71,12 +70,10 @@ class AUC(CurveMetric):
     list of yes-or-no answers. Without both answers the result is 0.
     """
 
+    _kind = Kind.AUC
+
     def __init__(self, name: str = "auc", dtype: Any = None) -> None:
         super().__init__(name, dtype)
-
-    def _area(self, hits: np.ndarray, misses: np.ndarray) -> float:
-        above = np.cumsum(hits) - hits / 2
-        return float(above @ misses / (hits.sum() * misses.sum())) if misses.any() else 0.0
 
 
 @keras.saving.register_keras_serializable("tf_boosted")
@@ -87,11 +84,10 @@ class AveragePrecision(CurveMetric):
     It is exact, and pools several outputs, as `AUC` does. Without a positive row the result is 0.
     """
 
+    _kind = Kind.AVERAGE_PRECISION
+
     def __init__(self, name: str = "average_precision", dtype: Any = None) -> None:
         super().__init__(name, dtype)
-
-    def _area(self, hits: np.ndarray, misses: np.ndarray) -> float:
-        return float(np.cumsum(hits) / np.cumsum(hits + misses) @ hits / hits.sum())
 
 
 @keras.saving.register_keras_serializable("tf_boosted")

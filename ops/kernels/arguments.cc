@@ -123,6 +123,16 @@ double* CheckedHistograms(Span<double> histograms, Buffer<double>& storage) {
   return copy;
 }
 
+std::vector<Metric> ReadMetrics(Call& call) {
+  const Span<double> rows = call.Input<double>("metrics", {kAny, 4});
+  std::vector<Metric> metrics;
+  for (int64_t i = 0; i < rows.size(); i += 4) {
+    Require(std::abs(rows[i]) + std::abs(rows[i + 1]) < 1000, "There is no such native metric.");
+    metrics.emplace_back(int(rows[i]), int(rows[i + 1]), rows[i + 2] != 0, rows[i + 3]);
+  }
+  return metrics;
+}
+
 Specs SplitOptionsSpec() {
   return {"l1: double",
           "l2: double",

@@ -4,6 +4,7 @@
 #include "core/base/buffer.h"
 #include "core/base/span.h"
 #include "core/data/batch.h"
+#include "core/objective/metric.h"
 #include "core/tree/split_finder.h"
 #include "kernels/framework/op.h"
 
@@ -36,6 +37,9 @@ std::optional<Tree> ReadPattern(Call& call, const std::vector<Kind>& kinds);
 
 // A copy, as finding splits writes to it, of sums that are all finite.
 double* CheckedHistograms(Span<double> histograms, Buffer<double>& storage);
+
+// "metrics" has a row for each: its kind, its link, whether it is weighted, and its parameter.
+std::vector<Metric> ReadMetrics(Call& call);
 
 Specs SplitOptionsSpec();
 Regularisation ReadRegularisation(Call& call);

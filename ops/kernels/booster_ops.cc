@@ -5,7 +5,7 @@
 #include "core/base/buffer.h"
 #include "core/base/errors.h"
 #include "core/base/span.h"
-#include "core/boost/booster.h"
+#include "core/boost/rounds.h"
 #include "core/cpu/cpu_backend.h"
 #include "kernels/arguments.h"
 #include "kernels/booster_options.h"
@@ -138,6 +138,28 @@ const WorkspaceOp<Boost> boost("TfbtBoosterBoost",
                                {"dataset: int64", "learning_rate: float", "shared: bool",
                                 "combined: double"},
                                UpdateSpec() + Specs{"pending: double", "pending_is_max: bool"});
+
+// For the sole holder of the rows. After each round it takes the loss on some data sets, and the
+// metrics on some.
+void BoostSeveral(Call& call, Booster& booster) {
+  Watched watched{{}, {}, ReadMetrics(call)};
+  for (int64_t id : call.Vector<int64_t>("for_loss")) watched.for_loss.push_back(FindDataset(id));
+  for (int64_t id : call.Vector<int64_t>("for_metrics")) {
+    watched.for_metrics.push_back(FindDataset(id));
+  }
+  const int64_t count = call.Scalar<int64_t>("num_rounds");
+  const Rounds rounds = BoostRounds(booster, *InputDataset(call),
+                                    call.Scalar<float>("learning_rate"), count, watched);
+  WriteEnsemble(call, rounds.trees, booster.layout().outputs, rounds.first_node);
+  call.Output("tree_counts", {count}, rounds.tree_counts);
+  call.Output("losses", {count, Size(watched.for_loss)}, rounds.losses);
+  call.Output("sums", {count, Size(watched.for_metrics), TotalSize(watched.metrics)}, rounds.sums);
+}
+const BoosterOp<BoostSeveral> rounds("TfbtBoosterRounds",
+                                     {"dataset: int64", "learning_rate: float", "num_rounds: int64",
+                                      "for_loss: int64", "for_metrics: int64", "metrics: double"},
+                                     EnsembleSpec() + Specs{"tree_counts: int64", "losses: double",
+                                                            "sums: double"});
 
 // A stream has no further use for a batch, so `release` frees it and spares each step a call.
 void Accumulate(Call& call, Booster& booster) {

@@ -106,7 +106,11 @@ std::shared_ptr<const BinMaps> InputBinMaps(Call& call) {
 }
 
 std::shared_ptr<const BinnedDataset> InputDataset(Call& call) {
-  const auto resource = InputHandle<DatasetResource>(call, "dataset");
+  return FindDataset(call.Scalar<int64_t>("dataset"));
+}
+
+std::shared_ptr<const BinnedDataset> FindDataset(int64_t handle) {
+  const auto resource = FindHandle<DatasetResource>(handle, "dataset");
   std::lock_guard<std::mutex> lock(resource->mutex);
   Require(resource->dataset != nullptr, "This data set's rows have not all been added.");
   return resource->dataset;

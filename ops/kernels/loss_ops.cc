@@ -1,4 +1,4 @@
-// Stateless ops that give a loss and its derivatives.
+// Stateless ops that give a loss and its derivatives, or metrics.
 #include <numeric>
 
 #include "core/base/arithmetic.h"
@@ -56,6 +56,22 @@ const Op<Rank> rank({"TfbtLambdaRank",
                            "truncation: int32"} +
                          ThreadsSpec(),
                      {"losses: double", "gradients: float", "hessians: float"}});
+
+void Measure(Call& call) {
+  const std::vector<Metric> metrics = ReadMetrics(call);
+  ScoredRows rows;
+  rows.logits = call.Input<double>("logits", {Call::kAny, Call::kAny});
+  rows.num_rows = call.Dim("logits", 0), rows.num_outputs = call.Dim("logits", 1);
+  rows.labels = call.Input<double>("labels", {rows.num_rows, Call::kAny});
+  rows.weights = ReadWeights(call, rows.num_rows);
+  rows.query_splits = call.Vector<int64_t>("query_splits");
+  MeasureAll(metrics, rows, call.Output<double>("sums", {TotalSize(metrics)}));
+}
+const Op<Measure> measure({"TfbtMetrics",
+                           Specs{"metrics: double", "logits: double", "labels: double",
+                                 "example_weights: float", "query_splits: int64"} +
+                               ThreadsSpec(),
+                           {"sums: double"}});
 
 }  // namespace
 }  // namespace tfbt

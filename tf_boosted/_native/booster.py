@@ -1,7 +1,7 @@
 """The native booster, and the binned data that it learns from. Each is freed by its `close`."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from tf_boosted._native.batch import Batch, blocks
 from tf_boosted._native.library import Handle, as_tensor, constant, num_threads, run, run_parallel
 from tf_boosted._native.losses import Derivatives
+from tf_boosted._native.metrics import NativeMetric, metrics_input
 
 TreeArrays = Mapping[str, np.ndarray]
 # Combines an array over all who hold part of the rows: by maxima if the flag is set, else by sums.
@@ -69,6 +70,13 @@ class RoundUpdate(NamedTuple):
     earlier_weights: np.ndarray  # Empty, unless dropout has changed them.
 
 
+class Rounds(NamedTuple):
+    trees: TreeArrays
+    tree_counts: np.ndarray  # Of `trees`, after each round. One may add none.
+    losses: np.ndarray  # [rounds, data sets]
+    sums: np.ndarray  # [rounds, data sets, the metrics' values]
+
+
 def _as_update(outputs: dict[str, np.ndarray]) -> RoundUpdate:
     finished, earlier_weights = bool(outputs.pop("finished")), outputs.pop("earlier_weights")
     return RoundUpdate(outputs, finished, earlier_weights)
@@ -123,12 +131,39 @@ class BinnedDataset(Handle):
         return BinnedDataset(run("dataset_with_keys", dataset=self.id, keys=keys.view(np.int64)))
 
 
-class Booster(Handle):
-    """Goes on from the trees of `maps`. `attempt` keys the random draws of the next round."""
+class Watched:
+    """What is measured after each round: the loss on some data sets, and the metrics on some."""
 
-    def __init__(self, maps: BinMaps, options: BoosterOptions, bias: np.ndarray, attempt: int):
+    def __init__(
+        self,
+        for_loss: Sequence[BinnedDataset],
+        for_metrics: Sequence[BinnedDataset],
+        metrics: Sequence[NativeMetric],
+    ) -> None:
+        self.inputs = {
+            "for_loss": as_tensor(np.array([data.id for data in for_loss], np.int64)),
+            "for_metrics": as_tensor(np.array([data.id for data in for_metrics], np.int64)),
+            "metrics": as_tensor(metrics_input(metrics)),
+        }
+
+
+class Booster(Handle):
+    """Goes on from the trees of `maps`, or from `trees` that have since been grown on those.
+
+    `attempt` keys the random draws of the next round.
+    """
+
+    def __init__(
+        self,
+        maps: BinMaps,
+        options: BoosterOptions,
+        bias: np.ndarray,
+        attempt: int,
+        trees: TreeArrays | None = None,
+    ) -> None:
         self.maps, self.options = maps, options
         self.inputs = dict(maps.trees, **vars(options), bias=bias, attempt=np.array(attempt, int))
+        self.inputs.update(trees or {})
         super().__init__(run("booster_create", bin_maps=maps.id, **self.inputs))
         self._own = {"booster": constant(self.id, "int64"), "num_threads": num_threads()}
 
@@ -159,6 +194,12 @@ class Booster(Handle):
             if reduce is None or not len(pending):
                 return _as_update(outputs)
             combined = reduce(pending, bool(is_max))
+
+    def rounds(self, data: BinnedDataset, rate: float, count: int, watched: Watched) -> Rounds:
+        """For the sole holder of the rows, with a native loss and no dropout."""
+        step = {"learning_rate": constant(rate, "float32"), "num_rounds": constant(count, "int64")}
+        found = self._run("rounds", dataset=constant(data.id, "int64"), **step, **watched.inputs)
+        return Rounds(found, found.pop("tree_counts"), found.pop("losses"), found.pop("sums"))
 
     def accumulate(self, data: BinnedDataset, close: bool = False) -> tuple[np.ndarray, float]:
         """The rows' histograms, [leaves, bins, lanes], and native loss. It can `close` `data`."""

@@ -153,5 +153,9 @@ def read_scalar(weight: keras.Variable) -> np.ndarray:
     return as_array(value).copy()
 
 
+def assign(weight: keras.Variable, value: np.ndarray) -> None:
+    tf.raw_ops.AssignVariableOp(resource=weight.value.handle, value=value.astype(weight.dtype))
+
+
 def increment(weight: keras.Variable) -> None:
     tf.raw_ops.AssignAddVariableOp(resource=weight.value.handle, value=constant(1, weight.dtype))

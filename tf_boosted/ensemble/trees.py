@@ -134,20 +134,22 @@ class Ensemble:
         first, end = np.searchsorted(self.categories, [node << 32, node + 1 << 32])
         return (self.categories[first:end] % 2**32).tolist()
 
-    def _finished_arrays(self) -> dict[str, Any]:
-        if not self.has_unfinished:
-            return self.arrays
-        count = self.count_in(self.num_rounds)
-        num_nodes = int(self.roots[count])
-        num_keys = int(np.searchsorted(self.categories, num_nodes << 32))
-        sizes = {"trees": count, "weights": count, "categories": num_keys}
-        return {name: array[: sizes.get(name, num_nodes)] for name, array in self.arrays.items()}
+    def first_trees(self, count: int) -> "Ensemble":
+        """Views, not copies."""
+        if count == len(self):
+            return self
+        size = int(self.trees[count, 0])
+        keys = self.categories[: self.categories.searchsorted(size << 32)]
+        by_node = self.nodes[:size], self.thresholds[:size], self.node_stats[:size]
+        by_tree = self.trees[:count], self.weights[:count]
+        return Ensemble(*by_tree, *by_node, self.values[:size], keys, self._storage)
 
     def with_round(
         self, added: Mapping[str, np.ndarray], earlier_weights: np.ndarray
     ) -> "Ensemble":
         """With the op's `added` in place of any unfinished trees, and others' weights if given."""
-        arrays, storage = self._finished_arrays(), dict(self._storage)
+        count = self.count_in(self.num_rounds) if self.has_unfinished else len(self)
+        arrays, storage = self.first_trees(count).arrays, dict(self._storage)
         if len(earlier_weights):
             arrays["weights"] = earlier_weights
             storage.pop("weights", None)

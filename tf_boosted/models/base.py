@@ -369,7 +369,8 @@ class BoostedTreesModel(keras.Model):
                 validation = source.for_validation(validation_data, validation_steps)
             elif validation_split:
                 validation = source.split_off(validation_split)
-            return FitData(source, validation, class_weight, batch_size, shuffle)
+            always = isinstance(validation_freq, int) and validation_freq == 1
+            return FitData(source, validation, class_weight, batch_size, shuffle, always)
 
         with self._fitter.together(
             self,

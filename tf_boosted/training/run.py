@@ -65,6 +65,10 @@ class Run:
                 self._metrics[spec] = CompiledMetrics(self.settings, spec, self.team)
         return self._metrics[spec]
 
+    def publish_metrics(self) -> None:
+        for metrics in self._metrics.values():
+            metrics.publish()
+
     def trained(self, state: State | None = None) -> TrainedModel:
         """Of the present state, or another. It is kept, as it holds a prepared predictor."""
         state = self.store.state if state is None else state

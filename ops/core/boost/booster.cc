@@ -50,8 +50,8 @@ void Booster::Resume(std::vector<Tree> trees) {
   for (Tree& tree : trees) {
     Require(tree.width == layout().outputs, "The model's leaves hold ", tree.width,
             " values, but this multi_class_strategy needs ", layout().outputs, ".");
-    const bool on_earlier_bins = tree.finalized && maps_->earlier;
-    Require(CanTest(tree, on_earlier_bins ? *maps_->earlier : bins()),
+    const bool on_earlier_bins = tree.finalized && maps_->earlier && CanTest(tree, *maps_->earlier);
+    Require(on_earlier_bins || CanTest(tree, bins()),
             "The bin maps were not made for these trees.");
     if (tree.finalized) {
       AddFinished(tree, on_earlier_bins);

@@ -35,6 +35,7 @@ class Booster {
           Reducer& reducer);
   Booster(const Booster&) = delete;
 
+  const BoosterOptions& options() const { return options_; }
   const BinMap& bins() const { return maps_->current; }
   const HistogramLayout& layout() const { return scorer_.layout(); }
   int64_t num_outputs() const { return Size(bias_); }

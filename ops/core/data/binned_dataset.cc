@@ -23,6 +23,15 @@ BinnedDataset::Storage::Storage(std::shared_ptr<const BinMaps> given, int64_t nu
   if (maps->earlier) earlier_table.emplace(*maps->earlier, num_rows, /*by_row=*/false);
 }
 
+Targets BinnedDataset::targets() const {
+  const Storage& rows = *rows_;
+  return {{rows.labels.data(), num_rows() * rows.label_width},
+          rows.label_width,
+          {rows.weights.data(), num_rows() * rows.weighted},
+          {rows.offsets.data(), num_rows() * rows.offset_width},
+          rows.offset_width};
+}
+
 RowBlock BinnedDataset::Block(int64_t first, int64_t count) const {
   const Storage& rows = *rows_;
   RowBlock block{};

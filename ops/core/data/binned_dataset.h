@@ -48,6 +48,7 @@ class BinnedDataset : public std::enable_shared_from_this<BinnedDataset> {
   // The least and the greatest label, or NaN if any is; empty if there are none.
   Span<double> label_range() const { return rows_->label_range; }
 
+  Targets targets() const;
   // The rows must lie in one chunk.
   RowBlock Block(int64_t first, int64_t count) const;
 

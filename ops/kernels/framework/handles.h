@@ -18,13 +18,17 @@ std::shared_ptr<Resource> FindResource(int64_t handle);
 // Releasing twice is harmless.
 void ReleaseHandle(int64_t handle);
 
-// Reads a handle. The result keeps the object alive even if it is released meanwhile.
+// The result keeps the object alive even if it is released meanwhile. `name` is for the error.
 template <class T>
-std::shared_ptr<T> InputHandle(Call& call, const char* name = "handle") {
-  const int64_t handle = call.Scalar<int64_t>(name);
+std::shared_ptr<T> FindHandle(int64_t handle, const char* name) {
   std::shared_ptr<T> resource = std::dynamic_pointer_cast<T>(FindResource(handle));
   Require(resource != nullptr, name, " ", handle, " is unknown, released or of another kind.");
   return resource;
+}
+
+template <class T>
+std::shared_ptr<T> InputHandle(Call& call, const char* name = "handle") {
+  return FindHandle<T>(call.Scalar<int64_t>(name), name);
 }
 
 }  // namespace tfbt

@@ -182,6 +182,7 @@ class FitData:
     class_weight: Any = None
     batch_size: int | None = None
     shuffle: bool = False
+    validates_always: bool = True  # After every epoch, if there is validation data.
 
     @classmethod
     def of_batch(cls, source: ExampleSource, team: Team, class_weight: Any) -> "FitData":

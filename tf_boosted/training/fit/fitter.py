@@ -47,6 +47,8 @@ class Fitter:
     def record(self, logs: Logs) -> Logs:
         """Keeps a copy, since callbacks add to the logs."""
         self.logs = dict(logs)
+        if not self.is_fitting:
+            self.run.publish_metrics()
         return logs
 
     def heeded(self, callbacks: list[keras.callbacks.Callback]) -> list[keras.callbacks.Callback]:
@@ -125,6 +127,7 @@ class Fitter:
             loop.run_phases(phases, data.validation is not None, follow_chief)
         finally:
             self.is_fitting = False
+            loop.run.publish_metrics()
             for phase in phases:
                 phase.close()
         if self._step_override is not None:  # EarlyStopping may have restored an old step.

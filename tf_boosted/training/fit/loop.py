@@ -80,6 +80,11 @@ class Schedule:
     limit: StopAfterNTrees | None  # What the model's `num_trees` stands for.
 
 
+def _is_stock(callback: keras.callbacks.Callback) -> bool:
+    is_known = type(callback).__module__.startswith(("keras.", "tf_boosted."))
+    return is_known and not isinstance(callback, keras.callbacks.LambdaCallback)
+
+
 class FitLoop:
     """Checks the schedule before any data is read, and then runs the phases.
 
@@ -94,7 +99,7 @@ class FitLoop:
         record: Callable[[Logs], Logs],
         after_network: bool = False,
     ) -> None:
-        self.run, self.model, self._record = run, model, record
+        self.run, self.model, self._show_logs = run, model, record
         self._streaming = run.settings.examples_per_layer is not None
         self._after_network = after_network
         epochs = None if after_network else check_optional_integer("epochs", schedule.epochs, 0)
@@ -107,6 +112,7 @@ class FitLoop:
             raise ValueError(f"verbose must be 'auto', 0, 1 or 2; received {verbose!r}.")
         self._verbose = 1 if verbose == "auto" else int(verbose)
         self.callbacks = chief.own_callbacks(run.team, schedule.callbacks)
+        self._has_users_code = not all(map(_is_stock, self.callbacks))
         self.logs: Logs = {}
         self.limits = [c for c in self.callbacks if isinstance(c, StopAfterNTrees)]
         if schedule.limit is not None:
@@ -135,6 +141,11 @@ class FitLoop:
         self.limits.append(limit)
         self.callbacks.insert(0, limit)  # First, so that the others see the overridden step.
 
+    def _record(self, logs: Logs) -> Logs:
+        if self._has_users_code:  # It may look into the metrics' variables.
+            self.run.publish_metrics()
+        return self._show_logs(logs)
+
     def num_rounds(self) -> int:
         return self.run.store.state.ensemble.num_rounds
 
@@ -153,7 +164,8 @@ class FitLoop:
 
     def is_stopping(self) -> bool:
         """A callback on any worker stops all."""
-        self.model.stop_training = self.run.team.any(self.model.stop_training)
+        if self.run.team.size > 1:
+            self.model.stop_training = self.run.team.any(self.model.stop_training)
         return self.model.stop_training
 
     def _validates(self, epoch: int) -> bool:

@@ -2,7 +2,6 @@
 
 import collections
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -11,15 +10,14 @@ import tensorflow as tf
 
 from tf_boosted._compat.keras_names import metric_group
 from tf_boosted._compat.strategies import make_local
-from tf_boosted._compat.tracing import graph_maker
-from tf_boosted._util import callables
-from tf_boosted.data import columns
+from tf_boosted._native.metrics import NativeMetric, measure
 from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.distribute.team import Team
-from tf_boosted.ensemble.links import SIGMOID
-from tf_boosted.metrics import AUC, NDCG, AveragePrecision, CurveMetric, scored_answers
-from tf_boosted.training.losses import conventions
+from tf_boosted.ensemble.links import IDENTITY, SIGMOID
+from tf_boosted.metrics import AUC, NDCG, AveragePrecision, CurveMetric, areas_of, scored_answers
+from tf_boosted.training.losses.native_metrics import tally_of
+from tf_boosted.training.losses.traced_metrics import Entry, Scored, TracedMetrics
 from tf_boosted.training.settings import Settings
 
 _BY_TASK = {
@@ -30,6 +28,7 @@ _BY_TASK |= {"acc": _BY_TASK["accuracy"], "ce": _BY_TASK["crossentropy"]}
 _OWN = {"ndcg": NDCG, "auc": AUC, "average_precision": AveragePrecision}
 # Training metrics use about so many rows: on a million, AUC takes longer than the round.
 METRIC_SAMPLE_ROWS = 1 << 14
+Measured = tuple[dict[str, Any], np.ndarray]  # Results, and the sums that `hold` takes.
 
 
 def resolve_metric(given: Any, multi_class: bool) -> tuple[keras.metrics.Metric, Any]:
@@ -48,176 +47,141 @@ def resolve_metric(given: Any, multi_class: bool) -> tuple[keras.metrics.Metric,
     return keras.metrics.MeanMetricWrapper(metric, name=name), metric
 
 
+def _entries(settings: Settings, spec: LabelSpec) -> dict[str, Entry]:
+    metrics, weighted_metrics = list(settings.metrics), settings.weighted_metrics
+    if not metrics and not weighted_metrics:
+        metrics = settings.head.default_metrics()
+    entries: dict[str, Entry] = {}
+    for weighted, listed in ((False, metrics), (True, weighted_metrics)):
+        for given in listed:
+            metric, source = resolve_metric(given, bool(spec.classes) and spec.num_outputs > 1)
+            if weighted and metric.name in entries:
+                metric.name = f"weighted_{metric.name}"
+            if metric.name in entries or metric.name == "loss":
+                raise ValueError(f"Two metrics are named {metric.name!r}. Rename one.")
+            make_local(metric)
+            entries[metric.name] = Entry(metric, source, weighted)
+    return entries
+
+
 class CompiledMetrics:
-    """Metrics over any number of batches on each worker, from `reset` to `results`."""
+    """Metrics over any number of batches on each worker, from `reset` to `results`.
+
+    There are three sorts: tallies, whose native sums add up; exact curves, which need all of the
+    scores at once; and the rest, which are traced.
+    """
 
     def __init__(self, settings: Settings, spec: LabelSpec, team: Team) -> None:
-        self._head = settings.head
-        self._prelude = settings.prelude
-        self._grouping = settings.grouping
-        self._spec, self._dtype, self._team = spec, settings.dtype, team
-        metrics, weighted_metrics = list(settings.metrics), settings.weighted_metrics
-        if not metrics and not weighted_metrics:
-            metrics = self._head.default_metrics()
-        multi_class = bool(spec.classes) and spec.num_outputs > 1
-        entries: dict[str, tuple[keras.metrics.Metric, Any, bool]] = {}
-        for weighted, listed in ((False, metrics), (True, weighted_metrics)):
-            for given in listed:
-                metric, source = resolve_metric(given, multi_class)
-                if weighted and metric.name in entries:
-                    metric.name = f"weighted_{metric.name}"
-                if metric.name in entries or metric.name == "loss":
-                    raise ValueError(f"Two metrics are named {metric.name!r}. Rename one.")
-                make_local(metric)
-                entries[metric.name] = metric, source, weighted
+        self._settings, self._spec, self._team = settings, spec, team
+        entries = _entries(settings, spec)
         self._names = list(entries)
-        # These are computed in NumPy from all the scores, and the others in one traced function.
-        self._curves = {k: v for k, v in entries.items() if isinstance(v[0], CurveMetric)}
-        self._entries = {k: v for k, v in entries.items() if k not in self._curves}
+        self.group = metric_group([entry.metric for entry in entries.values()])
+        tallies = {name: tally_of(*entry, settings, spec) for name, entry in entries.items()}
+        self._tallies = {name: tally for name, tally in tallies.items() if tally is not None}
+        self._curves = {
+            name: NativeMetric(metric._kind, weighted=weighted)
+            for name, (metric, _, weighted) in entries.items()
+            if isinstance(metric, CurveMetric)
+        }
+        others = {k: v for k, v in entries.items() if k not in self._tallies | self._curves}
+        self._traced = TracedMetrics(others, settings, spec, team)
+        self._summed = [tally.native for tally in self._tallies.values()]
+        self._ends = np.cumsum([metric.size for metric in self._summed], dtype=int)
+        self._weighted = np.repeat([m.weighted for m in self._summed], np.diff([0, *self._ends]))
         self._answers: collections.deque[np.ndarray] = collections.deque()
-        self._num_answers, self._most_answers = 0, math.inf
-        self._metrics_fn = self._head.metrics_fn
-        self._extras: dict[str, float] = {}  # The sums of metrics_fn's values over the rows.
-        self._num_rows = 0
-        self._fresh = True
-        self._latest: dict[str, Any] = {}
-        wrap = graph_maker(settings.run_eagerly)
-        self._step, self._results_with = wrap(self._update), wrap(self._results_of)
-        self.group = metric_group([metric for metric, _, _ in entries.values()])
+        self._unpublished: np.ndarray | None = None
+        self.reset()
 
     def __bool__(self) -> bool:
-        return bool(self._names or self._metrics_fn)
+        return bool(self._names or self._traced)
 
     def reset(self, is_running: bool = False) -> None:
         """`is_running` if results are wanted after every batch. Curves then see the latest rows."""
         self._answers.clear()
         self._num_answers, self._most_answers = 0, METRIC_SAMPLE_ROWS if is_running else math.inf
-        self._fresh, self._latest, self._extras, self._num_rows = True, {}, {}, 0
+        self._sums = np.zeros(len(self._weighted))
+        self._traced.reset()
 
-    def _update(
-        self,
-        fresh: tf.Tensor,
-        logits: tf.Tensor,
-        labels: tf.Tensor,
-        weights: tf.Tensor,
-        queries: tf.Tensor,
-        features: tf.Tensor,
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        spec = self._spec
-        logits = self._grouping.example_logits(self._prelude.modify(logits, features, "eval"))
-        if fresh:
-            for metric, _, _ in self._entries.values():
-                metric.reset_state()
-        extras = {}
-        for metric, source, weighted in self._entries.values():
-            y_true, y_pred = conventions.keras_arguments(source, self._head, spec, labels, logits)
-            if isinstance(metric, NDCG) and queries is not None:
-                y_true = tf.concat([tf.cast(y_true, tf.float64), queries[:, None]], axis=1)
-            metric.update_state(y_true, y_pred, sample_weight=weights if weighted else None)
-        if self._metrics_fn is not None:
-            weights = tf.ones_like(labels[:, 0]) if weights is None else weights
-            arguments = labels, self._head.link(spec)(logits), weights[:, None]
-            values = self._metrics_fn(*arguments[: callables.arity(self._metrics_fn, 3)])
-            extras = {name: tf.reduce_mean(tf.cast(v, tf.float64)) for name, v in values.items()}
-        return self._results(), extras
+    def _scored(self, logits: np.ndarray, encoded: EncodedRows) -> Scored:
+        prelude, grouping = self._settings.prelude, self._settings.grouping
+        if prelude.logits_modifier_function is not None:
+            given = tf.constant(logits.astype(self._settings.dtype))
+            logits = np.asarray(prelude.modify(given, encoded.tensors, "eval"))
+        size, weights = grouping.rows_per_example, encoded.weights
+        return Scored(
+            grouping.example_logits(logits),
+            encoded.labels[::size],
+            None if weights is None else weights[::size],
+            encoded.weight_unit,
+            encoded.group_splits if grouping.spans_examples else None,
+        )
 
-    def _results(self) -> dict[str, Any]:
-        results: dict[str, Any] = {}
-        for name, (metric, _, _) in self._entries.items():
-            result = metric.result()
-            results.update(result if isinstance(result, dict) else {name: result})
-        return results
-
-    def _variables(self) -> list[keras.Variable]:
-        return [v for metric, _, _ in self._entries.values() for v in metric.variables]
-
-    def _results_of(self, values: Sequence[tf.Tensor]) -> dict[str, Any]:
-        """The results if the metrics' variables held these values."""
-        variables = self._variables()
-        own = [tf.identity(variable.value) for variable in variables]
-        for variable, value in zip(variables, values, strict=True):
-            variable.assign(value)
-        results = tf.nest.map_structure(tf.identity, self._results())
-        for variable, value in zip(variables, own, strict=True):
-            variable.assign(value)
-        return results
-
-    def _keep_answers(self, logits: np.ndarray, encoded: EncodedRows) -> None:
-        spec, size = self._spec, self._grouping.rows_per_example
-        if self._prelude.logits_modifier_function is not None:
-            given = tf.constant(logits.astype(self._dtype))
-            logits = self._prelude.modify(given, encoded.tensors, "eval").numpy()
-        scores = self._grouping.example_logits(logits)
-        labels = encoded.labels[::size]
-        link = self._head.link(spec)
-        if link is not SIGMOID:  # It keeps the order, but rounds confident scores into ties.
-            scores = link(scores.astype(self._dtype))
+    def _keep_answers(self, rows: Scored) -> None:
+        spec, scores, labels = self._spec, rows.logits, rows.labels
+        link = self._settings.head.link(spec)
+        # A sigmoid keeps the order, but rounds confident scores into ties.
+        if link not in (SIGMOID, IDENTITY):
+            scores = link(scores.astype(self._settings.dtype))
         if spec.classes and spec.num_outputs > 1:
             labels = labels == np.arange(spec.num_outputs)
-        weights = None if encoded.weights is None else encoded.weights[::size] * encoded.weight_unit
+        weights = None if rows.weights is None else rows.weights * np.float64(rows.weight_unit)
         self._answers.append(scored_answers(labels, scores, weights))
         self._num_answers += scores.size
         while self._num_answers - self._answers[0].shape[1] >= self._most_answers:
             self._num_answers -= self._answers.popleft().shape[1]
 
-    def _areas(self) -> dict[str, float]:
-        if not self._curves:
-            return {}
-        own = np.concatenate([np.empty((3, 0)), *self._answers], axis=1)
-        weighed = np.concatenate(self._team.gather(own), axis=1)
-        plain = np.vstack([weighed[:2], np.ones_like(weighed[0])])
-        return {
-            name: metric._of([weighed if weighted else plain])
-            for name, (metric, _, weighted) in self._curves.items()
-        }
+    def _in_weights(self, sums: np.ndarray, weight_unit: float) -> np.ndarray:
+        return sums * np.where(self._weighted, weight_unit, 1)
 
     def update(self, logits: np.ndarray, encoded: EncodedRows) -> None:
-        if self._curves and len(logits):
-            self._keep_answers(logits, encoded)
-        if not (self._entries or self._metrics_fn) or not len(logits):
+        if not self or not len(logits):
             return
-        size = self._grouping.rows_per_example
-        weights = encoded.weights
-        splits = encoded.group_splits if self._grouping.spans_examples else None
-        with tf.device("/CPU:0"):
-            results, extras = self._step(
-                tf.constant(self._fresh),
-                tf.constant(logits.astype(self._dtype)),
-                tf.constant(encoded.labels[::size].astype(self._dtype)),
-                None
-                if weights is None
-                else tf.constant(weights[::size] * encoded.weight_unit, self._dtype),
-                None if splits is None else tf.constant(columns.rows_of(splits), tf.float64),
-                encoded.tensors if self._prelude.logits_modifier_function else None,
-            )
-        self._fresh, self._latest = False, results
-        self._num_rows += len(logits)
-        for name, value in extras.items():
-            self._extras[name] = self._extras.get(name, 0.0) + float(value) * len(logits)
+        rows = self._scored(logits, encoded)
+        if self._summed:
+            sums = measure(self._summed, rows.logits, rows.labels, rows.weights, rows.query_splits)
+            self._sums = self._sums + self._in_weights(sums, rows.weight_unit)
+        if self._curves:
+            self._keep_answers(rows)
+        if self._traced:
+            self._traced.update(rows)
 
-    def _pooled(self) -> tuple[dict[str, Any], dict[str, float], int]:
-        """As in Keras, a metric's variables are sums over the workers."""
-        team = self._team
-        own = [variable.numpy() for variable in self._variables()], self._extras, self._num_rows
-        parts = [part for part in team.gather(own) if part[2]]
-        latest = {}
-        if self._num_rows:  # A metric that has seen no rows may not have made its variables.
-            totals = [sum(values) for values in zip(*(part[0] for part in parts), strict=True)]
-            with tf.device("/CPU:0"):
-                found = self._results_with([tf.constant(total) for total in totals])
-            latest = {name: np.asarray(value) for name, value in found.items()}
-        if len(parts) < team.size:
-            latest = max(team.gather(latest), key=len)
-        extras = {name: sum(p[1][name] for p in parts) for part in parts[:1] for name in part[1]}
-        return latest, extras, sum(part[2] for part in parts)
+    def _tallied(self, sums: np.ndarray) -> dict[str, Any]:
+        """In float32, as Keras gives them."""
+        parts = zip(self._tallies.items(), np.split(sums, self._ends, axis=-1), strict=False)
+        return {name: t.result(own).astype(np.float32).tolist() for (name, t), own in parts}
 
     def results(self) -> dict[str, Any]:
-        latest, extras, num_rows = self._latest, self._extras, self._num_rows
-        if (self._entries or self._metrics_fn) and self._team.size > 1:
-            latest, extras, num_rows = self._pooled()
-        latest = latest | self._areas()
-        # A traced function returns its keys sorted; logs follow the order given to compile.
-        names = dict.fromkeys([*(name for name in self._names if name in latest), *latest])
-        values = {name: np.asarray(latest[name]) for name in names}
-        logs = {name: v.item() if v.size == 1 else v for name, v in values.items()}
-        return logs | {name: total / num_rows for name, total in extras.items()}
+        found = self._traced.results()
+        if self._summed:
+            self.hold(sums := self._team.sum(self._sums))
+            found |= self._tallied(sums)
+        if self._curves:
+            own = np.concatenate([np.empty((3, 0)), *self._answers], axis=1)
+            areas = areas_of(list(self._curves.values()), self._team.gather(own))
+            found |= zip(self._curves, areas.tolist(), strict=True)
+        return {name: found.pop(name) for name in self._names if name in found} | found
+
+    def for_booster(self) -> list[NativeMetric] | None:
+        """All of the metrics, if a booster can measure them from its own logits and labels."""
+        is_ordered = self._settings.head.link(self._spec) in (SIGMOID, IDENTITY)
+        if self._traced or not self._settings.is_direct or (self._curves and not is_ordered):
+            return None
+        return [*self._summed, *self._curves.values()]
+
+    def of_rounds(self, values: np.ndarray, weight_unit: float) -> list[Measured]:
+        """From what a booster measured, [rounds, values]."""
+        sums, areas = np.split(values, [len(self._weighted)], axis=1)
+        sums = self._in_weights(sums, weight_unit)
+        found = self._tallied(sums) | dict(zip(self._curves, areas.T.tolist(), strict=True))
+        return [({name: found[name][i] for name in self._names}, own) for i, own in enumerate(sums)]
+
+    def hold(self, sums: np.ndarray) -> None:
+        """Notes the tallies' latest sums, for `publish`."""
+        self._unpublished = sums
+
+    def publish(self) -> None:
+        """Gives the Keras objects the state behind the latest results. That is slow for a round."""
+        sums, self._unpublished = self._unpublished, None
+        if sums is not None:
+            for tally, own in zip(self._tallies.values(), np.split(sums, self._ends), strict=False):
+                tally.publish(own)

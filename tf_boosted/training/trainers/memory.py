@@ -14,10 +14,11 @@ from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.training.dataset import binning, derivation
 from tf_boosted.training.dataset.preparation import prepare
 from tf_boosted.training.dataset.sources import FitData
-from tf_boosted.training.losses.compiled_metrics import METRIC_SAMPLE_ROWS
+from tf_boosted.training.losses.compiled_metrics import METRIC_SAMPLE_ROWS, Measured
 from tf_boosted.training.run import Logs, Run
 from tf_boosted.training.start import centring
 from tf_boosted.training.trainers import boosting
+from tf_boosted.training.trainers.rounds_ahead import Logged, RoundsAhead
 
 
 class _Rows(NamedTuple):
@@ -38,14 +39,19 @@ class MemoryTrainer:
         self._booster: Booster | None = None
         self._rows: dict[str, _Rows] = {}  # "training", and any "validation" or metrics' "sample".
         self._derived_loss: float | None = None  # Set while the booster has the next derivatives.
+        self._validates_always = data.validates_always
+        self._ahead: RoundsAhead | None = None  # If set, it has charge of the booster.
+        self._validated: list[Measured] = []  # What it measured with the latest round.
 
     def close(self) -> None:
+        if self._ahead is not None:
+            self._ahead.booster.close()
         if self._booster is not None:
             datasets = (rows.binned for rows in self._rows.values())
             for handle in (self._booster, self._booster.maps, *datasets):
                 handle.close()
-        self._state = self._booster = self._derived_loss = None
-        self._rows = {}
+        self._state = self._booster = self._derived_loss = self._ahead = None
+        self._rows, self._validated = {}, []
 
     def start(self) -> Booster:
         """Bins the data, unless that is done and no one has assigned the weights since.
@@ -89,7 +95,26 @@ class MemoryTrainer:
             self._rows["training"] = self._rows["training"]._replace(encoded=bare)
         self._booster = booster
         self._commit(state)
+        self._ahead = self._rounds_ahead(booster)
         return booster
+
+    def _rounds_ahead(self, booster: Booster) -> RoundsAhead | None:
+        """None if a round needs Python, or other workers."""
+        run, spec, rows = self._run, self._store.state.known.labels, self._rows
+        native = run.metrics(spec).for_booster()
+        is_plain = run.objective(spec).native and not run.config.dropout_probability
+        if native is None or not is_plain or run.team.size > 1:
+            return None
+        parts = [(rows["training"], rows.get("sample", rows["training"]), len(self._examples))]
+        if self._validation is not None:
+            if run.trained().averaging or not self._validates_always:
+                return None
+            parts.append((rows["validation"], rows["validation"], len(self._validation)))
+        logged = [
+            Logged(a.binned, b.binned, b.encoded.weight_unit, a.encoded.weight_unit, count)
+            for a, b, count in parts
+        ]
+        return RoundsAhead(booster, logged, run.metrics(spec), native)
 
     def _commit(self, state: State) -> None:
         self._state = state
@@ -100,6 +125,10 @@ class MemoryTrainer:
 
     def step(self, batch: None = None) -> Logs:
         booster, rate = self.start(), self._run.learning_rate()
+        if self._ahead is not None:
+            state, (measured, *self._validated) = self._ahead.take(self._store.state, rate)
+            self._commit(state)
+            return self._held(measured)
         run, rows, state, finished = self._run, self._rows["training"], self._store.state, False
         objective = run.objective(state.known.labels)
         while not finished:
@@ -113,6 +142,11 @@ class MemoryTrainer:
             self._derived_loss = boosting.supply_derivatives(booster, objective, *rows, True)
         return self._logs(rows, self._rows.get("sample", rows), len(self._examples), None)
 
+    def _held(self, measured: Measured) -> Logs:
+        logs, sums = measured
+        self._run.metrics(self._store.state.known.labels).hold(sums)
+        return logs
+
     def _reduce(self, values: np.ndarray, is_max: bool) -> np.ndarray:
         return (self._run.team.max if is_max else self._run.team.sum)(values)
 
@@ -123,6 +157,8 @@ class MemoryTrainer:
         if self._validation is None:
             return None
         self.start()
+        if self._validated:
+            return self._held(self._validated[0])
         model, rows = self._run.trained(), self._rows["validation"]
         weights = model.tree_weights(model.ensemble.num_rounds) if model.averaging else None
         return self._logs(rows, rows, len(self._validation), weights)
