@@ -54,6 +54,8 @@ int main() {
   for (uint8_t& bin : bare_bins) bin = random() % 255;
   std::vector<int64_t> sums(kBareColumns * 264);
   std::vector<double> histogram(HistogramSize(bins, derivatives.layout()));
+  const std::vector<int> root{0};
+  const std::vector<double*> sums_of_root{histogram.data()};
   for (int share : {1, 2, 32}) {
     for (uint8_t& flag : drawn) flag = random() % share == 0;
     RowPartition partition;
@@ -61,8 +63,8 @@ int main() {
     const int64_t updates = partition.Count(0) * kColumns;
     std::vector<double> kernel, bare;
     for (int turn = 0; turn < 21; ++turn) {
-      kernel.push_back(Seconds(
-          [&] { BuildHistograms(table, derivatives, partition, {0}, {histogram.data()}); }));
+      kernel.push_back(
+          Seconds([&] { BuildHistograms(table, derivatives, partition, root, sums_of_root); }));
       bare.push_back(Seconds([&] {
         for (int64_t i = 0; i < updates / Size(bare_bins); ++i) Bare(bare_bins.data(), sums.data());
       }));

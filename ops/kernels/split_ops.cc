@@ -27,7 +27,7 @@ HistogramLayout ReadLayout(Call& call, int64_t num_outputs) {
   HistogramLayout layout;
   layout.outputs = static_cast<int>(num_outputs);
   layout.full = call.Scalar<bool>("full_hessian");
-  layout.counted = true;
+  layout.counted = layout.pooled = true;
   layout.Check();
   return layout;
 }

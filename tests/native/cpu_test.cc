@@ -36,6 +36,15 @@ TEST(APartitionHasTheDrawnRowsInTheirLeavesAsATreeGrows) {
   }
 }
 
+std::vector<double> WithCountsInALane(const std::vector<double>& tagged, HistogramLayout layout) {
+  std::vector<double> counted;
+  for (size_t at = 0; at < tagged.size(); at += 2) {
+    const double* cell = &tagged[at];
+    counted.insert(counted.end(), {cell[0], layout.tag.Untagged(cell[1]), layout.Count(cell), 0});
+  }
+  return counted;
+}
+
 // The derivatives are multiples of 1/8, which rounding keeps as they are. So the sums are equal.
 void CheckHistograms(const Binning& binning, const Examples& examples, HistogramLayout layout,
                      bool narrow) {
@@ -68,15 +77,18 @@ void CheckHistograms(const Binning& binning, const Examples& examples, Histogram
   for (int row = 0; row < num_rows; ++row) node_ids.push_back(Hash(2, row) % 20 == 0);
   RowPartition partition;
   partition.Assign(data->table(), node_ids, 3);
+  const HistogramLayout summed = rounded.layout();
+  CHECK(bool(summed.tag) == (narrow && layout.counted && outputs == 1));
   std::vector<std::vector<double>> found(
-      3, std::vector<double>(HistogramSize(data->table().bins(), layout), NAN));
-  BuildHistograms(data->table(), rounded, partition, {0, 1, 2},
-                  {found[0].data(), found[1].data(), found[2].data()});
+      3, std::vector<double>(HistogramSize(data->table().bins(), summed), NAN));
+  BuildHistograms(data->table(), rounded, partition, std::vector{0, 1, 2},
+                  std::vector{found[0].data(), found[1].data(), found[2].data()});
   for (int node = 0; node < 3; ++node) {
     std::vector<int> rows;
     for (int row = 0; row < num_rows; ++row) {
       if (node_ids[row] == node) rows.push_back(row);
     }
+    if (summed.tag) found[node] = WithCountsInALane(found[node], summed);
     CHECK(found[node] == SlowHistogram(binning, examples, rows, layout.lanes(), [&](int row) {
             std::vector<double> lanes;
             for (const std::vector<float>* values : {&g, &h, &cross}) {

@@ -1,7 +1,10 @@
 // Finding splits and growing trees, against trying every split on the raw rows.
 #include <algorithm>
+#include <map>
 #include <numeric>
 
+#include "core/base/random.h"
+#include "core/tree/category_order.h"
 #include "core/tree/grower.h"
 #include "testing.h"
 
@@ -150,6 +153,59 @@ TEST(TheSplitFoundOnEachFeatureIsTheBestOfAll) {
       CHECK(Near(split.gain, problem.Gain(split, problem.all), kTolerance));
       CHECK(Near(split.gain, problem.Best({feature}, problem.all, sets).gain, kTolerance));
     }
+  }
+}
+
+// Pooled sums are searched in full, and exact ones only where a bound allows.
+TEST(TheBoundOnAFeaturesGainNeverHidesTheBestSplit) {
+  for (int trial = 0; trial < 48; ++trial) {
+    Problem problem(500 * trial, 60 + 40 * trial, trial % 3);
+    problem.regularisation.min_examples = 1 + trial % 5 * 7;
+    HistogramLayout counted, tagged;
+    counted.counted = counted.pooled = true;
+    tagged.tag = {0x1p-32, 12};
+    const std::vector<int32_t> columns = problem.features;
+    const SplitRules rules{columns, {}, trial % 2 * 0.5, {{uint64_t(trial), {}, {}}}};
+    const auto find = [&](const HistogramLayout& layout) {
+      std::vector<double> histogram = SlowHistogram(
+          problem.binning, problem.examples, problem.all, layout.lanes(), [&](int row) {
+            std::vector<double> lanes = problem.Derivatives(row);
+            lanes[1] += layout.tag.unit;
+            if (layout.counted) lanes.push_back(1);
+            return lanes;
+          });
+      return FindSplits({histogram.data()}, false, problem.features, problem.bins,
+                        SplitScorer(layout, problem.regularisation), {}, rules)[0];
+    };
+    const Node expected = find(counted);
+    counted.pooled = false;
+    for (const Node& found : {find(counted), find(tagged)}) {
+      CHECK(found.feature == expected.feature && found.threshold == expected.threshold);
+      CHECK(found.missing_left == expected.missing_left && Near(found.gain, expected.gain, 1e-6));
+    }
+  }
+}
+
+TEST(TheEndsOfACategoryOrderAreThoseOfAPlainSort) {
+  for (int size : {1, 7, 33, 256, 257, 3000}) {
+    std::vector<double> histogram(2);
+    std::vector<int> bins(size);
+    std::iota(bins.begin(), bins.end(), 0);
+    for (int bin : bins) {
+      histogram.insert(histogram.end(), {double(bin * 1009 % 3001), 1});
+      histogram[0] += histogram[2 + 2 * bin], histogram[1] += 1;
+    }
+    const std::vector<double*> nodes{histogram.data()};
+    CategoryOrder order;
+    order.Start(nodes, 1, {}, 0);
+    order.Rate(bins, true);
+    const auto [low, high] = order.Ends(20);
+    std::vector<int> sorted = bins;
+    std::sort(sorted.begin(), sorted.end(),
+              [&](int a, int b) { return histogram[2 + 2 * a] < histogram[2 + 2 * b]; });
+    CHECK(low.size() == std::min(size, 20) && high.size() == low.size());
+    CHECK(std::equal(low.begin(), low.end(), sorted.begin()));
+    CHECK(std::equal(high.begin(), high.end(), sorted.rbegin()));
   }
 }
 

@@ -9,8 +9,10 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 #include "core/base/errors.h"
+#include "core/base/simd.h"
 
 namespace tfbt {
 namespace {
@@ -20,6 +22,18 @@ thread_local int num_threads_here = 1;
 // Loops follow each other within microseconds, and rounds within a millisecond. A sleeping thread
 // takes too long to wake.
 constexpr std::chrono::microseconds kSpinTime(1500);
+
+// A yield takes longer than many a loop, so it comes only now and then: for threads that wait for
+// this one's core.
+template <class Condition>
+void Spin(const Condition& is_due) {
+  for (int turn = 0; turn < 128 && !is_due(); ++turn) {
+#ifdef TFBT_X86
+    _mm_pause();
+#endif
+  }
+  if (!is_due()) std::this_thread::yield();
+}
 
 class Pool {
  public:
@@ -39,10 +53,12 @@ class Pool {
       std::lock_guard<std::mutex> lock(mutex_);
       wake_.notify_all();
     }
+    const int num_threads = std::exchange(num_threads_here, 1);
     Work();
+    num_threads_here = num_threads;
     // Only helpers that joined are awaited, so threads beyond the cores delay nobody.
     open_ = false;
-    while (num_active_ > 0) std::this_thread::yield();
+    while (num_active_ > 0) Spin([this] { return num_active_ == 0; });
     std::exception_ptr error;
     std::swap(error, error_);
     taken_ = false;
@@ -77,7 +93,7 @@ class Pool {
     for (uint64_t seen = 0;;) {
       const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
       while (generation_ == seen && std::chrono::steady_clock::now() < deadline) {
-        std::this_thread::yield();
+        Spin([&] { return generation_ != seen; });
       }
       if (generation_ == seen || id >= num_helpers_) {
         std::unique_lock<std::mutex> lock(mutex_);
@@ -127,11 +143,8 @@ void SetNumThreads(int num_threads) {
 
 int NumThreads() { return num_threads_here; }
 
-void ParallelFor(int64_t num_tasks, const std::function<void(int64_t)>& task) {
-  if (num_tasks > 1 && NumThreads() > 1 && SharedPool().Run(NumThreads() - 1, num_tasks, task)) {
-    return;
-  }
-  for (int64_t i = 0; i < num_tasks; ++i) task(i);
+bool RunInPool(int64_t num_tasks, const std::function<void(int64_t)>& task) {
+  return NumThreads() > 1 && SharedPool().Run(NumThreads() - 1, num_tasks, task);
 }
 
 }  // namespace tfbt

@@ -12,11 +12,19 @@ constexpr int kMaxThreads = 1024;
 
 // Sets how many threads ParallelFor may use for calls made from this thread.
 void SetNumThreads(int num_threads);
+// It is 1 inside a task that runs beside others.
 int NumThreads();
 
+// Returns false, having done nothing, if there are no other threads to be had.
+bool RunInPool(int64_t num_tasks, const std::function<void(int64_t)>& task);
+
 // Calls `task(i)` for each i below `num_tasks`, in any order, and rethrows a task's exception.
-// When the pool is taken (by another caller, or an outer loop), the caller does all the work.
-void ParallelFor(int64_t num_tasks, const std::function<void(int64_t)>& task);
+// When the pool is taken by another caller, this one does all the work.
+template <class Task>
+void ParallelFor(int64_t num_tasks, const Task& task) {
+  if (num_tasks > 1 && RunInPool(num_tasks, std::cref(task))) return;
+  for (int64_t i = 0; i < num_tasks; ++i) task(i);
+}
 
 // Calls `task(first, count)` on consecutive blocks that cover `size` items.
 template <class Task>

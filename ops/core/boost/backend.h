@@ -50,14 +50,17 @@ class Backend {
   // For when the round's trees are new ones, which no row has been sent down.
   virtual void StartRound() = 0;
   // Turns to one of the round's trees, and rounds its derivatives. All who hold some of the
-  // `total_rows` must agree on the rounding, so this makes reductions.
-  virtual void StartTree(int index, double total_rows, Reducer& reducer) = 0;
+  // `total_rows` must agree on the rounding, so this makes reductions. Returns the layout of the
+  // tree's histograms: the options' own, unless `allow_narrow` has let a tag stand in for the
+  // count.
+  virtual HistogramLayout StartTree(int index, double total_rows, Reducer& reducer) = 0;
   // Sends the sampled rows down the splits that the tree has gained.
   virtual void Partition(const Tree& tree) = 0;
   virtual int64_t CountRows(int node) const = 0;
   // Overwrites `histograms[i]` with the sums over this holder's rows in `nodes[i]`.
-  virtual void BuildHistograms(const std::vector<int>& nodes,
-                               const std::vector<double*>& histograms) = 0;
+  virtual void BuildHistograms(Span<int> nodes, Span<double*> histograms) = 0;
+  // Whether several threads may each build histograms at once.
+  virtual bool builds_concurrently() const = 0;
 };
 
 // Its arguments outlive the back end that it makes.

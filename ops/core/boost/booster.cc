@@ -28,11 +28,12 @@ Booster::Booster(BoosterStart start, const BoosterOptions& options,
       options_(options),
       bias_(std::move(start.bias)),
       pattern_(std::move(start.pattern)),
-      scorer_(options.Layout(num_outputs()), options.regularisation),
+      layout_(options.Layout(num_outputs())),
+      scorer_(layout_, options.regularisation),
       reducer_(reducer),
       sampler_(bins(), options_.features),
       backend_(make_backend(*maps_, options_, bias_)),
-      histograms_(*backend_, reducer, HistogramSize(bins(), layout())),
+      histograms_(*backend_, reducer, bins()),
       attempt_(start.attempt) {
   const GrowthOptions& growth = options_.growth;
   options_.Check(bins(), num_outputs(), pattern_);
@@ -239,14 +240,14 @@ void Booster::SetDerivatives(const BinnedDataset& data, Span<float> gradients, S
   derived_ = true;
 }
 
-void Booster::StartTree(const BinnedDataset& data, int index) {
+HistogramLayout Booster::StartTree(const BinnedDataset& data, int index) {
   if (total_rows_ < 0) {
     double totals[] = {static_cast<double>(data.num_rows()), 1};
     reducer_.Sum({totals}, 2);
     total_rows_ = totals[0];
     histograms_.set_shared(totals[1] > 1);
   }
-  backend_->StartTree(index, total_rows_, reducer_);
+  return backend_->StartTree(index, total_rows_, reducer_);
 }
 
 RoundUpdate Booster::Boost(const BinnedDataset& data, float learning_rate) {
@@ -256,7 +257,7 @@ RoundUpdate Booster::Boost(const BinnedDataset& data, float learning_rate) {
   bool grew = false;
   for (int index = 0; index < Size(round_); ++index) {
     const size_t before = round_[index].tree().nodes.size();
-    StartTree(data, index);
+    scorer_ = SplitScorer(StartTree(data, index), options_.regularisation);
     GrowTree(index);
     grew |= round_[index].tree().nodes.size() > before;
   }
@@ -267,7 +268,8 @@ void Booster::GrowTree(int index) {
   Grower& grower = round_[index];
   const Tree& tree = grower.tree();
   const GrowthOptions& growth = options_.growth;
-  histograms_.Clear();
+  histograms_.Start(scorer_.layout(),
+                    growth.oblivious ? 0 : 2 * options_.regularisation.min_examples);
   grower.ForgetNoiseLevel();
   const bool best_first = growth.max_leaves > 0 && !growth.layer_by_layer;
   for (int first_new = 0;;) {
@@ -310,6 +312,8 @@ int64_t Booster::NumLeaves() {
 }
 
 double Booster::Accumulate(const BinnedDataset& data, double* histograms) {
+  Require(!(options_.allow_narrow && options_.counted),
+          "Counts are added over batches only without allow_narrow.");
   TrainOn(data);
   Derive();
   for (int index = 0; index < Size(round_); ++index) {
@@ -325,6 +329,9 @@ double Booster::Accumulate(const BinnedDataset& data, double* histograms) {
 RoundUpdate Booster::Grow(double* histograms, float learning_rate) {
   CheckRate(learning_rate);
   StartRound();
+  HistogramLayout pooled = layout_;
+  pooled.pooled = true;
+  scorer_ = SplitScorer(pooled, options_.regularisation);
   bool grew = false;
   for (int index = 0; index < Size(round_); ++index) {
     Grower& grower = round_[index];

@@ -37,7 +37,7 @@ class Booster {
 
   const BoosterOptions& options() const { return options_; }
   const BinMap& bins() const { return maps_->current; }
-  const HistogramLayout& layout() const { return scorer_.layout(); }
+  const HistogramLayout& layout() const { return layout_; }
   int64_t num_outputs() const { return Size(bias_); }
 
   // `weights` is empty, or reweights the finished trees. With `for_training`, these are the logits
@@ -80,7 +80,7 @@ class Booster {
   void TrainOn(const BinnedDataset& data);
   WeightedTrees Weighted(Span<float> weights, bool for_training);
   void Derive();
-  void StartTree(const BinnedDataset& data, int index);
+  HistogramLayout StartTree(const BinnedDataset& data, int index);
 
   void GrowTree(int index);
   bool FitsPattern(const Tree& tree) const;
@@ -89,7 +89,8 @@ class Booster {
   const BoosterOptions options_;
   const std::vector<double> bias_;
   const std::optional<Tree> pattern_;
-  const SplitScorer scorer_;
+  const HistogramLayout layout_;
+  SplitScorer scorer_;  // For the histograms at hand, whose layout may have a tag or be pooled.
   Reducer& reducer_;
   FeatureSampler sampler_;
   const std::unique_ptr<Backend> backend_;

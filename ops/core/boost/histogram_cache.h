@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 
 #include "core/base/buffer.h"
 #include "core/boost/backend.h"
@@ -11,19 +10,20 @@ namespace tfbt {
 
 class HistogramCache {
  public:
-  // `size` is the number of values in one histogram.
-  HistogramCache(Backend& backend, Reducer& reducer, int64_t size)
-      : backend_(backend), reducer_(reducer), size_(size) {}
+  HistogramCache(Backend& backend, Reducer& reducer, const BinMap& bins)
+      : backend_(backend), reducer_(reducer), bins_(bins) {}
+
+  // For when the derivatives have changed. Leaves of under `fewest_rows` need not be visited.
+  void Start(const HistogramLayout& layout, double fewest_rows);
 
   // Calls `visit(leaves, histograms)` until it has seen all of `leaves`: in one call if
   // `together`, and otherwise in as many as bound the memory. Where a parent's histogram was kept,
-  // only its smaller child is scanned. `keep(leaf)`, asked after the visit, says which to keep.
+  // only its smaller child is scanned, and several such pairs may be visited at the same time.
+  // `keep(leaf)`, asked after the visit, says which to keep.
   using Visit = std::function<void(const std::vector<int>&, const std::vector<double*>&)>;
   void ForLeaves(const Tree& tree, const std::vector<int>& leaves, bool together,
                  const Visit& visit, const std::function<bool(int)>& keep);
 
-  // For when the derivatives have changed.
-  void Clear();
   // Whether others hold rows too, so that each reduction is slow and there should be few.
   void set_shared(bool shared) { shared_ = shared; }
 
@@ -31,17 +31,21 @@ class HistogramCache {
   // A leaf to scan, and maybe its sibling, to be had by subtraction from their parent.
   struct Job {
     int scanned, derived = -1, parent = -1;
+    int64_t cost = 0;
   };
-  std::vector<Job> Plan(const Tree& tree, const std::vector<int>& leaves) const;
-  double* Acquire(int node);
+  std::vector<Job> Plan(const Tree& tree, const std::vector<int>& leaves);
+  int64_t NumShared(Span<Job> jobs) const;
+  void Do(Span<Job> jobs, const Visit& visit);
   void Release(int node);
 
   Backend& backend_;
   Reducer& reducer_;
-  const int64_t size_;
+  const BinMap& bins_;
+  int64_t size_ = 0;  // The number of values in one histogram.
+  double fewest_rows_ = 0;
   bool shared_ = false;
-  std::map<int, Buffer<double>> held_;
-  std::vector<Buffer<double>> spare_;
+  std::vector<Buffer<double>> held_, spare_;  // The first is by node.
+  int64_t num_held_ = 0;
 };
 
 }  // namespace tfbt

@@ -92,21 +92,23 @@ class CpuBackend : public Backend {
 
   void StartRound() override { partitioned_ = -1; }
 
-  void StartTree(int index, double total_rows, Reducer& reducer) override {
+  HistogramLayout StartTree(int index, double total_rows, Reducer& reducer) override {
     if (index == 0 && !sampler_.Settle(total_rows, reducer)) WriteDerivatives();
     rounded_.Round(index, total_rows, reducer, [this] { WriteDerivatives(); });
     if (partitioned_ != index) partition_.Reset(training_->table(), sampler_.drawn());
     partitioned_ = index;
+    return rounded_.layout();
   }
 
   void Partition(const Tree& tree) override { partition_.Follow(tree); }
 
   int64_t CountRows(int node) const override { return partition_.Count(node); }
 
-  void BuildHistograms(const std::vector<int>& nodes,
-                       const std::vector<double*>& histograms) override {
+  void BuildHistograms(Span<int> nodes, Span<double*> histograms) override {
     tfbt::BuildHistograms(training_->table(), rounded_, partition_, nodes, histograms);
   }
+
+  bool builds_concurrently() const override { return true; }
 
  private:
   struct KeptLogits {

@@ -1,5 +1,6 @@
 #include "core/cpu/histogram_builder.h"
 
+#include <forward_list>
 #include <mutex>
 #include <utility>
 
@@ -13,8 +14,8 @@
 namespace tfbt {
 namespace {
 
-constexpr int64_t kBatchRows = 2048;       // Rows listed at a time.
-constexpr int64_t kFewestTaskRows = 2048;  // Fewer do not repay writing out the sums.
+constexpr int64_t kBatchRows = 2048;  // Rows listed at a time.
+constexpr int64_t kLongTaskRows = 1 << 14;
 
 // One node's sums for one part of the features: a panel, or after those the listed features.
 struct Target {
@@ -22,47 +23,46 @@ struct Target {
   bool written = false;
 };
 
-// Adds the rows from `begin` to `end`, counted along a node's chunks, to a target.
+// Adds the rows from `begin` to `end`, counted along a node's chunks, to one part of a histogram.
 struct Task {
   int node;
   int64_t part, begin, end;
   double* histogram;
-  Target* target;
+  Target* target;  // Null if no other task adds to the same.
 };
 
-// Sums a task in scratch memory of the narrowest exact type, then writes it out as float64.
-template <class Sum, class Lanes>
+// Sums a task straight into its histogram if it can, and otherwise in scratch memory.
+template <class Value, class Sum, class Lanes>
 class TaskRunner {
   static constexpr bool kNarrow = std::is_same_v<Sum, int32_t>;
-  static constexpr bool kSmallCells = !std::is_same_v<Lanes, int>;
+  static constexpr bool kUnrolls = kNarrow && !std::is_same_v<Lanes, int>;
+  using Batch = RowBatch<Value, Sum, Lanes>;
 
  public:
   TaskRunner(const BinnedTable& table, const RoundedDerivatives& derivatives, const Task& task,
              Lanes lanes)
       : table_(table), bins_(table.bins()), derivatives_(derivatives), task_(task), lanes_(lanes) {
-    int64_t num_cells = 1;  // The listed part has the totals first.
-    if (task.part < Size(table.panels())) {
-      panel_ = &table.panels()[task.part];
-      fixed_ = kSmallCells && panel_->bin_bytes == 1;
-      num_cells = 0;
-      for (int64_t j = 0; j < Size(panel_->features); ++j) {
-        starts_[j] = num_cells;
-        num_cells += fixed_ ? kColumnCells : bins_[panel_->features[j]].num_bins();
-      }
-      if (fixed_) num_cells = RoundUp(Size(panel_->features), 4) * kColumnCells;
-    } else {
-      num_cells += table.num_listed_cells();
-    }
     thread_local Buffer<Sum> sums, cell;
-    sums_ = sums.Reserve(num_cells * lanes);
     cell_ = cell.Reserve(lanes);
-    if (!fixed_) {
-      std::fill_n(sums_, num_cells * lanes, 0);
+    if (task.part == Size(table.panels())) {
+      const int64_t size = (1 + table.num_listed_cells()) * lanes;  // The totals come first.
+      std::fill_n(sums_ = sums.Reserve(size), size, 0);
       return;
     }
-    for (int64_t j = 0; j < num_cells / kColumnCells; ++j) {
-      const int used = j < Size(panel_->features) ? bins_[panel_->features[j]].num_bins() : 1;
-      std::fill_n(sums_ + j * kColumnCells * lanes, used * lanes, 0);
+    panel_ = &table.panels()[task.part];
+    const std::vector<int>& features = panel_->features;
+    fixed_ = kUnrolls && panel_->bin_bytes == 1;
+    in_place_ = !kNarrow && task.target == nullptr;
+    const int64_t num_columns = fixed_ ? RoundUp(Size(features), 4) : Size(features);
+    if (!in_place_)
+      sums_ = sums.Reserve((fixed_ ? num_columns * kColumnCells : panel_->num_bins) * lanes);
+    for (int64_t j = 0, next = 0; j < num_columns; ++j) {
+      const int64_t num_bins = j < Size(features) ? bins_.num_bins(features[j]) : 1;
+      columns_[j] = in_place_
+                        ? reinterpret_cast<Sum*>(task.histogram + bins_.offset(features[j]) * lanes)
+                        : sums_ + next * lanes;
+      std::fill_n(columns_[j], num_bins * lanes, 0);
+      next += fixed_ ? kColumnCells : num_bins;
     }
   }
 
@@ -84,31 +84,37 @@ class TaskRunner {
       seen += rows.size();
     }
     if (count > 0) AddBatch(count);
-    Vectorised([&] { WriteOut(); });
+    if (!in_place_) Vectorised([&] { WriteOut(); });
   }
 
  private:
   void AddBatch(int64_t count) {
     std::fill_n(rows_ + count, kPrefetchRows, rows_[count - 1]);
-    RowBatch<Sum, Lanes> batch{rows_, count, nullptr, lanes_};
-    if constexpr (kNarrow) {
+    Batch batch{rows_,
+                count,
+                nullptr,
+                lanes_,
+                derivatives_.stored_lanes(),
+                derivatives_.quanta().data(),
+                derivatives_.layout().tag.unit};
+    if constexpr (std::is_same_v<Value, int16_t>) {
       batch.derivatives = derivatives_.narrow();
     } else {
       batch.derivatives = derivatives_.wide();
     }
     if (panel_ == nullptr) return Vectorised([&] { AddListed(batch); });
     const uint8_t* bins = table_.PanelRows(*panel_);
-    const Span<int64_t> starts(starts_, Size(panel_->features));
+    const Span<Sum*> columns(columns_, Size(panel_->features));
     if (panel_->bin_bytes == 2) {
-      Vectorised([&] { AddDense<uint16_t>(batch, bins, panel_->stride, starts, cell_, sums_); });
-    } else if constexpr (kSmallCells) {
-      AddFixed(batch, bins, starts.size(), sums_);
+      Vectorised([&] { AddDense<uint16_t>(batch, bins, panel_->stride, columns, cell_); });
+    } else if constexpr (kUnrolls) {
+      AddFixed(batch, bins, columns.size(), sums_);
     } else {
-      Vectorised([&] { AddDense<uint8_t>(batch, bins, panel_->stride, starts, cell_, sums_); });
+      Vectorised([&] { AddDense<uint8_t>(batch, bins, panel_->stride, columns, cell_); });
     }
   }
 
-  void AddListed(const RowBatch<Sum, Lanes> batch) {
+  void AddListed(const Batch batch) {
     Sum *cell = cell_, *sums = sums_;
     const bool has_features = table_.num_listed_cells() > 0;
     for (int64_t i = 0; i < batch.count; ++i) {
@@ -126,11 +132,13 @@ class TaskRunner {
     }
   }
 
-  void Write(int64_t from_cell, int64_t to_bin, int64_t num_bins, bool add) const {
+  void Write(const Sum* __restrict in, int64_t to_bin, int64_t num_bins, bool add) const {
     const Lanes lanes = lanes_;
-    const Sum* __restrict in = sums_ + from_cell * lanes;
     double* __restrict out = task_.histogram + to_bin * lanes;
-    const double* __restrict quanta = derivatives_.quanta().data();
+    // A count that is not stored has no quantum.
+    const double* stored = derivatives_.quanta().data();
+    const double padded[] = {stored[0], stored[1], 1, 1};
+    const double* __restrict quanta = derivatives_.stored_lanes() < lanes ? padded : stored;
     for (int64_t at = 0; at < std::min<int64_t>(num_bins * lanes, 4096); at += 8)
       __builtin_prefetch(out + at, 1);
     for (int64_t at = 0; at < num_bins * lanes; at += lanes) {
@@ -143,19 +151,23 @@ class TaskRunner {
   }
 
   void WriteOut() const {
-    std::lock_guard<std::mutex> lock(task_.target->mutex);
-    const bool add = std::exchange(task_.target->written, true);
+    Target own;
+    Target& target = task_.target ? *task_.target : own;
+    std::lock_guard<std::mutex> lock(target.mutex);
+    const bool add = std::exchange(target.written, true);
     if (panel_ == nullptr) {
-      Write(0, 0, 1, add);
-      Write(1, bins_.first_sparse_bin(), bins_.total_bins() - bins_.first_sparse_bin(), add);
+      Write(sums_, 0, 1, add);
+      Write(sums_ + lanes_, bins_.first_sparse_bin(), bins_.total_bins() - bins_.first_sparse_bin(),
+            add);
       for (const auto& [feature, usual_bin, first_cell] : table_.rare()) {
-        Write(1 + first_cell, bins_.offset(feature), bins_[feature].num_bins(), add);
+        Write(sums_ + (1 + first_cell) * lanes_, bins_.offset(feature), bins_.num_bins(feature),
+              add);
       }
       return;
     }
     for (int64_t j = 0; j < Size(panel_->features); ++j) {
       const int feature = panel_->features[j];
-      Write(starts_[j], bins_.offset(feature), bins_[feature].num_bins(), add);
+      Write(columns_[j], bins_.offset(feature), bins_.num_bins(feature), add);
     }
   }
 
@@ -165,63 +177,83 @@ class TaskRunner {
   const Task& task_;
   const Lanes lanes_;
   const Panel* panel_ = nullptr;
-  bool fixed_ = false;
-  int64_t starts_[Panel::kMaxBytes];
+  bool fixed_ = false, in_place_ = false;
+  Sum* columns_[Panel::kMaxBytes];
   uint32_t rows_[kBatchRows + kPrefetchRows];
-  Sum *sums_, *cell_;
+  Sum *sums_ = nullptr, *cell_;
 };
+
+// So many rows cost about as much to add as a part's scratch memory does to clear and write out.
+int64_t RowsWorthScratch(const BinnedTable& table, int64_t part) {
+  if (part == Size(table.panels())) return table.num_listed_cells() / 16;
+  return table.panels()[part].num_bins / Size(table.panels()[part].features);
+}
+
+void Run(const BinnedTable& table, const RoundedDerivatives& derivatives,
+         const RowPartition& partition, const Task& task) {
+  const HistogramLayout& layout = derivatives.layout();
+  // Narrow sums are faster to add to, but have to be written out, and have no room for a tag.
+  const bool repays = task.target != nullptr || task.part == Size(table.panels()) ||
+                      task.end > RowsWorthScratch(table, task.part) * (layout.lanes() > 2 ? 1 : 4);
+  WithLanes(layout.lanes(), [&](auto lanes) {
+    const auto run = [&](auto value, auto sum) {
+      TaskRunner<decltype(value), decltype(sum), decltype(lanes)> runner(table, derivatives, task,
+                                                                         lanes);
+      runner.Run(partition);
+    };
+    if (!derivatives.is_narrow()) return run(float{}, double{});
+    repays && !layout.tag ? run(int16_t{}, int32_t{}) : run(int16_t{}, double{});
+  });
+}
 
 // Any dense feature's bins add up to the totals.
 void DeriveTotals(const BinMap& bins, int lanes, double* histogram) {
-  const int feature = bins.dense()[0];
+  const auto is_shorter = [&](int a, int b) { return bins.num_bins(a) < bins.num_bins(b); };
+  const int* dense = bins.dense().data();
+  const int feature =
+      *std::min_element(dense, dense + std::min<int64_t>(Size(bins.dense()), 8), is_shorter);
   std::fill_n(histogram, lanes, 0);
-  for (int64_t bin = bins.offset(feature); bin < bins.offset(feature + 1); ++bin) {
-    for (int lane = 0; lane < lanes; ++lane) histogram[lane] += histogram[bin * lanes + lane];
-  }
+  AddCells(histogram + bins.offset(feature) * lanes, bins.num_bins(feature), lanes, histogram);
 }
 
 }  // namespace
 
 void BuildHistograms(const BinnedTable& table, const RoundedDerivatives& derivatives,
-                     const RowPartition& partition, const std::vector<int>& nodes,
-                     const std::vector<double*>& histograms) {
+                     const RowPartition& partition, Span<int> nodes, Span<double*> histograms) {
   const BinMap& bins = table.bins();
   const bool sums_totals = table.panels().empty() || table.num_listed_cells() > 0;
-  const int64_t num_parts = Size(table.panels()) + sums_totals;
-  std::vector<int64_t> counts;
+  const int64_t num_parts = Size(table.panels()) + sums_totals, num_threads = NumThreads();
   int64_t total = 0;
-  for (int node : nodes) total += counts.emplace_back(partition.Count(node));
-  // A task also pays for every cell of its part, of which wide sparse data has many.
-  const int64_t fewest = std::max(kFewestTaskRows, table.num_listed_cells() / 16);
-  const int64_t task_rows =
-      std::min(std::max(total * num_parts / (8 * NumThreads()), fewest), kMaxNarrowRows);
+  for (int node : nodes) total += partition.Count(node) * num_parts;
+  // Each thread gets a few tasks, so that all finish together, unless that makes them short.
+  const int64_t each = std::clamp<int64_t>(total / num_threads / kLongTaskRows,
+                                           std::min<int64_t>(nodes.size() * num_parts, 2), 8);
+  const int64_t even_rows = num_threads == 1 ? total : CeilDiv(total, each * num_threads);
 
-  std::vector<Target> targets(nodes.size() * num_parts);
-  std::vector<Task> tasks;
-  for (int64_t i = 0; i < Size(nodes); ++i) {
-    const int64_t pieces = std::max<int64_t>(1, CeilDiv(counts[i], task_rows));
-    for (int64_t piece = 0; piece < pieces; ++piece) {
-      for (int64_t part = 0; part < num_parts; ++part) {
-        tasks.push_back({nodes[i], part, counts[i] * piece / pieces,
-                         counts[i] * (piece + 1) / pieces, histograms[i],
-                         &targets[i * num_parts + part]});
+  std::forward_list<Target> targets;
+  thread_local std::vector<Task> storage;
+  std::vector<Task>& tasks = storage;
+  tasks.clear();
+  for (int64_t i = 0; i < nodes.size(); ++i) {
+    const int64_t count = partition.Count(nodes[i]);
+    for (int64_t part = 0; part < num_parts; ++part) {
+      const int64_t fewest = std::max<int64_t>(1024, 8 * RowsWorthScratch(table, part));
+      const int64_t most = std::min(std::max(even_rows, fewest), kMaxNarrowRows);
+      const int64_t pieces = std::max<int64_t>(1, CeilDiv(count, most));
+      Target* target = pieces > 1 ? &targets.emplace_front() : nullptr;
+      for (int64_t piece = 0; piece < pieces; ++piece) {
+        tasks.push_back({nodes[i], part, count * piece / pieces, count * (piece + 1) / pieces,
+                         histograms[i], target});
       }
     }
   }
-  // Longest first, so that threads finish together.
-  std::stable_sort(tasks.begin(), tasks.end(),
-                   [](const Task& a, const Task& b) { return a.end - a.begin > b.end - b.begin; });
+  if (num_threads > 1) {  // Longest first.
+    std::sort(tasks.begin(), tasks.end(),
+              [](const Task& a, const Task& b) { return a.end - a.begin > b.end - b.begin; });
+  }
+  ParallelFor(Size(tasks), [&](int64_t i) { Run(table, derivatives, partition, tasks[i]); });
 
   const int lanes = derivatives.layout().lanes();
-  ParallelFor(Size(tasks), [&](int64_t i) {
-    WithLanes(lanes, [&](auto width) {
-      const auto run = [&](auto zero) {
-        TaskRunner<decltype(zero), decltype(width)> runner(table, derivatives, tasks[i], width);
-        runner.Run(partition);
-      };
-      derivatives.is_narrow() ? run(int32_t{}) : run(double{});
-    });
-  });
   for (double* histogram : histograms) {
     if (!sums_totals) DeriveTotals(bins, lanes, histogram);
     for (const RareFeature& rare : table.rare()) {

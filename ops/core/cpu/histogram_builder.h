@@ -8,7 +8,6 @@ namespace tfbt {
 
 // Overwrites `histograms[i]` with the sums over the rows of `nodes[i]`.
 void BuildHistograms(const BinnedTable& table, const RoundedDerivatives& derivatives,
-                     const RowPartition& partition, const std::vector<int>& nodes,
-                     const std::vector<double*>& histograms);
+                     const RowPartition& partition, Span<int> nodes, Span<double*> histograms);
 
 }  // namespace tfbt

@@ -1,6 +1,6 @@
 // The inner loops that add rows to bins. Most of training's time is spent here.
 //
-// `Sum` is int32_t, for narrow derivatives, or double. A cell is one bin's lanes.
+// `Sum` is double or, for many narrow derivatives, int32_t. A cell is one bin's lanes.
 #pragma once
 
 #include <cstring>
@@ -31,24 +31,37 @@ struct CellType<int32_t, 2> {
 template <class Sum, class Lanes>
 constexpr bool kIsPacked = std::is_same_v<Sum, int32_t> && std::is_same_v<Lanes, Constant<2>>;
 
-// Rows to add. `rows` is followed by kPrefetchRows more valid entries.
-template <class Sum, class Lanes>
+// Rows to add. `rows` is followed by kPrefetchRows more valid entries. `Value` is int16_t or float.
+template <class Value, class Sum, class Lanes>
 struct RowBatch {
-  using Value = std::conditional_t<std::is_same_v<Sum, int32_t>, int16_t, float>;
-
   const uint32_t* rows;
   int64_t count;
   const Value* derivatives;
   Lanes lanes;
+  int stored_lanes;
+  const double* quanta;  // For narrow values that are summed as real ones.
+  double tag;
 
   // Widens the derivatives of the batch's row i.
   void LoadCell(int64_t i, Sum* __restrict cell) const {
-    __builtin_prefetch(derivatives + size_t{rows[i + kPrefetchRows]} * lanes);
-    const Value* row = derivatives + size_t{rows[i]} * lanes;
+    constexpr bool kScales = std::is_same_v<Value, int16_t> && std::is_same_v<Sum, double>;
+    const size_t stride = std::is_same_v<Lanes, Constant<4>> ? stored_lanes : lanes;
+    __builtin_prefetch(derivatives + rows[i + kPrefetchRows] * stride);
+    const Value* row = derivatives + rows[i] * stride;
+    const auto widen = [&](int lane) -> Sum {
+      return kScales ? row[lane] * quanta[lane] : row[lane];
+    };
     if constexpr (kIsPacked<Sum, Lanes>) {
       *reinterpret_cast<typename CellType<Sum, 2>::Type*>(cell) = row[0] + (int64_t{row[1]} << 32);
+    } else if constexpr (std::is_same_v<Lanes, Constant<2>>) {
+      using Cell = typename CellType<Sum, 2>::Type;
+      *reinterpret_cast<Cell*>(cell) = Cell{widen(0), widen(1)} + Cell{0, tag};
+    } else if constexpr (std::is_same_v<Lanes, Constant<4>>) {
+      using Cell = typename CellType<Sum, 4>::Type;
+      *reinterpret_cast<Cell*>(cell) = stride == 2 ? Cell{widen(0), widen(1), 1, 0}
+                                                   : Cell{widen(0), widen(1), widen(2), widen(3)};
     } else {
-      for (int lane = 0; lane < lanes; ++lane) cell[lane] = row[lane];
+      for (int lane = 0; lane < lanes; ++lane) cell[lane] = widen(lane);
     }
   }
   const uint8_t* Bins(int64_t i, const uint8_t* panel, size_t stride) const {
@@ -78,10 +91,10 @@ inline size_t Opaque(size_t index) {
   return index;
 }
 
-// Byte bins and small cells, fully unrolled. Reading four bins as one word, and whole rows at once
-// (though their bins overflow L1), both measure faster than the alternatives.
+// Byte bins and narrow sums of up to four lanes, fully unrolled. Reading four bins as one word, and
+// whole rows at once (though their bins overflow L1), both measure faster than the alternatives.
 template <int kColumns, class Sum, int kLanes>
-inline void AddColumns(const RowBatch<Sum, Constant<kLanes>> batch, const uint8_t* panel,
+inline void AddColumns(const RowBatch<int16_t, Sum, Constant<kLanes>> batch, const uint8_t* panel,
                        Sum* sums) {
   static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
   constexpr size_t kStride = kColumns <= 8 ? kColumns : kColumns <= 16 ? 16 : 32;
@@ -113,16 +126,23 @@ void AddFixed(const Batch& batch, const uint8_t* panel, int64_t num_columns, Sum
   Vectorised([&] { AddColumns<kColumns>(batch, panel, sums); });
 }
 
-// Any bins and cells: column j's bins start at cell `starts[j]`. `cell` is room for one.
-template <class Bin, class Sum, class Lanes>
-inline void AddDense(const RowBatch<Sum, Lanes> batch, const uint8_t* panel, size_t stride,
-                     Span<int64_t> starts, Sum* cell, Sum* sums) {
+// Any bins and cells: column j's cells start at `columns[j]`. `room` is for one cell.
+template <class Bin, class Value, class Sum, class Lanes>
+inline void AddDense(const RowBatch<Value, Sum, Lanes> batch, const uint8_t* panel, size_t stride,
+                     Span<Sum*> columns, Sum* room) {
+  const int64_t size = columns.size();
   for (int64_t i = 0; i < batch.count; ++i) {
     const Bin* row = reinterpret_cast<const Bin*>(batch.Bins(i, panel, stride));
+    alignas(32) Sum small[4];  // It stays in a register.
+    Sum* cell = std::is_same_v<Lanes, int> ? room : small;
     batch.LoadCell(i, cell);
-    for (int64_t j = 0; j < starts.size(); ++j) {
-      AddCell(sums + (starts[j] + row[j]) * batch.lanes, cell, batch.lanes);
-    }
+    const auto add = [&](int64_t j) {
+      AddCell(columns[j] + size_t{row[j]} * batch.lanes, cell, batch.lanes);
+    };
+    int64_t j = 0;
+    for (; j + 4 <= size; j += 4) add(j), add(j + 1), add(j + 2), add(j + 3);
+    if (size & 2) add(j), add(j + 1);
+    if (size & 1) add(size - 1);
   }
 }
 

@@ -22,6 +22,7 @@ constexpr int kMostOutputsCounted = 2;  // With several outputs there is more to
 // A row is faint if its gradient or Hessian spans fewer quanta. Where faint rows hold over a
 // quarter of the Hessian, as with heavy tails or a rare class, the wide path is needed.
 constexpr int kFaint = 16;
+constexpr int kNarrowBits = 15, kFewestWideBits = 22;
 
 // Rows are treated as one flat array, in tiles of whole rows that are long enough to vectorise.
 int64_t TileSize(int lanes) { return RoundUp(256, lanes); }
@@ -30,7 +31,10 @@ int64_t BlockSize(int lanes) { return 64 * TileSize(lanes); }
 template <class T, class OfLane>
 std::vector<T> Tile(int lanes, const OfLane& of_lane) {
   std::vector<T> tile(TileSize(lanes));
-  for (int64_t i = 0; i < Size(tile); ++i) tile[i] = static_cast<T>(of_lane(i % lanes));
+  for (int lane = 0; lane < lanes; ++lane) {
+    const T value = static_cast<T>(of_lane(lane));
+    for (int64_t i = lane; i < Size(tile); i += lanes) tile[i] = value;
+  }
   return tile;
 }
 
@@ -71,15 +75,15 @@ int64_t Blur(const int16_t* rows, int64_t count, Outputs outputs, Lanes lanes) {
 
 bool RoundedDerivatives::MayBeNarrow(double num_rows) const {
   return allow_narrow_ &&
-         num_rows * std::min(layout_.outputs, kMostOutputsCounted) >= kFewestNarrowRows;
+         num_rows * std::min(stored_.outputs, kMostOutputsCounted) >= kFewestNarrowRows;
 }
 
 void RoundedDerivatives::StartPass(int64_t num_rows) {
-  const int lanes = layout_.lanes();
+  const int lanes = stored_.lanes();
   // With many lanes, one or another of their grids changes too often.
   if (quanta_.empty() && num_trees_ == 1 && lanes <= 4 && MayBeNarrow(num_rows)) {
     rounds_at_once_ = true;
-    SetQuanta(std::vector<double>(lanes, 1), 15);
+    SetQuanta(std::vector<double>(lanes, 1), kNarrowBits, kNarrowBits);
   }
   num_rows_ = num_rows;
   maxima_.assign(num_trees_ * lanes, 0);
@@ -93,7 +97,7 @@ void RoundedDerivatives::StartPass(int64_t num_rows) {
 
 void RoundedDerivatives::Write(int64_t first, int64_t count, const Derivatives& derivatives,
                                const float* weights) {
-  const HistogramLayout layout = layout_;
+  const HistogramLayout layout = stored_;
   const int64_t outputs = layout.outputs, stride = outputs * num_trees_, lanes = layout.lanes();
   for (int tree = 0; tree < num_trees_; ++tree) {
     thread_local Buffer<float> scratch;
@@ -129,7 +133,7 @@ void RoundedDerivatives::Write(int64_t first, int64_t count, const Derivatives& 
 
 // Magnitudes order as their bits do, and NaN comes out on top.
 void RoundedDerivatives::NoteMaxima(int tree, const float* values, int64_t count) {
-  const int lanes = layout_.lanes();
+  const int lanes = stored_.lanes();
   thread_local std::vector<int32_t> tile;
   tile.assign(TileSize(lanes), 0);
   ForEachTiled(0, count * lanes, lanes, [values, top = tile.data()](int64_t i, int64_t j) {
@@ -149,23 +153,24 @@ void RoundedDerivatives::NoteMaxima(int tree, const float* values, int64_t count
 }
 
 // Powers of two, so that scaling is exact; no smaller than the least normal float.
-bool RoundedDerivatives::SetQuanta(const std::vector<double>& maxima, int bits) {
+bool RoundedDerivatives::SetQuanta(const std::vector<double>& maxima, int bits, int hessian_bits) {
   std::vector<double> quanta;
   for (double maximum : maxima) {
     const int exponent = std::ilogb(std::max<double>(maximum, FLT_MIN)) + 1;
-    quanta.push_back(std::max<double>(std::ldexp(1.0, exponent - bits), FLT_MIN));
+    const int own = Size(quanta) == stored_.hessian() ? hessian_bits : bits;
+    quanta.push_back(std::max<double>(std::ldexp(1.0, exponent - own), FLT_MIN));
   }
   if (quanta == quanta_) return false;
   quanta_ = quanta;
-  scales_ = Tile<float>(layout_.lanes(), [&](int64_t lane) { return 1 / quanta_[lane]; });
-  floors_ = Tile<float>(layout_.lanes(),
-                        [&](int64_t lane) { return std::max(Floor(layout_, lane), -32767.0); });
+  scales_ = Tile<float>(stored_.lanes(), [&](int64_t lane) { return 1 / quanta_[lane]; });
+  floors_ = Tile<float>(stored_.lanes(),
+                        [&](int64_t lane) { return std::max(Floor(stored_, lane), -32767.0); });
   return true;
 }
 
 // `values` are those of `count` rows from `first`: at most 16,384 if there are two lanes.
 void RoundedDerivatives::RoundNarrow(const float* values, int64_t first, int64_t count) {
-  const int lanes = layout_.lanes();
+  const int lanes = stored_.lanes();
   int16_t* out = narrow_.data() + first * lanes;
   ForEachTiled(0, count * lanes, lanes,
                [values, out, scale = scales_.data(), floor = floors_.data()](int64_t i, int64_t j) {
@@ -175,15 +180,15 @@ void RoundedDerivatives::RoundNarrow(const float* values, int64_t first, int64_t
                });
   Vectorised([&] {
     blur_ += lanes == 2 ? Blur<int32_t>(out, count, Constant<1>(), Constant<2>())
-                        : Blur<int64_t>(out, count, layout_.outputs, lanes);
+                        : Blur<int64_t>(out, count, stored_.outputs, lanes);
   });
 }
 
 void RoundedDerivatives::RoundWide() {
-  const int lanes = layout_.lanes();
+  const int lanes = stored_.lanes();
   const auto quanta = Tile<double>(lanes, [&](int64_t lane) { return quanta_[lane]; });
   const auto scales = Tile<double>(lanes, [&](int64_t lane) { return 1 / quanta_[lane]; });
-  const auto floors = Tile<double>(lanes, [&](int64_t lane) { return Floor(layout_, lane); });
+  const auto floors = Tile<double>(lanes, [&](int64_t lane) { return Floor(stored_, lane); });
   ParallelBlocks(num_rows_ * lanes, BlockSize(lanes), [&](int64_t first, int64_t count) {
     ForEachTiled(first, count, lanes,
                  [values = Values(tree_), quantum = quanta.data(), scale = scales.data(),
@@ -196,7 +201,7 @@ void RoundedDerivatives::RoundWide() {
 
 void RoundedDerivatives::Round(int tree, double total_rows, Reducer& reducer,
                                const std::function<void()>& repeat_pass) {
-  const int lanes = layout_.lanes();
+  const int lanes = stored_.lanes();
   tree_ = tree;
   std::vector<double> maxima;
   for (int32_t bits : Span<int32_t>(maxima_).Slice(tree * lanes, (tree + 1) * lanes)) {
@@ -212,7 +217,7 @@ void RoundedDerivatives::Round(int tree, double total_rows, Reducer& reducer,
   }
   is_narrow_ = MayBeNarrow(total_rows);
   if (is_narrow_) {
-    if (SetQuanta(maxima, 15) && rounds_at_once_) repeat_pass();
+    if (SetQuanta(maxima, kNarrowBits, kNarrowBits) && rounds_at_once_) repeat_pass();
     if (!rounds_at_once_) {
       blur_ = 0;
       narrow_.Reserve(num_rows_ * lanes);
@@ -222,10 +227,17 @@ void RoundedDerivatives::Round(int tree, double total_rows, Reducer& reducer,
     }
     is_narrow_ = reducer.Total(static_cast<double>(blur_)) <= 0;
   }
-  if (is_narrow_) return;
-  if (std::exchange(rounds_at_once_, false)) repeat_pass();
-  SetQuanta(maxima, 51 - std::ilogb(total_rows + 2));
-  RoundWide();
+  // A tag takes as many bits as a count has, and so does the room for a sum to grow.
+  const int count_bits = std::ilogb(total_rows + 2) + 1, beside_tag = 52 - 2 * count_bits;
+  const bool tagged = counted_ && stored_.outputs == 1 && allow_narrow_ &&
+                      beside_tag >= (is_narrow_ ? kNarrowBits : kFewestWideBits);
+  if (!is_narrow_) {
+    if (std::exchange(rounds_at_once_, false)) repeat_pass();
+    SetQuanta(maxima, 52 - count_bits, tagged ? beside_tag : 52 - count_bits);
+    RoundWide();
+  }
+  summed_.counted = counted_ && !tagged;
+  summed_.tag = tagged ? CountTag{std::ldexp(quanta_[1], -count_bits), count_bits} : CountTag{};
 }
 
 }  // namespace tfbt

@@ -22,7 +22,13 @@ class RoundedDerivatives {
  public:
   // `layout` describes one tree's outputs; there are `num_trees` such trees in a round.
   RoundedDerivatives(HistogramLayout layout, int num_trees, bool allow_narrow = false)
-      : layout_(layout), num_trees_(num_trees), allow_narrow_(allow_narrow) {}
+      : summed_(layout),
+        stored_(layout),
+        counted_(layout.counted),
+        num_trees_(num_trees),
+        allow_narrow_(allow_narrow) {
+    stored_.counted &= layout.outputs > 1;
+  }
 
   // A pass writes every row once, from any threads. `weights` may be null.
   void StartPass(int64_t num_rows);
@@ -36,7 +42,10 @@ class RoundedDerivatives {
   void Round(int tree, double total_rows, Reducer& reducer,
              const std::function<void()>& repeat_pass);
 
-  const HistogramLayout& layout() const { return layout_; }
+  // Of the histograms that they add up to. Where there is room, it has a tag in place of a count.
+  const HistogramLayout& layout() const { return summed_; }
+  // A row's lanes are the same, except that one output's count is not stored.
+  int stored_lanes() const { return stored_.lanes(); }
   bool is_narrow() const { return is_narrow_; }
   // [rows, lanes], in units of each lane's quantum.
   const int16_t* narrow() const { return narrow_.data(); }
@@ -45,15 +54,16 @@ class RoundedDerivatives {
   const float* wide() const { return Values(tree_); }
 
  private:
-  float* Values(int64_t tree) const { return values_.data() + tree * num_rows_ * layout_.lanes(); }
+  float* Values(int64_t tree) const { return values_.data() + tree * num_rows_ * stored_lanes(); }
   bool MayBeNarrow(double num_rows) const;
   void NoteMaxima(int tree, const float* values, int64_t count);
   // Returns whether they have changed.
-  bool SetQuanta(const std::vector<double>& maxima, int bits);
+  bool SetQuanta(const std::vector<double>& maxima, int bits, int hessian_bits);
   void RoundNarrow(const float* values, int64_t first, int64_t count);
   void RoundWide();
 
-  const HistogramLayout layout_;
+  HistogramLayout summed_, stored_;
+  const bool counted_;
   const int num_trees_;
   const bool allow_narrow_;
   int64_t num_rows_ = 0;
@@ -62,7 +72,7 @@ class RoundedDerivatives {
   bool rounds_at_once_ = false;  // Whether a pass writes `narrow_` and not `values_`.
   Buffer<float> values_;         // [trees, rows, lanes]
   Buffer<int16_t> narrow_;
-  std::vector<double> quanta_;
+  std::vector<double> quanta_;          // By stored lane.
   std::vector<float> scales_, floors_;  // A tile of each.
   std::mutex mutex_;
   std::vector<int32_t> maxima_;  // [trees, lanes], as the bits of floats.

@@ -33,7 +33,9 @@ int64_t Divide(const Bin* bins, const uint8_t* goes_right, uint16_t* rows, int64
 std::vector<uint8_t> SidesOf(const Node& node, const BinMap& bins) {
   const BinTest test = TestOf(node, bins);
   std::vector<uint8_t> goes_right(bins[node.feature].num_bins());
-  for (int bin = 0; bin < Size(goes_right); ++bin) goes_right[bin] = test.GoesRight(bin);
+  std::fill(goes_right.begin() + test.last_left + 1, goes_right.end(), 1);
+  goes_right[kMissingBin] = !node.missing_left;
+  for (int id : node.categories) goes_right[id + 1] = 0;
   return goes_right;
 }
 

@@ -138,6 +138,7 @@ void BinnedTable::LayOutRows() {
     }
     Panel& panel = panels_[open];
     panel.features.push_back(feature);
+    panel.num_bins += bins_.num_bins(feature);
     if (Size(panel.features) * bytes > panel.stride) panel.stride *= 2;
   }
   int64_t size = 0;

@@ -14,7 +14,8 @@ struct Panel {
   int bin_bytes;
   int stride;  // Bytes per row: a power of two, so no row straddles cache lines.
   std::vector<int> features;
-  int64_t start = 0;  // In the table's storage.
+  int64_t start = 0;     // In the table's storage.
+  int64_t num_bins = 0;  // Of all its features.
 };
 
 // A dense feature that is nearly always in one bin. Rows list it only where it is not.

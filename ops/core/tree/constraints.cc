@@ -10,6 +10,7 @@ namespace tfbt {
 Constraints::Constraints(const Tree& tree, const ConstraintOptions& options,
                          const std::vector<int32_t>& columns)
     : tree_(tree), options_(options), columns_(columns), width_(tree.width) {
+  if (options.groups.empty() && !is_monotone()) return;
   if (!options.groups.empty()) parents_.resize(tree.nodes.size());
   if (is_monotone()) {
     bounds_.resize(2 * width_ * tree.nodes.size(), std::numeric_limits<float>::infinity());

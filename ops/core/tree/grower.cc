@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <queue>
+#include <utility>
 
 #include "core/base/arithmetic.h"
 #include "core/base/errors.h"
@@ -24,10 +25,12 @@ Grower::Grower(Tree tree, const BinMap& bins, const std::vector<int32_t>& column
       key_(key),
       num_given_(Size(tree_.nodes)) {
   FindDepths();
+  ForgetChoices();
 }
 
 std::vector<int> Grower::Leaves() const {
   std::vector<int> leaves;
+  leaves.reserve(NumLeaves());
   for (int id = 0; id < Size(tree_.nodes); ++id) {
     if (tree_.nodes[id].is_leaf()) leaves.push_back(id);
   }
@@ -39,7 +42,8 @@ OutputScale Grower::ScaleOf(int64_t k) const {
 }
 
 void Grower::SetValue(const double* sums, const float* parent, float* value) const {
-  std::vector<double> step(tree_.width);
+  thread_local std::vector<double> step;
+  step.resize(tree_.width);
   scorer_.Solve(sums, step.data());
   for (int k = 0; k < tree_.width; ++k) {
     const OutputScale scale = ScaleOf(k);
@@ -61,15 +65,14 @@ LeafRules Grower::RulesOf(int leaf, const Constraints& constraints) const {
   return rules;
 }
 
-Grower::Choice Grower::Choose(int leaf, const Node& split, const double* histogram,
+Grower::Choice Grower::Choose(int leaf, Node split, const double* histogram, const BothSides& sums,
                               const Constraints& constraints) const {
   const HistogramLayout& layout = scorer_.layout();
   const int width = tree_.width;
-  const auto sums = ChildSums(split, histogram, bins_, layout);
   // An oblivious test that does not suit this leaf leaves its value as it was.
   const bool suits = !options_.oblivious || scorer_.IsFeasible(sums[0].data(), histogram);
   const float* parent = &tree_.values[int64_t{leaf} * width];
-  Choice choice{split, std::vector<float>(2 * width), {}};
+  Choice choice{std::move(split), std::vector<float>(2 * width), {}};
   for (int side = 0; side < 2; ++side) {
     float* value = &choice.values[side * width];
     std::copy_n(parent, width, value);
@@ -81,7 +84,7 @@ Grower::Choice Grower::Choose(int leaf, const Node& split, const double* histogr
     SetValue(histogram, parent, pooled.data());
     for (int k = 0; k < width; ++k) {
       float &left = choice.values[k], &right = choice.values[width + k];
-      if (constraints.direction(split.feature) * (double{right} - left) < 0) {
+      if (constraints.direction(choice.split.feature) * (double{right} - left) < 0) {
         left = right = pooled[k];
       }
       for (float* value : {&left, &right}) {
@@ -96,15 +99,14 @@ Grower::Choice Grower::Choose(int leaf, const Node& split, const double* histogr
 
 // Where no row is missing, any that is missing later follows the heavier child. A test of one
 // category for equality is left as it is: what is missing is not that category.
-void Grower::RouteUnseenMissing(Node& split, Span<double*> histograms) const {
-  if (split.is_leaf() || (!split.categories.empty() && !options_.categories.sets)) return;
+void Grower::RouteUnseenMissing(Node& split, Span<double*> histograms, Span<BothSides> sums) const {
+  if (!split.categories.empty() && !options_.categories.sets) return;
   const HistogramLayout& layout = scorer_.layout();
   const int64_t missing = (bins_.offset(split.feature) + kMissingBin) * layout.lanes();
   double lead = 0;
-  for (const double* histogram : histograms) {
-    if (histogram[missing + layout.occupancy()] > 0) return;
-    const auto sums = ChildSums(split, histogram, bins_, layout);
-    lead += layout.Trace(sums[0].data()) - layout.Trace(sums[1].data());
+  for (int64_t i = 0; i < histograms.size(); ++i) {
+    if (histograms[i][missing + layout.occupancy()] > 0) return;
+    lead += layout.Trace(sums[i][0].data()) - layout.Trace(sums[i][1].data());
   }
   split.missing_left = lead > 0;
 }
@@ -121,17 +123,21 @@ void Grower::Consider(const std::vector<int>& leaves, const std::vector<double*>
   for (int leaf : leaves) rules.leaves.push_back(RulesOf(leaf, constraints));
   std::vector<Node> splits =
       FindSplits(histograms, shared, features, bins_, scorer_, options_.categories, rules);
-  for (int64_t i = 0; i < Size(splits); ++i) {
-    const Span<double*> all(histograms);
-    RouteUnseenMissing(splits[i], shared ? all : all.Slice(i, i + 1));
-  }
   // The layer's gain is spread over its nodes, so that gains add up as in any other tree.
   if (shared) splits[0].gain /= Size(leaves);
-  for (int64_t i = 0; i < Size(leaves); ++i) {
-    const Node& split = splits[shared ? 0 : i];
-    if (!split.is_leaf() && (options_.post_prune || split.gain >= 0)) {
-      chosen_[leaves[i]] = Choose(leaves[i], split, histograms[i], constraints);
+  const int64_t size = shared ? Size(leaves) : 1;
+  std::vector<BothSides> sums(size);
+  for (int64_t first = 0; first < Size(leaves); first += size) {
+    Node& split = splits[first];
+    if (split.is_leaf() || !(options_.post_prune || split.gain >= 0)) continue;
+    const Span<double*> own = Span<double*>(histograms).Slice(first, first + size);
+    for (int64_t i = 0; i < size; ++i) sums[i] = ChildSums(split, own[i], bins_, scorer_.layout());
+    RouteUnseenMissing(split, own, sums);
+    for (int64_t i = 0; i < size; ++i) {
+      chosen_[leaves[first + i]] = Choose(leaves[first + i], split, own[i], sums[i], constraints);
     }
+  }
+  for (int64_t i = 0; i < Size(leaves); ++i) {
     // After the choice: the children come from the same gradients, and must not add to this value.
     if (fit_leaves && histograms[i][scorer_.layout().occupancy()] > 0) {
       SetValue(histograms[i], nullptr, &tree_.values[int64_t{leaves[i]} * tree_.width]);
@@ -143,26 +149,29 @@ void Grower::Consider(const std::vector<int>& leaves, const std::vector<double*>
 void Grower::Split(std::vector<int> leaves) {
   std::sort(leaves.begin(), leaves.end());
   for (int leaf : leaves) {
-    Choice choice = std::move(chosen_.extract(leaf).mapped());
+    Choice choice = *std::exchange(chosen_[leaf], std::nullopt);
     choice.split.left = static_cast<int>(tree_.nodes.size());
     tree_.nodes[leaf] = std::move(choice.split);
     for (double cover : choice.covers) tree_.nodes.emplace_back().cover = cover;
     tree_.values.insert(tree_.values.end(), choice.values.begin(), choice.values.end());
     depths_.resize(tree_.nodes.size(), depths_[leaf] + 1);
   }
+  chosen_.resize(tree_.nodes.size());
 }
 
 bool Grower::ApplyLayer() {
   std::vector<int> leaves;
-  for (const auto& entry : chosen_) leaves.push_back(entry.first);
+  for (int id = 0; id < Size(chosen_); ++id) {
+    if (MaySplit(id)) leaves.push_back(id);
+  }
   if (options_.max_leaves > 0) {
     std::stable_sort(leaves.begin(), leaves.end(),
-                     [&](int a, int b) { return chosen_[a].split.gain > chosen_[b].split.gain; });
+                     [&](int a, int b) { return chosen_[a]->split.gain > chosen_[b]->split.gain; });
     const int64_t room = std::max<int64_t>(options_.max_leaves - NumLeaves(), 0);
     leaves.resize(std::min(Size(leaves), CeilDiv(room, 2)));
   }
   Split(leaves);
-  chosen_.clear();
+  ForgetChoices();
   ++tree_.layers;
   return !leaves.empty();
 }
@@ -171,11 +180,12 @@ bool Grower::ApplyLayer() {
 std::vector<int> Grower::BestFirstOrder() const {
   std::priority_queue<std::pair<double, int>> queue;  // Of equal gains, the lowest id comes first.
   const auto offer = [&](int id) {
-    const Node& node = MaySplit(id) ? chosen_.at(id).split : tree_.nodes[id];
+    const Node& node = MaySplit(id) ? chosen_[id]->split : tree_.nodes[id];
     const bool given = !tree_.nodes[id].is_leaf() && node.left < num_given_;
     if (!node.is_leaf()) queue.push({given ? kInfinity : node.gain, -id});
   };
   std::vector<int> order;
+  order.reserve(tree_.nodes.size());
   for (offer(0); !queue.empty();) {
     const auto [gain, minus_id] = queue.top();
     if (Size(order) + 1 >= options_.max_leaves && gain < kInfinity) break;
@@ -205,7 +215,7 @@ bool Grower::ApplyBestFirst() {
     if (!kept[id]) Unsplit(id);
   }
   Renumber();
-  chosen_.clear();
+  ForgetChoices();
   tree_.layers = *std::max_element(depths_.begin(), depths_.end());
   return false;
 }
@@ -238,6 +248,8 @@ void Grower::Renumber() {
   std::vector<int64_t> old_ids{0};
   std::vector<Node> kept;
   std::vector<float> values;
+  old_ids.reserve(tree_.nodes.size()), kept.reserve(tree_.nodes.size());
+  values.reserve(tree_.values.size());
   for (size_t id = 0; id < old_ids.size(); ++id) {
     Node& node = kept.emplace_back(std::move(tree_.nodes[old_ids[id]]));
     const auto value = tree_.values.begin() + old_ids[id] * tree_.width;

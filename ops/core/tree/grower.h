@@ -1,7 +1,7 @@
 // Grows one tree from histograms. It never sees a row, so it serves every way of training.
 #pragma once
 
-#include <map>
+#include <optional>
 
 #include "core/base/span.h"
 #include "core/tree/constraints.h"
@@ -45,11 +45,12 @@ class Grower {
 
   // Chooses splits for some leaves. A layer's leaves may come in several calls, unless the tree is
   // oblivious. With `fit_leaves`, the leaves themselves get values too, as a template's need.
+  // After the first call on some derivatives, others may run at the same time, on other leaves.
   void Consider(const std::vector<int>& leaves, const std::vector<double*>& histograms,
                 const std::vector<int>& features, bool fit_leaves);
   // For when the derivatives have changed. The next call measures it on its first leaf.
   void ForgetNoiseLevel() { noise_ = -1; }
-  bool MaySplit(int leaf) const { return chosen_.count(leaf) > 0; }
+  bool MaySplit(int leaf) const { return chosen_[leaf].has_value(); }
 
   // Applies the chosen splits, and returns whether there were any. Under `max_leaves` it applies
   // the best of them, as many as take half of the room that is left.
@@ -74,14 +75,15 @@ class Grower {
 
   int64_t NumLeaves() const { return (Size(tree_.nodes) + 1) / 2; }
   OutputScale ScaleOf(int64_t k) const;
-  void RouteUnseenMissing(Node& split, Span<double*> histograms) const;
+  void RouteUnseenMissing(Node& split, Span<double*> histograms, Span<BothSides> sums) const;
   LeafRules RulesOf(int leaf, const Constraints& constraints) const;
-  Choice Choose(int leaf, const Node& split, const double* histogram,
+  Choice Choose(int leaf, Node split, const double* histogram, const BothSides& sums,
                 const Constraints& constraints) const;
   void SetValue(const double* sums, const float* parent, float* value) const;
   std::vector<int> BestFirstOrder() const;
   void Split(std::vector<int> leaves);
   void Unsplit(int node);
+  void ForgetChoices() { chosen_.assign(tree_.nodes.size(), std::nullopt); }
   void Renumber();
   void FindDepths();
 
@@ -94,7 +96,7 @@ class Grower {
   const int64_t num_given_;  // The nodes that the tree came with.
   double noise_ = -1;
   std::vector<int> depths_;
-  std::map<int, Choice> chosen_;
+  std::vector<std::optional<Choice>> chosen_;  // By node.
 };
 
 }  // namespace tfbt

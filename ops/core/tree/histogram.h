@@ -6,11 +6,27 @@
 
 #include "core/base/arithmetic.h"
 #include "core/base/errors.h"
+#include "core/base/span.h"
 #include "core/data/bin_map.h"
 
 namespace tfbt {
 
 constexpr int kMaxFullHessianOutputs = 128;
+
+// A count of rows that rides below the last bit of the Hessian, where it costs nothing to add up.
+// Every row's Hessian is a multiple of the quantum, plus one unit. Fewer than 2^bits rows are
+// added, and their sum is below 2^52 units. The units are too small to matter to a gain or a leaf.
+struct CountTag {
+  double unit = 0;  // A power of two; 0 for no tag.
+  int bits = 0;
+
+  explicit operator bool() const { return unit > 0; }
+  double quantum() const { return unit * static_cast<double>(int64_t{1} << bits); }
+  double Untagged(double hessian) const {
+    const double large = 0x1.8p52 * quantum();
+    return hessian - (quantum() - unit) / 2 + large - large;
+  }
+};
 
 // The numbers that are summed for each row and bin, called lanes: gradients, the Hessian's
 // diagonal, its upper triangle by rows if `full`, a row count if `counted`, then zeros up to a
@@ -19,6 +35,8 @@ struct HistogramLayout {
   int outputs = 1;
   bool full = false;
   bool counted = false;
+  CountTag tag = {};    // For one output, in place of `counted`.
+  bool pooled = false;  // Whether batches that were rounded apart are added, so sums are not exact.
 
   int hessian() const { return outputs; }
   int cross() const { return 2 * outputs; }
@@ -28,6 +46,11 @@ struct HistogramLayout {
   int lanes() const { return used() <= 2 ? 2 : used() <= 4 ? 4 : RoundUp(used(), 8); }
   // Positive exactly when a sum holds a row: every row's Hessian is at least one quantum.
   int occupancy() const { return counted ? count() : hessian(); }
+
+  // Infinite if rows are not counted.
+  double Count(const double* sums) const {
+    return tag ? (sums[1] - tag.Untagged(sums[1])) / tag.unit : counted ? sums[count()] : kInfinity;
+  }
 
   double Trace(const double* sums) const {
     double trace = 0;
@@ -58,6 +81,9 @@ inline int64_t HistogramSize(const BinMap& bins, const HistogramLayout& layout) 
   return bins.total_bins() * layout.lanes();
 }
 
+// Adds `count` consecutive cells to `sums`, in an order that is the same on every processor.
+void AddCells(const double* cells, int64_t count, int lanes, double* sums);
+
 // Sets one of a feature's bins to what its others leave of the totals.
 inline void FillBin(const BinMap& bins, int num_lanes, int feature, int bin, double* histogram) {
   WithLanes(num_lanes, [&](auto lanes) {
@@ -76,7 +102,6 @@ inline void FillBin(const BinMap& bins, int num_lanes, int feature, int bin, dou
 void CheckHistogramMemory(double num_histograms, const BinMap& bins, const HistogramLayout& layout);
 
 // from[i] -= parts[i], for histograms of `size` values.
-void SubtractHistograms(const std::vector<double*>& from, const std::vector<double*>& parts,
-                        int64_t size);
+void SubtractHistograms(Span<double*> from, Span<double*> parts, int64_t size);
 
 }  // namespace tfbt

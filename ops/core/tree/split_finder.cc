@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <tuple>
 
 #include "core/base/arithmetic.h"
 #include "core/base/buffer.h"
@@ -10,6 +11,7 @@
 #include "core/base/random.h"
 #include "core/base/simd.h"
 #include "core/base/threads.h"
+#include "core/tree/category_order.h"
 #include "core/tree/split_bound_avx2.h"
 #include "core/tree/split_noise.h"
 
@@ -20,6 +22,15 @@ namespace {
 constexpr int kFewCategories = 8;
 // In a column of more, light categories are trusted less in proportion.
 constexpr double kMostTrustedBins = 16;
+constexpr int64_t kTaskBins = 2048;  // Fewer are not worth a thread's while.
+
+// What a thread's searches use again and again.
+struct Scratch {
+  std::vector<std::pair<double, int>> offers;  // A bound on the score, and a feature.
+  Buffer<int> occupied, heavy;
+  Buffer<double> start, candidates;
+  CategoryOrder order;
+};
 
 // Tries the divisions of one feature after another on a group of nodes that share a test.
 // Every kind of split is a sequence of bins, each joining the left side in turn (or alone).
@@ -35,22 +46,26 @@ class Search {
         lanes_(layout_.lanes()),
         options_(options),
         rules_(rules),
-        leaves_(leaves) {
+        leaves_(leaves),
+        scratch_(ScratchHere()),
+        is_plain_(!shared && !layout_.full && scorer.regularisation().l1 == 0 &&
+                  rules.directions.empty()) {
     best_.gain = -kInfinity;
 #ifdef TFBT_X86
-    const Regularisation& r = scorer.regularisation();
-    if (UseAvx2() && lanes_ == 2 && !shared && r.l1 == 0 && rules.directions.empty()) {
-      bound_.emplace(histograms[0], scorer.Ridge(histograms[0][1]), r.min_node_weight,
-                     rules.noise > 0 ? r.tree_complexity : 0, rules.noise);
+    if (UseAvx2() && is_plain_ && layout_.outputs == 1 && !layout_.pooled) {
+      bound_.emplace(histograms[0], scorer, rules.noise);
     }
 #endif
   }
 
-  const Node& best() const { return best_; }
+  Node& best() { return best_; }
   double best_score() const { return best_score_; }
 
   void Run(Span<int> features) {
-    std::vector<std::pair<double, int>> offers;  // A bound on the score, and a feature.
+    if (!shared_ && layout_.Count(histograms_[0]) < 2 * scorer_.regularisation().min_examples)
+      return;
+    std::vector<std::pair<double, int>>& offers = scratch_.offers;
+    offers.clear();
     double top = -kInfinity;
     for (int feature : features) {
       if (leaves_ != nullptr && !leaves_->columns.empty() &&
@@ -66,11 +81,18 @@ class Search {
       if (bound > top && bound < kInfinity) top = bound, std::swap(offers[0], offers.back());
     }
     for (const auto& [bound, feature] : offers) {
-      if (!(bound < best_score_)) Try(feature);
+      if (bound < best_score_) continue;
+      feature_ = feature;
+      if (!TryContenders(bound)) Try(1, bins_.num_bins(feature));
     }
   }
 
  private:
+  static Scratch& ScratchHere() {
+    thread_local Scratch scratch;
+    return scratch;
+  }
+
   // Returns false, having done nothing, if no row here stores the feature.
   bool FillAbsentBins(int feature) const {
     const int absent = bins_.absent_bin(feature), num_bins = bins_.num_bins(feature);
@@ -89,24 +111,42 @@ class Search {
   // No split of the feature scores higher.
   double Bound([[maybe_unused]] int feature) const {
 #ifdef TFBT_X86
-    if (bound_ && bins_.kinds()[feature] != Kind::kCategory) {
-      return bound_->Bound(histograms_[0] + 2 * bins_.offset(feature), bins_.num_bins(feature),
-                           rules_.noise > 0 ? NoiseKey(feature) : 0);
+    if (bound_ && bins_.kinds()[feature] != Kind::kCategory && bins_.num_bins(feature) > 2) {
+      return bound_->Bound(histograms_[0] + lanes_ * bins_.offset(feature), bins_.num_bins(feature),
+                           NoiseKey(feature));
     }
 #endif
     return kInfinity;
   }
 
-  uint64_t NoiseKey(int feature) const { return Hash(leaves_->key, rules_.columns[feature]); }
+  // Tries only the thresholds that come near the bound. Returns false, having changed nothing, if
+  // another might still beat them.
+  bool TryContenders([[maybe_unused]] double bound) {
+#ifdef TFBT_X86
+    if (bound == kInfinity || bins_.num_bins(feature_) < 16) return false;
+    const auto [first, end, most_of_others] = bound_->Contenders(
+        Cell(histograms_[0], 0), bins_.num_bins(feature_), NoiseKey(feature_), bound);
+    const std::pair before(best_, best_score_);
+    if (first < end) Try(first, end);
+    if (best_score_ > most_of_others) return true;
+    std::tie(best_, best_score_) = before;
+#endif
+    return false;
+  }
 
-  void Try(int feature) {
-    feature_ = feature;
-    const FeatureBins& bins = bins_[feature];
-    const bool has_missing = ListOccupiedBins();
-    if (Size(sequence_) + has_missing < 2) return;
-    if (bins.kind() != Kind::kCategory) return TryNumbers(has_missing);
+  uint64_t NoiseKey(int feature) const {
+    return rules_.noise > 0 ? Hash(leaves_->key, rules_.columns[feature]) : 0;
+  }
+
+  // Of a number, only the thresholds in a range of bins.
+  void Try(int first, int end) {
+    const bool has_missing = IsOccupied(kMissingBin);
+    ListOccupiedBins(first, end);
+    const bool is_whole = end - first + 1 == bins_.num_bins(feature_);
+    if (sequence_.size() + has_missing < 1 + is_whole) return;
+    if (bins_.kinds()[feature_] != Kind::kCategory) return TryNumbers(first, has_missing);
     if (options_.sets) return TrySets(has_missing);
-    if (const int64_t at = Scan(/*cumulative=*/false, /*with_missing=*/false); at >= 0) {
+    if (const int64_t at = Scan({/*cumulative=*/false}); at >= 0) {
       best_.categories = {sequence_[at] - 1};
     }
   }
@@ -115,127 +155,116 @@ class Search {
     return histogram + (bins_.offset(feature_) + bin) * lanes_;
   }
 
-  // Lists the bins of values that hold rows, and returns whether the missing bin does.
-  bool ListOccupiedBins() {
-    const int num_bins = bins_[feature_].num_bins();
-    occupied_.assign(num_bins, 0);
-    uint8_t* occupied = occupied_.data();
-    for (double* histogram : histograms_) {
-      const double* occupancy = Cell(histogram, 0) + layout_.occupancy();
-      for (int64_t bin = 0, lanes = lanes_; bin < num_bins; ++bin) {
-        occupied[bin] |= occupancy[bin * lanes] > 0;
-      }
-    }
-    sequence_.resize(num_bins);
-    int64_t size = 0;
-    for (int bin = 1, *out = sequence_.data(); bin < num_bins; ++bin) {
-      out[size] = bin;
-      size += occupied[bin];
-    }
-    sequence_.resize(size);
-    return occupied[kMissingBin];
+  bool IsOccupied(int bin) const {
+    const auto holds = [&](double* histogram) {
+      return Cell(histogram, bin)[layout_.occupancy()] > 0;
+    };
+    return std::any_of(histograms_.begin(), histograms_.end(), holds);
   }
 
-  void TryNumbers(bool has_missing) {
+  void ListOccupiedBins(int first, int end) {
+    int* out = scratch_.occupied.Reserve(end - first + 1);
+    const double* occupancy = Cell(histograms_[0], 0) + layout_.occupancy();
+    int64_t size = 0;
+    if (histograms_.size() > 1) {
+      for (int bin = first; bin < end; ++bin) out[size] = bin, size += IsOccupied(bin);
+    } else {
+#pragma GCC unroll 4
+      for (int64_t bin = first, lanes = lanes_; bin < end; ++bin) {
+        out[size] = static_cast<int>(bin), size += occupancy[bin * lanes] > 0;
+      }
+    }
+    sequence_ = {out, size};
+  }
+
+  // How a sequence of bins makes the left sides.
+  struct Sides {
+    bool cumulative = true;
+    bool with_missing = false;
+    int first_bin = 1;  // The values below it are on the left from the start.
+  };
+
+  void TryNumbers(int first_bin, bool has_missing) {
     for (bool missing_left : {true, false}) {
       if (!missing_left && !has_missing) return;
-      if (const int64_t at = Scan(/*cumulative=*/true, missing_left); at >= 0) {
+      if (const int64_t at = Scan({true, missing_left, first_bin}); at >= 0) {
         best_.threshold = bins_[feature_].UpperBound(sequence_[at]);
         best_.missing_left = missing_left;
       }
     }
   }
 
-  struct Category {
-    double key, weight;
-    int bin;
-  };
-
   // Among many categories, the light ones can be sorted into a set that fits by chance. So the
   // heavy ones are tried alone, and a set of any of them counts only as far as it can be trusted.
   void TrySets(bool has_missing) {
-    if (has_missing) sequence_.push_back(kMissingBin);
-    std::vector<Category> all, heavy;
-    double total = 0;
-    for (int bin : sequence_) {
-      double weight = 0;
-      for (double* histogram : histograms_) weight += layout_.Trace(Cell(histogram, bin));
-      total += weight;
-      all.push_back({0, weight, bin});
-      if (weight >= options_.smoothing || Size(sequence_) <= kFewCategories) {
-        heavy.push_back(all.back());
-      }
+    scratch_.occupied[sequence_.size()] = kMissingBin;
+    const Span<int> all(sequence_.data(), sequence_.size() + has_missing);
+    CategoryOrder& order = scratch_.order;
+    order.Start(histograms_, bins_.offset(feature_), layout_, options_.smoothing);
+    int* heavy = scratch_.heavy.Reserve(all.size());
+    int64_t num_heavy = 0;
+    const double least = all.size() <= kFewCategories ? -kInfinity : options_.smoothing;
+    for (int bin : all) heavy[num_heavy] = bin, num_heavy += order.Weight(bin) >= least;
+    double half = 0;
+    for (double* histogram : histograms_) half += layout_.Trace(histogram) / 2;
+    const bool all_heavy = num_heavy == all.size();
+    if (num_heavy > 0) {
+      order.Rate({heavy, num_heavy}, all_heavy);
+      TryRuns(all_heavy ? half : kInfinity, 1);
     }
-    const bool all_heavy = heavy.size() == all.size();
-    Order(heavy);
-    TryRuns(heavy, all_heavy ? total / 2 : kInfinity, 1);
     if (all_heavy) return;
-    const double heaviness = Order(all);
+    order.Rate(all, true);
     const double fewness = std::min(1.0, kMostTrustedBins / bins_.num_bins(feature_));
-    TryRuns(all, total / 2, heaviness * heaviness * fewness);
+    TryRuns(half, order.heaviness() * order.heaviness() * fewness);
   }
 
-  // Sorts by the step that each category wants. Returns the categories' weight as a share of the
-  // smoothing, up to 1 each, and averaged by what each would gain.
-  double Order(std::vector<Category>& categories) const {
-    // With several outputs, the order is that of the output that differs most among categories.
-    std::vector<double> keys(categories.size());
-    double widest = -1, heaviness = 0;
+  // Whether a set of the rated categories might beat the best split.
+  bool MayWin(double trust) const {
+    if (!is_plain_) return true;
+    const double* total = histograms_[0];
+    double gain = scratch_.order.scatter(), size = gain;
     for (int k = 0; k < layout_.outputs; ++k) {
-      double spread = 0, heavy = 0;
-      for (size_t i = 0; i < categories.size(); ++i) {
-        double excess = 0, hessian = options_.smoothing / layout_.outputs + 1e-100;
-        for (double* histogram : histograms_) {
-          const double *cell = Cell(histogram, categories[i].bin),
-                       whole = histogram[layout_.hessian() + k];
-          if (whole > 0) excess += cell[k] - cell[layout_.hessian() + k] * histogram[k] / whole;
-          hessian += cell[layout_.hessian() + k];
-        }
-        keys[i] = excess / hessian;
-        spread += keys[i] * excess;
-        heavy += keys[i] * excess * std::min(categories[i].weight / options_.smoothing, 1.0);
-      }
-      if (!(spread > widest)) continue;  // Also keeps NaN away from the sort.
-      widest = spread;
-      heaviness = heavy > 0 ? heavy / spread : 0;
-      for (size_t i = 0; i < categories.size(); ++i) categories[i].key = keys[i];
+      const double hessian = total[layout_.hessian() + k];
+      const double score = total[k] * total[k] / (hessian + 1e-100);
+      gain += score - total[k] * total[k] / (hessian + scorer_.Ridge(hessian));
+      size += score;
     }
-    std::sort(categories.begin(), categories.end(), [](const Category& a, const Category& b) {
-      return a.key != b.key ? a.key < b.key : a.bin < b.bin;
-    });
-    return heaviness;
+    double score = trust * (gain + 1e-9 * size);
+    if (rules_.noise > 0) {
+      score = MostWithNoise(score, scratch_.order.bins(), rules_.noise, NoiseKey(feature_));
+    }
+    return !(score < best_score_);
   }
 
   // The best set is a run from either end of the ordered categories. With half of the node as the
   // `most_weight`, the lighter side is the one listed.
-  void TryRuns(std::vector<Category>& categories, double most_weight, double trust) {
-    for (int end = 0; end < 2; ++end, std::reverse(categories.begin(), categories.end())) {
-      sequence_.clear();
-      double listed = 0;
-      for (const Category& category : categories) {
-        listed += category.weight;
-        if (Size(sequence_) == options_.max_set_size) break;
+  void TryRuns(double most_weight, double trust) {
+    if (!MayWin(trust)) return;
+    for (const Span<int> run : scratch_.order.Ends(options_.max_set_size)) {
+      int64_t size = 0;
+      for (double listed = 0; size < run.size(); ++size) {
+        listed += scratch_.order.Weight(run[size]);
         if (listed > most_weight * (1 + 2e-9)) break;
-        sequence_.push_back(category.bin);
       }
-      const int64_t at = Scan(/*cumulative=*/true, /*with_missing=*/false, trust);
-      for (int64_t i = 0; i <= at; ++i) {
-        if (sequence_[i] == kMissingBin) {
+      sequence_ = run.Slice(0, size);
+      const int64_t at = Scan({}, trust);
+      if (at < 0) continue;
+      best_.categories.reserve(at + 1);
+      for (int bin : run.Slice(0, at + 1)) {
+        if (bin == kMissingBin) {
           best_.missing_left = true;
         } else {
-          best_.categories.push_back(sequence_[i] - 1);
+          best_.categories.push_back(bin - 1);
         }
       }
-      std::sort(best_.categories.begin(), best_.categories.end());
     }
   }
 
   // If a position of the sequence beats the best split, starts a new best and returns it; else -1.
   // A gain competes as `trust` times itself.
-  int64_t Scan(bool cumulative, bool with_missing, double trust = 1) {
-    const int64_t size = Size(sequence_), stride = RoundUp(size, 8) | 8;
-    thread_local Buffer<double> storage;
-    const Candidates left{storage.Reserve((lanes_ + 3) * stride), stride, size};
+  int64_t Scan(const Sides& sides, double trust = 1) {
+    const int64_t size = sequence_.size(), stride = RoundUp(size, 8) | 8;
+    const Candidates left{scratch_.candidates.Reserve((lanes_ + 3) * stride), stride, size};
     double *gains = left.lane(lanes_), *node_gains = left.lane(lanes_ + 1);
     double complexity = 0;
     if (shared_) std::fill_n(gains, size, -kInfinity);
@@ -243,7 +272,7 @@ class Search {
       double* histogram = histograms_[node];
       if (!(histogram[layout_.occupancy()] > 0)) continue;
       complexity += scorer_.regularisation().tree_complexity;
-      SumLeft(histogram, cumulative, with_missing, left);
+      SumLeft(histogram, sides, left);
       if (rules_.directions.empty()) {
         scorer_.Gains(left, histogram, shared_ ? node_gains : gains);
       } else {
@@ -282,19 +311,23 @@ class Search {
     return at;
   }
 
-  void SumLeft(double* histogram, bool cumulative, bool with_missing, const Candidates left) const {
+  void SumLeft(double* histogram, const Sides& sides, const Candidates left) const {
     const double* cells = Cell(histogram, 0);
     const int* sequence = sequence_.data();
-    const int64_t lanes = lanes_;
-    const double carry = cumulative;
+    const int64_t lanes = lanes_, from = !sides.with_missing;
+    const bool cumulative = sides.cumulative;
+    double* start = scratch_.start.Reserve(lanes);
+    std::fill_n(start, lanes, 0);
+    if (sides.first_bin > from)
+      AddCells(cells + from * lanes, sides.first_bin - from, lanes, start);
     // A few lanes at a time, whose running sums stay in registers.
     const auto run = [=](int first, auto width) {
       double sums[width];
-      for (int j = 0; j < width; ++j) sums[j] = with_missing ? cells[first + j] : 0;
+      for (int j = 0; j < width; ++j) sums[j] = start[first + j];
       for (int64_t i = 0; i < left.size; ++i) {
         const double* cell = cells + sequence[i] * lanes + first;
         for (int j = 0; j < width; ++j) {
-          sums[j] = carry != 0 ? sums[j] + cell[j] : cell[j];
+          sums[j] = cumulative ? sums[j] + cell[j] : cell[j];
           left.lane(first + j)[i] = sums[j];
         }
       }
@@ -312,12 +345,13 @@ class Search {
   const CategoryOptions& options_;
   const SplitRules& rules_;
   const LeafRules* leaves_;  // By histogram; null without rules.
+  Scratch& scratch_;
+  const bool is_plain_;  // Whether a gain is a sum of squared gradients over Hessians.
 #ifdef TFBT_X86
   std::optional<SplitBoundAvx2> bound_;
 #endif
   int feature_ = 0;
-  std::vector<uint8_t> occupied_;
-  std::vector<int> sequence_;
+  Span<int> sequence_;
   double best_score_ = -kInfinity;  // What splits are compared by.
   Node best_;
 };
@@ -346,8 +380,13 @@ std::vector<Node> FindSplits(const std::vector<double*>& histograms, bool shared
       options.smoothing >= 0 && options.max_set_size >= 1,
       "category_smoothing must not be negative, and max_categories_per_split must be positive.");
   const int64_t num_groups = shared ? 1 : Size(histograms);
+  if (histograms.empty()) return std::vector<Node>(num_groups);
+  // One run prunes best, so a node's features are divided only for the sake of idle threads.
+  const int64_t work = bins.total_bins() * scorer.layout().outputs * Size(histograms);
+  const int64_t num_tasks =
+      NumThreads() == 1 ? 1 : std::min<int64_t>(4 * NumThreads(), work / kTaskBins);
   const std::vector<int64_t> runs = FeatureRuns(
-      features, bins, std::max<int64_t>(256, bins.total_bins() * num_groups / (8 * NumThreads())));
+      features, bins, bins.total_bins() / CeilDiv(std::max<int64_t>(num_tasks, 1), num_groups));
   const int64_t num_runs = Size(runs) - 1;
   std::vector<Node> offers(num_groups * num_runs);
   std::vector<double> scores(offers.size());
@@ -357,7 +396,7 @@ std::vector<Node> FindSplits(const std::vector<double*>& histograms, bool shared
     Search search(shared ? all : all.Slice(group, group + 1), shared, bins, scorer, options, rules,
                   rules.leaves.empty() ? nullptr : &rules.leaves[group]);
     search.Run(Span<int>(features).Slice(runs[run], runs[run + 1]));
-    offers[task] = search.best();
+    offers[task] = std::move(search.best());
     scores[task] = search.best_score();
   });
   std::vector<Node> splits(num_groups);
@@ -365,20 +404,28 @@ std::vector<Node> FindSplits(const std::vector<double*>& histograms, bool shared
     const auto first = scores.begin() + group * num_runs;
     const auto best = std::max_element(first, first + num_runs);
     if (*best > -kInfinity) splits[group] = std::move(offers[best - scores.begin()]);
+    std::sort(splits[group].categories.begin(), splits[group].categories.end());
   }
   return splits;
 }
 
-std::array<std::vector<double>, 2> ChildSums(const Node& split, const double* histogram,
-                                             const BinMap& bins, const HistogramLayout& layout) {
+BothSides ChildSums(const Node& split, const double* histogram, const BinMap& bins,
+                    const HistogramLayout& layout) {
   const int lanes = layout.lanes();
   const BinTest test = TestOf(split, bins);
-  const double* cell = histogram + bins.offset(split.feature) * lanes;
-  std::array<std::vector<double>, 2> sums{std::vector<double>(lanes), std::vector<double>(lanes)};
-  for (int bin = 0; bin < bins[split.feature].num_bins(); ++bin, cell += lanes) {
-    double* side = sums[test.GoesRight(bin)].data();
-    for (int lane = 0; lane < lanes; ++lane) side[lane] += cell[lane];
+  const double* cells = histogram + bins.offset(split.feature) * lanes;
+  BothSides sums{std::vector<double>(lanes), std::vector<double>(lanes)};
+  const auto add = [&](int64_t first, int64_t end, bool right) {
+    if (first < end) AddCells(cells + first * lanes, end - first, lanes, sums[right].data());
+  };
+  add(kMissingBin, 1, !split.missing_left);
+  int next = 1;
+  if (test.is_left.empty()) add(1, next = test.last_left + 1, false);
+  for (int id : split.categories) {
+    add(next, id + 1, true);
+    add(id + 1, next = id + 2, false);
   }
+  add(next, bins.num_bins(split.feature), true);
   return sums;
 }
 

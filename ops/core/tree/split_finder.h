@@ -42,7 +42,8 @@ std::vector<Node> FindSplits(const std::vector<double*>& histograms, bool shared
                              const SplitRules& rules = {});
 
 // The sums that a split sends left and right, [lanes] each.
-std::array<std::vector<double>, 2> ChildSums(const Node& split, const double* histogram,
-                                             const BinMap& bins, const HistogramLayout& layout);
+using BothSides = std::array<std::vector<double>, 2>;
+BothSides ChildSums(const Node& split, const double* histogram, const BinMap& bins,
+                    const HistogramLayout& layout);
 
 }  // namespace tfbt

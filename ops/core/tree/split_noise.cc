@@ -93,4 +93,11 @@ void AddNoise(const double* gains, Span<int> bins, double least_gain, double sca
   });
 }
 
+double MostWithNoise(double gain, Span<int> bins, double scale, uint64_t key) {
+  const float* draws = NoiseDraws();
+  float top = 0;
+  for (int bin : bins) top = std::max(top, draws[(key + bin) % kNumDraws]);
+  return gain + 2 * std::sqrt(gain) * scale * top;
+}
+
 }  // namespace tfbt

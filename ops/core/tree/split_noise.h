@@ -21,4 +21,7 @@ const float* NoiseDraws();
 void AddNoise(const double* gains, Span<int> bins, double least_gain, double scale, uint64_t key,
               double* scores);
 
+// No gain up to `gain`, at any of these bins, scores higher.
+double MostWithNoise(double gain, Span<int> bins, double scale, uint64_t key);
+
 }  // namespace tfbt

@@ -35,7 +35,7 @@ SplitScorer::SplitScorer(const HistogramLayout& layout, const Regularisation& re
             "Regularisation must be finite and not negative; received ", value, ".");
   }
   Require(r.max_step > 0, "max_step must be positive; received ", r.max_step, ".");
-  Require(r.min_examples == 1 || (r.min_examples > 1 && layout.counted),
+  Require(r.min_examples == 1 || (r.min_examples > 1 && (layout.counted || layout.tag)),
           "min_examples_per_leaf must be at least 1; received ", r.min_examples, ".");
   Require(layout.num_cross() == 0 || r.l1 == 0, "l1 cannot be combined with a full Hessian.");
 }
@@ -136,7 +136,17 @@ void SplitScorer::RuleOut(const Candidates& left, const double* total,
   };
   if (layout_.counted) demand(layout_.count(), r.min_examples - 0.5);
   const bool scalar = layout_.outputs == 1;
-  demand(scalar ? layout_.hessian() : layout_.occupancy(), scalar ? r.min_node_weight : 0);
+  if (const CountTag tag = layout_.tag) {
+    const double *sums = left.lane(1), whole = tag.Untagged(total[1]), tags = total[1] - whole;
+    const double fewest = r.min_examples * tag.unit, lightest = r.min_node_weight;
+    for (int64_t i = 0; i < size; ++i) {
+      const double weight = tag.Untagged(sums[i]), own = sums[i] - weight;
+      const bool has_rows = std::min(own, tags - own) >= fewest;
+      gains[i] = has_rows & (std::min(weight, whole - weight) > lightest) ? gains[i] : -kInfinity;
+    }
+  } else {
+    demand(scalar ? layout_.hessian() : layout_.occupancy(), scalar ? r.min_node_weight : 0);
+  }
   if (r.dead_node_threshold == 0 && (scalar || r.min_node_weight == 0)) return;
 
   thread_local Buffer<double> storage;
