@@ -1,11 +1,14 @@
 """The private attributes of Keras's layers, models and metrics that have no public route."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
 from keras.src.trainers.compile_utils import MetricsList
+from keras.src.utils.python_utils import pythonify_logs
+
+_COMPARISONS = {keras.ops.less: np.less, keras.ops.greater: np.greater}
 
 
 def accept_raw_inputs(layer: keras.layers.Layer) -> None:
@@ -34,16 +37,22 @@ def higher_is_better(metric: keras.metrics.Metric) -> None:
     metric._direction = "up"
 
 
-@contextlib.contextmanager
-def plain_comparisons(callbacks: Sequence[keras.callbacks.Callback]) -> Iterator[None]:
-    """Has EarlyStopping compare its two numbers in NumPy. In TensorFlow that outlasts a tree."""
-    comparisons = {keras.ops.less: np.less, keras.ops.greater: np.greater}
-    stoppers = [c for c in callbacks if type(c) is keras.callbacks.EarlyStopping]
-    swapped = [(c, c.monitor_op) for c in stoppers if c.monitor_op in comparisons]
-    for callback, op in swapped:
-        callback.monitor_op = comparisons[op]
+def plain_logs(logs: dict[str, Any] | None) -> dict[str, Any]:
+    """The copy that callbacks get. Keras's test for a tensor is slow, so floats are spared it."""
+    if logs and all(type(value) is float for value in logs.values()):
+        return dict(sorted(logs.items()))
+    return pythonify_logs(logs)
+
+
+def tell_early_stopping(
+    callback: keras.callbacks.EarlyStopping, epoch: int, logs: dict[str, Any]
+) -> None:
+    """For this call it compares its two numbers in NumPy. In TensorFlow that outlasts a tree."""
+    own = callback.monitor_op
+    if own not in _COMPARISONS:
+        return callback.on_epoch_end(epoch, logs)
+    callback.monitor_op = _COMPARISONS[own]
     try:
-        yield
+        callback.on_epoch_end(epoch, logs)
     finally:
-        for callback, op in swapped:
-            callback.monitor_op = op
+        callback.monitor_op = own

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tf_boosted._compat.keras_names import accept_raw_inputs
 from tf_boosted._compat.strategies import make_local, outside_strategy
+from tf_boosted._native.counter import Counter
 from tf_boosted._util import configs
 from tf_boosted._util.callables import check_callable
 from tf_boosted._util.checks import check_choice, check_integer, check_optional_integer, warn
@@ -107,7 +108,7 @@ class BoostedTreesModel(keras.Model):
         accept_raw_inputs(self)
         # Checkpoints go by the names of these attributes, and lists of weights by their order.
         self.global_step = step = self._add_counter("global_step")
-        store = StateStore()
+        store, steps = StateStore(), Counter(step)
         for name, weight in store.weights.items():
             setattr(self, f"ensemble_{name}", weight)
         self.given_layers = GivenLayers.among(
@@ -118,7 +119,7 @@ class BoostedTreesModel(keras.Model):
             if not self.trainable:
                 self.given_layers.trainable = False
         self.built = True
-        self._model_weights = ModelWeights(store, step, settings.head, self.given_layers)
+        self._model_weights = ModelWeights(store, steps, settings.head, self.given_layers)
         self._saved_width: int | None = None  # A saved parent is wired up before it has weights.
         self._own_loss: Any = None  # An imported model's, which `compile` keeps unless given one.
         self.num_trees = num_trees
@@ -127,7 +128,7 @@ class BoostedTreesModel(keras.Model):
         with outside_strategy(), tf.device("/CPU:0"):
             self.boosting_rate = BoostingRate(settings.config.learning_rate, lambda: step)
             super().compile(optimizer=self.boosting_rate, jit_compile=False, auto_scale_loss=False)
-        run = Run(settings, store, self.boosting_rate, team_of(self.distribute_strategy))
+        run = Run(settings, store, self.boosting_rate, steps, team_of(self.distribute_strategy))
         self._fitter = Fitter(run, self.distribute_strategy)
         self._is_constructed = True
 
@@ -158,6 +159,8 @@ class BoostedTreesModel(keras.Model):
     # Settings.
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "history" and value is not None and value is vars(self).get(name):
+            return  # History assigns itself after every round, and Keras's tracking is slow.
         model_class: type = type(self)
         # A user's subclass may have attributes of its own under any names.
         is_ours = model_class.__module__.startswith("tf_boosted.")

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tf_boosted._native.library import read_scalar
+from tf_boosted._native.counter import Counter
 from tf_boosted._util import files
 from tf_boosted._util.given_layers import GivenLayers
 from tf_boosted.ensemble.format import UNTRAINED_ARRAYS, check_version, from_arrays, to_arrays
@@ -44,13 +44,13 @@ def replacing_file(
 @dataclasses.dataclass
 class ModelWeights:
     store: StateStore
-    step: keras.Variable
+    step: Counter
     head: Head
     given_layers: GivenLayers | None
     network: NetworkPart | None = None
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        return {"global_step": read_scalar(self.step), **to_arrays(self.store.state)}
+        return {"global_step": self.step.read(), **to_arrays(self.store.state)}
 
     def _parsed(self, arrays: Mapping[str, ArrayLike]) -> State:
         """Refuses a valid state too, if it is not one of this kind of model."""

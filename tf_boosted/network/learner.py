@@ -178,7 +178,7 @@ class NetworkTrainer(StreamTrainer):
         self._part, self._follow_chief = part, follow_chief
 
     def _progress(self) -> int:
-        return int(self._run.step.numpy())
+        return int(self._run.steps.read())
 
     def start(self) -> None:
         if self._store.state.metadata is None:
@@ -191,7 +191,7 @@ class NetworkTrainer(StreamTrainer):
     def epoch(self) -> Iterator[Examples]:
         for batch in super().epoch():
             yield batch
-            if self._part.is_done(self._run.step):
+            if self._part.is_done(self._run.steps.weight):
                 return
 
     def validate(self) -> Logs | None:

@@ -50,7 +50,7 @@ class NetworkPhase:
         swaps = [c for c in loop.callbacks if isinstance(c, keras.callbacks.SwapEMAWeights)]
         for swap in swaps:  # It prepares for the averaging in the epoch that it takes for the last.
             swap.set_params({**swap.params, "epochs": 0})
-        while not (loop.is_stopping() or part.is_done(loop.run.step)) and (
+        while not (loop.is_stopping() or part.is_done(loop.run.steps.weight)) and (
             last is None or epoch < last
         ):
             loop.run_epoch(epoch, self.trainer)
@@ -130,10 +130,10 @@ class CombinedFitter(Fitter):
             data = FitData.of_batch(source, run.team, batch.class_weight)
             trainer = self._network_trainer(model, data)
             trainer.start()
-            if not part.is_done(run.step):
+            if not part.is_done(run.steps.weight):
                 model.stop_training = False
                 logs = trainer.step(next(trainer.epoch()))
-                run.count_step()
+                run.steps.increment()
                 return logs
             part.average()
             part.phase.assign(1)

@@ -1,14 +1,16 @@
 """What every part of training works with, from one `compile` to the next."""
 
+import contextlib
 import dataclasses
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 
 from tf_boosted._compat.strategies import outside_strategy
-from tf_boosted._native.library import increment, read_scalar
+from tf_boosted._native.counter import Counter
+from tf_boosted._native.library import read_scalar
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.state import State
@@ -42,17 +44,19 @@ class Run:
     """A model's settings, state and counters, the workers, and what is traced only once."""
 
     def __init__(
-        self, settings: Settings, store: StateStore, rate: BoostingRate, team: Team
+        self, settings: Settings, store: StateStore, rate: BoostingRate, steps: Counter, team: Team
     ) -> None:
         self.settings, self.store, self.rate, self.team = settings, store, rate, team
-        self.config, self.head, self.step = settings.config, settings.head, rate.iterations
+        self.config, self.head, self.steps = settings.config, settings.head, steps
+        self.final_round: int | None = None  # No round after it is worth growing ahead.
+        self._fixed_rate: float | None = None
         self._objectives: dict[LabelSpec, Objective] = {}
         self._metrics: dict[LabelSpec, CompiledMetrics] = {}
         self._trained = weakref.WeakKeyDictionary[State, TrainedModel]()
 
     def with_settings(self, **changes: object) -> "Run":
         settings = dataclasses.replace(self.settings, **changes)  # type: ignore[arg-type]
-        return Run(settings, self.store, self.rate, self.team)
+        return Run(settings, self.store, self.rate, self.steps, self.team)
 
     def objective(self, spec: LabelSpec) -> Objective:
         if spec not in self._objectives:
@@ -77,7 +81,15 @@ class Run:
         return self._trained[state]
 
     def learning_rate(self) -> float:
-        return float(read_scalar(self.rate.learning_rate))
+        fixed = self._fixed_rate
+        return float(read_scalar(self.rate.learning_rate)) if fixed is None else fixed
 
-    def count_step(self) -> None:
-        increment(self.step)
+    @contextlib.contextmanager
+    def pacing(self, final_round: int | None, is_quiet: bool) -> Iterator[None]:
+        """`is_quiet` if meanwhile nothing else will set the rate or look at the step's weight."""
+        self.final_round, self._fixed_rate = final_round, self.learning_rate() if is_quiet else None
+        try:
+            with self.steps.held() if is_quiet else contextlib.nullcontext():
+                yield
+        finally:
+            self.final_round = self._fixed_rate = None

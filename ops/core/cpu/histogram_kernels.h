@@ -19,7 +19,7 @@ constexpr int kColumnCells = 256 + 8;
 
 template <class Sum, int kLanes>
 struct CellType {
-  typedef Sum Type __attribute__((vector_size(kLanes * sizeof(Sum)), may_alias));
+  typedef Sum Type __attribute__((vector_size(kLanes * sizeof(Sum)), aligned(8), may_alias));
 };
 // Gradient in the low half, Hessian in the high: a negative gradient borrows from the Hessian,
 // which the sum's reader gives back.

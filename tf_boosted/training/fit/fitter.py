@@ -85,7 +85,7 @@ class Fitter:
         if self.run.store.state.ensemble.has_unfinished:
             self._stream_learner().finish_round()
         if step_override is not None:
-            self.run.step.assign(step_override)
+            self.run.steps.assign(step_override)
             self._step_override = step_override
 
     def _stream_learner(self) -> StreamLearner:
@@ -131,7 +131,7 @@ class Fitter:
             for phase in phases:
                 phase.close()
         if self._step_override is not None:  # EarlyStopping may have restored an old step.
-            self.run.step.assign(self._step_override)
+            self.run.steps.assign(self._step_override)
         return model.history
 
     def train_on_batch(self, model: keras.Model, batch: OneBatch) -> Logs:
@@ -144,7 +144,7 @@ class Fitter:
         trainer.start()
         (logs,) = [trainer.step(each) for each in trainer.epoch()]
         trainer.end_epoch()
-        run.count_step()
+        run.steps.increment()
         if limit is not None:
             limit.on_train_batch_end(0)
         return logs

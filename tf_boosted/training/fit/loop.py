@@ -1,16 +1,18 @@
 """The loop behind `fit`. It drives the callbacks itself: a stock epoch costs more than a round."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, Protocol
 
 import keras
 
-from tf_boosted._compat.keras_names import plain_comparisons, take_resumed_epoch
+from tf_boosted._compat.keras_names import take_resumed_epoch
 from tf_boosted._util.checks import check_integer, check_optional_integer, warn
 from tf_boosted.callbacks import StopAfterNTrees
 from tf_boosted.data.examples import Examples
 from tf_boosted.training.fit import chief
+from tf_boosted.training.fit.listeners import Listeners, are_quiet, are_stock
 from tf_boosted.training.fit.progress import TreeProgress
 from tf_boosted.training.run import Logs, Run
 
@@ -59,9 +61,10 @@ class TreePhase:
         trainer = self.start()
         for limit in loop.limits:  # A restored backup may be complete: test before stepping.
             limit.on_train_batch_end(0)
-        while not loop.is_stopping() and (loop.last_epoch is None or epoch < loop.last_epoch):
-            loop.run_epoch(epoch, trainer)
-            epoch += 1
+        with loop.pacing(epoch):
+            while not loop.is_stopping() and (loop.last_epoch is None or epoch < loop.last_epoch):
+                loop.run_epoch(epoch, trainer)
+                epoch += 1
 
     def close(self) -> None:
         if self._trainer is not None:
@@ -78,11 +81,6 @@ class Schedule:
     validation_freq: int | Container[int]
     verbose: int | str
     limit: StopAfterNTrees | None  # What the model's `num_trees` stands for.
-
-
-def _is_stock(callback: keras.callbacks.Callback) -> bool:
-    is_known = type(callback).__module__.startswith(("keras.", "tf_boosted."))
-    return is_known and not isinstance(callback, keras.callbacks.LambdaCallback)
 
 
 class FitLoop:
@@ -112,7 +110,7 @@ class FitLoop:
             raise ValueError(f"verbose must be 'auto', 0, 1 or 2; received {verbose!r}.")
         self._verbose = 1 if verbose == "auto" else int(verbose)
         self.callbacks = chief.own_callbacks(run.team, schedule.callbacks)
-        self._has_users_code = not all(map(_is_stock, self.callbacks))
+        self._has_users_code = not are_stock(self.callbacks)
         self.logs: Logs = {}
         self.limits = [c for c in self.callbacks if isinstance(c, StopAfterNTrees)]
         if schedule.limit is not None:
@@ -168,22 +166,32 @@ class FitLoop:
             self.model.stop_training = self.run.team.any(self.model.stop_training)
         return self.model.stop_training
 
+    def _final_round(self, epoch: int) -> int | None:
+        """How many rounds the model will have at most, if this is known before `epoch`."""
+        targets = [limit.n for limit in self.limits]
+        if self.last_epoch is not None and not self._streaming:
+            targets.append(self.num_rounds() + self.last_epoch - epoch)
+        return min(targets, default=None)
+
+    def pacing(self, epoch: int) -> contextlib.AbstractContextManager[None]:
+        """Surrounds the trees' epochs, from `epoch` on."""
+        is_quiet = not self._streaming and are_quiet(self.callbacks)
+        return self.run.pacing(self._final_round(epoch), is_quiet)
+
     def _validates(self, epoch: int) -> bool:
         every = self._validation_freq
         return epoch + 1 in every if isinstance(every, Container) else (epoch + 1) % every == 0
 
     def _prepare_callbacks(self, steps_per_epoch: int | None) -> None:
-        rounds, targets = self.num_rounds(), [limit.n for limit in self.limits]
-        if self.last_epoch is not None and not self._streaming:
-            targets.append(rounds + self.last_epoch - self.first_epoch)
-        target, expected = min(targets, default=None), self.last_epoch
+        rounds, expected = self.num_rounds(), self.last_epoch
+        target = self._final_round(self.first_epoch)
         # As in Keras, a ProgbarLogger takes the place of the usual bar.
         bars = [c for c in self.callbacks if isinstance(c, keras.callbacks.ProgbarLogger)]
         self.progress = TreeProgress(0 if bars else self._verbose)
         self.progress.begin(target, "tree", self.num_rounds)
         if expected is None and target is not None and not self._streaming:
             expected = self.first_epoch + target - rounds
-        self.listeners = keras.callbacks.CallbackList(
+        self.listeners = Listeners(
             [*self.callbacks, self.progress],
             add_history=True,
             model=self.model,
@@ -223,7 +231,7 @@ class FitLoop:
         for index, batch in enumerate(trainer.epoch()):
             callbacks.on_train_batch_begin(index)
             logs = self._record(trainer.step(batch))
-            self.run.count_step()
+            self.run.steps.increment()
             callbacks.on_train_batch_end(index, logs)
             if trainer.steps_per_epoch != 1 and self.is_stopping():
                 break
@@ -240,8 +248,7 @@ class FitLoop:
             results = self._record(trainer.validate() or {})
             callbacks.on_test_end(results)
             logs = logs | {f"val_{name}": value for name, value in results.items()}
-        with plain_comparisons(self.callbacks):
-            callbacks.on_epoch_end(epoch, logs)
+        callbacks.on_epoch_end(epoch, logs)
         self.logs = logs
 
     def _warn_if_short(self, was_new: bool) -> None:

@@ -27,7 +27,6 @@ class TreeProgress(keras.callbacks.Callback):
             self._bar.update(self._count(), list(self._logs.items()), finalize=False)
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        # Defining this also keeps Keras from handing each step's callbacks to another thread.
         if batch > 0:
             self._show(logs)
 

@@ -117,7 +117,7 @@ class CoordinatedTrainer(StreamTrainer):
                 self._num_examples += num_examples
                 self._num_batches += count
                 is_done = self._learner.absorb(sums, num_examples)
-        self._run.step.assign_add(self._num_batches - before - 1)  # The loop counts one.
+        self._run.steps.weight.assign_add(self._num_batches - before - 1)  # The loop counts one.
         return self._logs()
 
     def _wave(self, num_batches: int) -> list[Contribution]:

@@ -126,7 +126,8 @@ class MemoryTrainer:
     def step(self, batch: None = None) -> Logs:
         booster, rate = self.start(), self._run.learning_rate()
         if self._ahead is not None:
-            state, (measured, *self._validated) = self._ahead.take(self._store.state, rate)
+            taken = self._ahead.take(self._store.state, rate, self._run.final_round)
+            state, (measured, *self._validated) = taken
             self._commit(state)
             return self._held(measured)
         run, rows, state, finished = self._run, self._rows["training"], self._store.state, False

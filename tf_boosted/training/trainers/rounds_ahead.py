@@ -14,7 +14,7 @@ from tf_boosted.ensemble.state import State
 from tf_boosted.training.losses.compiled_metrics import CompiledMetrics, Measured
 
 # These bound what a stop wastes. Neither changes the model.
-MOST_ROUNDS, _MOST_SECONDS = 16, 0.02
+MOST_ROUNDS, _MOST_SECONDS = 64, 0.03
 
 
 class Logged(NamedTuple):
@@ -48,13 +48,15 @@ class RoundsAhead:
         self._waiting: collections.deque[Round] = collections.deque()
         self._rate, self._count, self._most = 0.0, 1, MOST_ROUNDS
 
-    def take(self, state: State, rate: float) -> Round:
+    def take(self, state: State, rate: float, final_round: int | None) -> Round:
         """The round after `state`, which is where the last one ended."""
         if self._waiting and rate != self._rate:
             self._go_back(state)
         elif rate != self._rate:
             self._count = 1
         if not self._waiting:
+            if final_round is not None:
+                self._count = max(1, min(self._count, final_round - state.ensemble.num_rounds))
             try:
                 self._grow(state, rate)
             except ValueError:
@@ -77,7 +79,7 @@ class RoundsAhead:
         count, self._rate, start = self._count, rate, time.perf_counter()
         rounds = self.booster.rounds(self._logged[0].for_loss, rate, count, self._watched)
         affordable = int(count * _MOST_SECONDS / (time.perf_counter() - start + 1e-9))
-        self._count = max(1, min(2 * count, affordable, self._most))
+        self._count = max(1, min(4 * count, affordable, self._most))
         units, sizes = zip(*((rows.loss_unit, rows.size) for rows in self._logged), strict=True)
         losses = (rounds.losses * units / sizes).tolist()
         measured: list[list[Measured]] = [
