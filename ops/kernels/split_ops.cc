@@ -120,7 +120,9 @@ void FindBestSplits(Call& call) {
     const Node& split = splits[shared ? 0 : i];
     std::vector<std::vector<double>> parts{{histograms[i], histograms[i] + layout.lanes()}};
     if (!split.is_leaf()) {
-      for (auto& side : ChildSums(split, histograms[i], bins, layout)) parts.push_back(side);
+      BothSides sides;
+      SumChildren(split, histograms[i], bins, layout, sides);
+      parts.insert(parts.end(), sides.begin(), sides.end());
     }
     stump.nodes.resize(parts.size());
     stump.nodes[0] = split;

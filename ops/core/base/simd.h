@@ -1,6 +1,7 @@
 // Chooses vector code at run time. Every path gives the same bits.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -40,6 +41,24 @@ TFBT_AVX2 __attribute__((flatten)) void RunWithAvx2(const Body& body) {
   body();
 }
 #endif
+
+// Keeps the compiler from folding constants into an index, where they cost an instruction each,
+// instead of into the address, where they are free; and from vectorising a lookup, which is slower.
+inline size_t Opaque(size_t index) {
+  asm("" : "+r"(index));
+  return index;
+}
+
+// For each byte, the places of its set bits, lowest first.
+inline constexpr auto kSetBits = [] {
+  std::array<std::array<uint8_t, 8>, 256> places{};
+  for (int byte = 0; byte < 256; ++byte) {
+    for (int bit = 0, at = 0; bit < 8; ++bit) {
+      if (byte >> bit & 1) places[byte][at++] = static_cast<uint8_t>(bit);
+    }
+  }
+  return places;
+}();
 
 // Runs `body`, and all that it calls inline, compiled for the best instruction set at hand.
 template <class Body>

@@ -35,15 +35,26 @@ void Spin(const Condition& is_due) {
   if (!is_due()) std::this_thread::yield();
 }
 
+constexpr int kMostRuns = 32;
+
+struct alignas(64) TaskRun {
+  std::atomic<int64_t> next{0};
+  int64_t end = 0;
+};
+
 class Pool {
  public:
   // Returns false, having done nothing, if the pool is taken.
-  bool Run(int num_helpers, int64_t num_tasks, const std::function<void(int64_t)>& task) {
+  bool Run(int num_helpers, int64_t num_tasks, Dealing dealing,
+           const std::function<void(int64_t)>& task) {
     if (taken_.exchange(true)) return false;
     Hire(num_helpers);
     task_ = &task;
-    num_tasks_ = num_tasks;
-    next_ = 0;
+    num_runs_ = dealing == Dealing::kInRuns ? std::min(num_helpers + 1, kMostRuns) : 1;
+    for (int run = 0; run < num_runs_; ++run) {
+      runs_[run].next.store(CeilDiv(num_tasks * run, num_runs_), std::memory_order_relaxed);
+      runs_[run].end = CeilDiv(num_tasks * (run + 1), num_runs_);
+    }
     // TensorFlow flushes denormals in kernels; helpers must round as the caller does.
     std::fegetenv(&environment_);
     num_helpers_ = num_helpers;
@@ -54,7 +65,7 @@ class Pool {
       wake_.notify_all();
     }
     const int num_threads = std::exchange(num_threads_here, 1);
-    Work();
+    Work(0);
     num_threads_here = num_threads;
     // Only helpers that joined are awaited, so threads beyond the cores delay nobody.
     open_ = false;
@@ -77,15 +88,16 @@ class Pool {
     }
   }
 
-  void Work() {
-    for (int64_t i; (i = next_++) < num_tasks_;) {
-      try {
-        (*task_)(i);
-      } catch (...) {
-        std::lock_guard<std::mutex> lock(mutex_);
-        if (!error_) error_ = std::current_exception();
-        next_ = num_tasks_;
+  void Work(int own_run) {
+    try {
+      for (int turn = 0; turn < num_runs_; ++turn) {
+        TaskRun& run = runs_[(own_run + turn) % num_runs_];
+        for (int64_t i; (i = run.next++) < run.end;) (*task_)(i);
       }
+    } catch (...) {
+      std::lock_guard<std::mutex> lock(mutex_);
+      if (!error_) error_ = std::current_exception();
+      for (int run = 0; run < num_runs_; ++run) runs_[run].next = runs_[run].end;
     }
   }
 
@@ -105,21 +117,20 @@ class Pool {
       ++num_active_;
       if (open_ && id < num_helpers_) {
         std::fesetenv(&environment_);
-        Work();
+        Work(id + 1);
       }
       --num_active_;
     }
   }
 
   const std::function<void(int64_t)>* task_ = nullptr;
-  int64_t num_tasks_ = 0;
-  int num_hired_ = 0;
+  int num_runs_ = 0, num_hired_ = 0;
   std::fenv_t environment_;
   std::exception_ptr error_;
   std::atomic<bool> taken_{false}, open_{false};
   std::atomic<int> num_helpers_{0}, num_active_{0}, num_asleep_{0};
   std::atomic<uint64_t> generation_{0};
-  alignas(64) std::atomic<int64_t> next_{0};
+  TaskRun runs_[kMostRuns];
   std::mutex mutex_;
   std::condition_variable wake_;
 };
@@ -143,8 +154,8 @@ void SetNumThreads(int num_threads) {
 
 int NumThreads() { return num_threads_here; }
 
-bool RunInPool(int64_t num_tasks, const std::function<void(int64_t)>& task) {
-  return NumThreads() > 1 && SharedPool().Run(NumThreads() - 1, num_tasks, task);
+bool RunInPool(int64_t num_tasks, Dealing dealing, const std::function<void(int64_t)>& task) {
+  return NumThreads() > 1 && SharedPool().Run(NumThreads() - 1, num_tasks, dealing, task);
 }
 
 }  // namespace tfbt

@@ -275,12 +275,11 @@ void Booster::GrowTree(int index) {
   for (int first_new = 0;;) {
     // On the same derivatives and features, a leaf that could not be split still cannot.
     const bool retries = sampler_.varies_by_level() && !best_first;
-    std::vector<int> leaves;
-    for (int leaf : grower.Leaves()) {
-      if ((retries || leaf >= first_new) && grower.depth(leaf) < growth.max_depth) {
-        leaves.push_back(leaf);
-      }
-    }
+    std::vector<int> leaves = grower.Leaves();
+    const auto is_settled = [&](int leaf) {
+      return (!retries && leaf < first_new) || grower.depth(leaf) >= growth.max_depth;
+    };
+    leaves.erase(std::remove_if(leaves.begin(), leaves.end(), is_settled), leaves.end());
     if (!leaves.empty()) backend_->Partition(tree);
     first_new = static_cast<int>(tree.nodes.size());
     const bool last = !best_first && (growth.layer_by_layer || tree.layers + 1 >= growth.max_depth);

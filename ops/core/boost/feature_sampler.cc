@@ -38,6 +38,7 @@ void FeatureSampler::Draw(uint64_t key, double fraction, std::vector<int>& featu
 std::vector<int> FeatureSampler::Allowed(uint64_t tree_key, int layer) const {
   const bool capped = options_.max_unique_columns > 0 && Size(used_) >= options_.max_unique_columns;
   std::vector<int> features;
+  features.reserve(usable_.size());
   for (int feature : usable_) {
     if (!capped || used_.count(options_.columns[feature]) > 0) features.push_back(feature);
   }

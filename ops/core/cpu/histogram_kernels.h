@@ -84,13 +84,6 @@ inline void AddCell(Sum* to, const Sum* cell, int lanes) {
   }
 }
 
-// Keeps the compiler from folding constants into an index, where they cost an instruction each,
-// instead of into the address, where they are free.
-inline size_t Opaque(size_t index) {
-  asm("" : "+r"(index));
-  return index;
-}
-
 // Byte bins and narrow sums of up to four lanes, fully unrolled. Reading four bins as one word, and
 // whole rows at once (though their bins overflow L1), both measure faster than the alternatives.
 template <int kColumns, class Sum, int kLanes>

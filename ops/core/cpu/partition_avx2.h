@@ -21,6 +21,19 @@ inline constexpr auto kFrontShuffles = [] {
   return shuffles;
 }();
 
+// Of a multiple of eight rows, lists those whose flag is 1. Returns how many there are.
+TFBT_AVX2 inline int64_t ListDrawnAvx2(const uint8_t* drawn, int64_t count, uint16_t* rows) {
+  int64_t kept = 0;
+  for (int64_t first = 0; first < count; first += 8) {
+    const int chosen = _mm_movemask_epi8(_mm_slli_epi16(_mm_loadu_si64(drawn + first), 7));
+    const __m128i places = _mm_cvtepu8_epi16(_mm_loadu_si64(kSetBits[chosen].data()));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(rows + kept),
+                     _mm_add_epi16(places, _mm_set1_epi16(static_cast<short>(first))));
+    kept += __builtin_popcount(chosen);
+  }
+  return kept;
+}
+
 // Divides a multiple of eight rows: the left ones in place, the others into `right_rows`, which
 // needs room for eight more. Returns how many go right.
 template <class Bin>

@@ -9,14 +9,19 @@
 namespace tfbt {
 namespace {
 
+// Beyond so many bytes of bins, columns come from memory, and a node's rows are too scattered over
+// them for the hardware to foresee.
+constexpr int64_t kCachedBins = 1 << 20;
+
 // A stable, branch-free division of `rows`. Returns how many go left.
 template <class Bin>
-int64_t Divide(const Bin* bins, const uint8_t* goes_right, uint16_t* rows, int64_t count) {
+int64_t Divide(const Bin* bins, const uint8_t* goes_right, uint16_t* rows, int64_t count,
+               bool prefetches) {
   uint16_t right_rows[kChunkRows + 8];
   int64_t num_right = 0, i = 0;
-  // A node's rows are too scattered over the column for the hardware to foresee.
-  for (int64_t at = 0; at < count; at += count < 512 ? 1 : count / 256)
+  for (int64_t at = 0; prefetches && at < count; at += count < 512 ? 1 : count / 256) {
     __builtin_prefetch(bins + rows[at]);
+  }
 #ifdef TFBT_X86
   if (UseAvx2()) num_right = PartitionAvx2(bins, goes_right, rows, i = count / 8 * 8, right_rows);
 #endif
@@ -30,13 +35,24 @@ int64_t Divide(const Bin* bins, const uint8_t* goes_right, uint16_t* rows, int64
   return count - num_right;
 }
 
-std::vector<uint8_t> SidesOf(const Node& node, const BinMap& bins) {
-  const BinTest test = TestOf(node, bins);
-  std::vector<uint8_t> goes_right(bins[node.feature].num_bins());
-  std::fill(goes_right.begin() + test.last_left + 1, goes_right.end(), 1);
+void WriteSides(const Node& node, const FeatureBins& bins, uint8_t* goes_right) {
+  const int num_left = bins.kind() == Kind::kCategory ? 0 : bins.BinOf(node.threshold) + 1;
+  std::fill(std::fill_n(goes_right, num_left, 0), goes_right + bins.num_bins(), 1);
   goes_right[kMissingBin] = !node.missing_left;
   for (int id : node.categories) goes_right[id + 1] = 0;
-  return goes_right;
+}
+
+// Lists the rows whose flag is 1, and returns how many there are.
+int64_t ListDrawn(const uint8_t* drawn, int64_t size, uint16_t* rows) {
+  int64_t kept = 0, row = 0;
+#ifdef TFBT_X86
+  if (UseAvx2()) kept = ListDrawnAvx2(drawn, row = size / 8 * 8, rows);
+#endif
+  for (; row < size; ++row) {
+    rows[kept] = static_cast<uint16_t>(row);
+    kept += drawn[row];
+  }
+  return kept;
 }
 
 }  // namespace
@@ -49,16 +65,8 @@ void RowPartition::Reset(const BinnedTable& table, const uint8_t* drawn) {
   ParallelFor(table_->num_chunks(), [&](int64_t chunk) {
     uint16_t* rows = order_.data() + chunk * kChunkRows;
     const int64_t size = table_->chunk(chunk).num_rows;
-    int64_t kept = 0;
-    if (drawn == nullptr) {
-      std::iota(rows, rows + size, 0);
-      kept = size;
-    } else {
-      for (int64_t row = 0; row < size; ++row) {
-        rows[kept] = static_cast<uint16_t>(row);
-        kept += drawn[chunk * kChunkRows + row];
-      }
-    }
+    if (drawn == nullptr) std::iota(rows, rows + size, 0);
+    const int64_t kept = drawn ? ListDrawn(drawn + chunk * kChunkRows, size, rows) : size;
     ranges_[chunk] = {0, static_cast<uint16_t>(kept)};
   });
 }
@@ -91,37 +99,44 @@ void RowPartition::Follow(const Tree& tree) {
   const int64_t num_chunks = table_->num_chunks();
   states_.resize(tree.nodes.size(), State::kUnreached);
   ranges_.resize(tree.nodes.size() * num_chunks);
+  const BinMap& map = table_->bins();
+  const bool prefetches = table_->num_rows() * Size(map.dense()) > kCachedBins;
   while (true) {
-    std::vector<int> due;
-    std::vector<std::vector<uint8_t>> sides;
+    due_.clear();
+    int64_t num_sides = 0;
     for (int id = 0; id < Size(tree.nodes); ++id) {
       if (states_[id] != State::kHoldsRows || tree.nodes[id].is_leaf()) continue;
-      due.push_back(id);
-      sides.push_back(SidesOf(tree.nodes[id], table_->bins()));
+      due_.push_back({id, num_sides});
+      num_sides += map.num_bins(tree.nodes[id].feature);
     }
-    if (due.empty()) return;
+    if (due_.empty()) return;
+    uint8_t* sides = sides_.Reserve(num_sides);
+    for (const auto& [id, first_side] : due_) {
+      WriteSides(tree.nodes[id], map[tree.nodes[id].feature], sides + first_side);
+    }
     // A task is a whole chunk where there are plenty, as its nodes then share cached columns.
-    const int64_t num_pieces = num_chunks * Size(due);
-    const int64_t grain = std::clamp<int64_t>(num_pieces / (4 * NumThreads()), 1, Size(due));
+    const int64_t num_pieces = num_chunks * Size(due_);
+    const int64_t grain = std::clamp<int64_t>(num_pieces / (4 * NumThreads()), 1, Size(due_));
     ParallelBlocks(num_pieces, grain, [&](int64_t first, int64_t count) {
       alignas(32) uint8_t scratch[2 * kChunkRows];
       for (int64_t piece = first; piece < first + count; ++piece) {
-        const int64_t chunk = piece / Size(due), which = piece % Size(due);
-        const Node& node = tree.nodes[due[which]];
-        const Range range = ranges_[due[which] * num_chunks + chunk];
+        const int64_t chunk = piece / Size(due_);
+        const Due& due = due_[piece % Size(due_)];
+        const Node& node = tree.nodes[due.node];
+        const Range range = ranges_[due.node * num_chunks + chunk];
         const BinnedChunk& rows = table_->chunk(chunk);
         uint16_t middle = range.begin;
         VisitBins(rows.Column(node.feature, 0, rows.num_rows, scratch),
                   rows.bin_bytes(node.feature), [&](auto* bins) {
-                    middle += Divide(bins, sides[which].data(),
+                    middle += Divide(bins, sides + due.first_side,
                                      order_.data() + chunk * kChunkRows + range.begin,
-                                     range.end - range.begin);
+                                     range.end - range.begin, prefetches);
                   });
         ranges_[node.left * num_chunks + chunk] = {range.begin, middle};
         ranges_[(node.left + 1) * num_chunks + chunk] = {middle, range.end};
       }
     });
-    for (int id : due) {
+    for (const auto& [id, first_side] : due_) {
       states_[id] = State::kDivided;
       states_[tree.nodes[id].left] = states_[tree.nodes[id].left + 1] = State::kHoldsRows;
     }

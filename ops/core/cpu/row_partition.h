@@ -30,12 +30,18 @@ class RowPartition {
   struct Range {
     uint16_t begin, end;
   };
+  struct Due {
+    int node;
+    int64_t first_side;
+  };
   enum class State : uint8_t { kUnreached, kHoldsRows, kDivided };
 
   const BinnedTable* table_ = nullptr;
   Buffer<uint16_t> order_;
   std::vector<Range> ranges_;  // [nodes, chunks]
   std::vector<State> states_;
+  std::vector<Due> due_;   // The splits that are being applied.
+  Buffer<uint8_t> sides_;  // For each of those, 1 for the bins that go right.
 };
 
 }  // namespace tfbt

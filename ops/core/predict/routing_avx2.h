@@ -79,25 +79,16 @@ TFBT_AVX2 void AppendBit(const GoesRight goes_right, int64_t count, uint8_t* slo
   }
 }
 
-// A set too large for a register is looked up only for the rows that are at the split.
-TFBT_AVX2 inline void MoveByLookup(const BinTest& test, const uint16_t* bins, int from, int to,
-                                   int64_t count, uint8_t* slots) {
-  const __m256i source = _mm256_set1_epi8(static_cast<char>(from));
-  const uint8_t* is_left = test.is_left.data();
-  for (int64_t i = 0; i < count; i += 32) {
-    uint32_t here = _mm256_movemask_epi8(_mm256_cmpeq_epi8(Load(slots + i), source));
-    if (count - i < 32) here &= (1u << (count - i)) - 1;
-    for (; here != 0; here &= here - 1) {
-      const int64_t row = i + __builtin_ctz(here);
-      const int left = is_left[bins[row] >> 3] >> (bins[row] & 7) & 1;
-      slots[row] = static_cast<uint8_t>(to + left * (from - to));
-    }
-  }
-}
-
 }  // namespace routing_avx2
 
-// Moves the rows in slot `from` that go right to slot `to`. `slots` is padded to 32 rows.
+inline void LookUpBins(const uint8_t* __restrict table, const uint16_t* __restrict bins,
+                       int64_t count, uint8_t* __restrict out) {
+#pragma GCC unroll 8
+  for (int64_t i = 0; i < count; ++i) out[i] = table[Opaque(bins[i])];
+}
+
+// Moves the rows in slot `from` that go right to slot `to`. `slots` is padded to 32 rows. Neither
+// this nor RouteLayerAvx2 takes a set on two-byte bins.
 TFBT_AVX2 inline void RouteSplitAvx2(const BinTest& test, const uint8_t* bins, int bin_bytes,
                                      int from, int to, int64_t count, uint8_t* slots) {
   using namespace routing_avx2;
@@ -105,12 +96,10 @@ TFBT_AVX2 inline void RouteSplitAvx2(const BinTest& test, const uint8_t* bins, i
     if (bin_bytes == 1) return Move(ByteNumbers(test, bins), from, to, count, slots);
     return Move(WordNumbers(test, bins), from, to, count, slots);
   }
-  if (bin_bytes == 1) return Move(ByteCategories(test, bins), from, to, count, slots);
-  MoveByLookup(test, reinterpret_cast<const uint16_t*>(bins), from, to, count, slots);
+  Move(ByteCategories(test, bins), from, to, count, slots);
 }
 
 // A whole layer of an oblivious tree: doubles each slot, and adds 1 for the rows that go right.
-// Not for a set on two-byte bins.
 TFBT_AVX2 inline void RouteLayerAvx2(const BinTest& test, const uint8_t* bins, int bin_bytes,
                                      int64_t count, uint8_t* slots) {
   using namespace routing_avx2;

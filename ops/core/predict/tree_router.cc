@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/base/buffer.h"
 #include "core/base/simd.h"
 #include "core/base/span.h"
 #include "core/predict/routing_avx2.h"
@@ -13,6 +14,10 @@ namespace tfbt {
 // So many leaf values can be looked up in registers. Fewer are padded to as many.
 constexpr size_t kRegisterLeaves = 64;
 
+static bool HasLargeSets(const FeatureBins& feature) {
+  return feature.kind() == Kind::kCategory && feature.bin_bytes() > 1;
+}
+
 // Whether the tree is full, numbered layer by layer, and has one test a layer that fits registers.
 static bool IsOblivious(const Tree& tree, const BinMap& bins) {
   const int64_t num_splits = Size(tree.nodes) / 2;
@@ -22,8 +27,7 @@ static bool IsOblivious(const Tree& tree, const BinMap& bins) {
     const Node &node = tree.nodes[id], &model = tree.nodes[first];
     if (node.is_leaf() || node.left != 2 * id + 1 || node.feature != model.feature ||
         node.threshold != model.threshold || node.missing_left != model.missing_left ||
-        node.categories != model.categories ||
-        (bins[node.feature].kind() == Kind::kCategory && bins[node.feature].bin_bytes() > 1)) {
+        node.categories != model.categories || HasLargeSets(bins[node.feature])) {
       return false;
     }
   }
@@ -35,6 +39,7 @@ TreeRouter::TreeRouter(const Tree& tree, const BinMap& bins)
   const int num_nodes = static_cast<int>(tree.nodes.size());
   std::vector<int> slots(num_nodes), targets(num_nodes);
   leaf_ids_.resize((num_nodes + 1) / 2);
+  splits_.reserve(num_nodes / 2);
   for (int id = 0; id < num_nodes; ++id) {
     const Node& node = tree.nodes[id];
     if (node.is_leaf()) {
@@ -43,7 +48,12 @@ TreeRouter::TreeRouter(const Tree& tree, const BinMap& bins)
       continue;
     }
     targets[id] = static_cast<int>(splits_.size());
-    splits_.push_back({TestOf(node, bins), slots[id], {node.left, node.left + 1}});
+    splits_.push_back({{}, -1, slots[id], {node.left, node.left + 1}});
+    if (HasLargeSets(bins[node.feature])) {
+      LookUp(node, bins, splits_.back());
+    } else {
+      splits_.back().test = TestOf(node, bins);
+    }
     slots[node.left] = oblivious_ ? 2 * slots[id] : slots[id];
     slots[node.left + 1] = oblivious_ ? 2 * slots[id] + 1 : static_cast<int>(splits_.size());
   }
@@ -54,6 +64,26 @@ TreeRouter::TreeRouter(const Tree& tree, const BinMap& bins)
     values_.insert(values_.end(), &tree.values[id * width_], &tree.values[id * width_] + width_);
   }
   if (values_.size() < kRegisterLeaves) values_.resize(kRegisterLeaves);
+}
+
+void TreeRouter::LookUp(const Node& node, const BinMap& bins, Split& split) {
+  const auto has_room = [&](const Lookup& l) {
+    return l.feature == node.feature && l.num_sets < 8;
+  };
+  split.lookup = std::find_if(lookups_.begin(), lookups_.end(), has_room) - lookups_.begin();
+  if (split.lookup == Size(lookups_)) {
+    lookups_.push_back({node.feature, 0, std::vector<uint8_t>(bins.num_bins(node.feature))});
+  }
+  Lookup& lookup = lookups_[split.lookup];
+  const int bit = lookup.num_sets++;
+  lookup.is_left[kMissingBin] |= node.missing_left << bit;
+  for (int32_t id : node.categories) lookup.is_left[id + 1] |= 1 << bit;
+  // The set of the bytes that have this bit.
+  constexpr uint8_t kOfLowBits[] = {0xAA, 0xCC, 0xF0};
+  split.test = {node.feature, false, 0, std::vector<uint8_t>(32)};
+  for (int i = 0; i < 32; ++i) {
+    split.test.is_left[i] = bit < 3 ? kOfLowBits[bit] : 0xFF * (i >> (bit - 3) & 1);
+  }
 }
 
 // The plain path: each split divides the list of rows that reached it.
@@ -77,12 +107,13 @@ void TreeRouter::Walk(const BinnedChunk& chunk, int64_t first, int64_t count,
     }
     const Split& split = splits_[visit.target];
     const int feature = split.test.feature;
+    const uint8_t* lookup = split.lookup < 0 ? nullptr : lookups_[split.lookup].is_left.data();
     int middle = visit.begin, num_right = 0;
     VisitBins(chunk.Column(feature, first, count, scratch), chunk.bin_bytes(feature),
               [&](auto* bins) {
                 for (int i = visit.begin; i < visit.end; ++i) {
                   const uint16_t row = rows[i];
-                  const bool right = split.test.GoesRight(bins[row]);
+                  const bool right = split.test.GoesRight(lookup ? lookup[bins[row]] : bins[row]);
                   rows[middle] = right_rows[num_right] = row;
                   middle += !right;
                   num_right += right;
@@ -102,11 +133,19 @@ void TreeRouter::Route(const BinnedChunk& chunk, int64_t first, int64_t count,
   if (UseAvx2() && leaf_ids_.size() <= 256 && count >= 16) {
     alignas(64) uint8_t slots[kRouteRows] = {}, scratch[2 * kRouteRows];
     const bool avx512 = UseAvx512();
+    thread_local Buffer<uint8_t> storage;
+    uint8_t* looked_up = lookups_.empty() ? nullptr : storage.Reserve(Size(lookups_) * kRouteRows);
+    for (int64_t i = 0; i < Size(lookups_); ++i) {
+      const uint8_t* column = chunk.Column(lookups_[i].feature, first, count, scratch);
+      LookUpBins(lookups_[i].is_left.data(), reinterpret_cast<const uint16_t*>(column), count,
+                 looked_up + i * kRouteRows);
+    }
     for (int i = 0; i < Size(splits_); i = oblivious_ ? 2 * i + 1 : i + 1) {
       const Split& split = splits_[i];
       const BinTest& test = split.test;
-      const uint8_t* bins = chunk.Column(test.feature, first, count, scratch);
-      const int bin_bytes = chunk.bin_bytes(test.feature);
+      const uint8_t* bins = split.lookup < 0 ? chunk.Column(test.feature, first, count, scratch)
+                                             : looked_up + split.lookup * kRouteRows;
+      const int bin_bytes = split.lookup < 0 ? chunk.bin_bytes(test.feature) : 1;
       if (oblivious_) {
         RouteLayerAvx2(test, bins, bin_bytes, count, slots);
       } else if (avx512 && bin_bytes == 1 && test.is_left.empty()) {

@@ -28,15 +28,24 @@ class TreeRouter {
   // a slot is the path instead, a bit for each layer.
   struct Split {
     BinTest test;
+    int lookup;  // If not negative, the test is of the byte that this lookup gives for the bin.
     int slot;
     int next[2];  // The left and right child's split, or ~slot for a leaf.
   };
 
+  // Sets too large for a register are looked up, eight of a feature's at a time.
+  struct Lookup {
+    int feature, num_sets;
+    std::vector<uint8_t> is_left;  // By bin, a bit for each set.
+  };
+
+  void LookUp(const Node& node, const BinMap& bins, Split& split);
   template <class Visit>
   void Route(const BinnedChunk& chunk, int64_t first, int64_t count, const Visit& visit) const;
   void Walk(const BinnedChunk& chunk, int64_t first, int64_t count, int32_t* slots) const;
 
   std::vector<Split> splits_;
+  std::vector<Lookup> lookups_;
   std::vector<int32_t> leaf_ids_;  // By slot.
   std::vector<float> values_;      // [slots, width]
   int width_, output_;

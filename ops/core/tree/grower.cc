@@ -24,6 +24,8 @@ Grower::Grower(Tree tree, const BinMap& bins, const std::vector<int32_t>& column
       options_(options),
       key_(key),
       num_given_(Size(tree_.nodes)) {
+  const int64_t likely = 3 * std::min<int64_t>(options.max_leaves, 256);
+  tree_.nodes.reserve(likely), chosen_.reserve(likely), depths_.reserve(likely);
   FindDepths();
   ForgetChoices();
 }
@@ -120,18 +122,20 @@ void Grower::Consider(const std::vector<int>& leaves, const std::vector<double*>
              ChanceLevel(histograms[0], bins_, scorer_.layout(), scorer_.regularisation().l2);
   }
   SplitRules rules{columns_, options_.constraints.directions, std::max(noise_, 0.0), {}};
+  rules.leaves.reserve(leaves.size());
   for (int leaf : leaves) rules.leaves.push_back(RulesOf(leaf, constraints));
   std::vector<Node> splits =
       FindSplits(histograms, shared, features, bins_, scorer_, options_.categories, rules);
   // The layer's gain is spread over its nodes, so that gains add up as in any other tree.
   if (shared) splits[0].gain /= Size(leaves);
   const int64_t size = shared ? Size(leaves) : 1;
-  std::vector<BothSides> sums(size);
+  thread_local std::vector<BothSides> sums;
+  sums.resize(size);
   for (int64_t first = 0; first < Size(leaves); first += size) {
     Node& split = splits[first];
     if (split.is_leaf() || !(options_.post_prune || split.gain >= 0)) continue;
     const Span<double*> own = Span<double*>(histograms).Slice(first, first + size);
-    for (int64_t i = 0; i < size; ++i) sums[i] = ChildSums(split, own[i], bins_, scorer_.layout());
+    for (int64_t i = 0; i < size; ++i) SumChildren(split, own[i], bins_, scorer_.layout(), sums[i]);
     RouteUnseenMissing(split, own, sums);
     for (int64_t i = 0; i < size; ++i) {
       chosen_[leaves[first + i]] = Choose(leaves[first + i], split, own[i], sums[i], constraints);
@@ -178,7 +182,10 @@ bool Grower::ApplyLayer() {
 
 // The nodes that best-first growth would split, in order, from the splits known so far.
 std::vector<int> Grower::BestFirstOrder() const {
-  std::priority_queue<std::pair<double, int>> queue;  // Of equal gains, the lowest id comes first.
+  std::vector<std::pair<double, int>> room;
+  room.reserve(tree_.nodes.size());
+  std::priority_queue queue(std::less<>(),
+                            std::move(room));  // Of equal gains, the lowest id first.
   const auto offer = [&](int id) {
     const Node& node = MaySplit(id) ? chosen_[id]->split : tree_.nodes[id];
     const bool given = !tree_.nodes[id].is_leaf() && node.left < num_given_;
@@ -199,13 +206,14 @@ std::vector<int> Grower::BestFirstOrder() const {
 bool Grower::ApplyBestFirst() {
   const std::vector<int> order = BestFirstOrder();
   std::vector<int> wanted;
+  wanted.reserve(order.size());
   for (int64_t place = 0; place < Size(order); ++place) {
     // Each earlier split is likely to put a child ahead of this one.
     if (!wanted.empty() && place + Size(wanted) + 1 >= options_.max_leaves) break;
     if (MaySplit(order[place])) wanted.push_back(order[place]);
   }
   if (!wanted.empty()) {
-    Split(wanted);
+    Split(std::move(wanted));
     ++tree_.layers;
     return true;
   }

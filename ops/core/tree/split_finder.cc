@@ -4,6 +4,7 @@
 #include <numeric>
 #include <optional>
 #include <tuple>
+#include <utility>
 
 #include "core/base/arithmetic.h"
 #include "core/base/buffer.h"
@@ -12,6 +13,7 @@
 #include "core/base/simd.h"
 #include "core/base/threads.h"
 #include "core/tree/category_order.h"
+#include "core/tree/occupied_bins_avx2.h"
 #include "core/tree/split_bound_avx2.h"
 #include "core/tree/split_noise.h"
 
@@ -169,6 +171,12 @@ class Search {
     if (histograms_.size() > 1) {
       for (int bin = first; bin < end; ++bin) out[size] = bin, size += IsOccupied(bin);
     } else {
+#ifdef TFBT_X86
+      if (UseAvx2() && lanes_ == 2) {
+        const int from = std::exchange(first, first + (end - first) / 8 * 8);
+        size = ListOccupiedAvx2(Cell(histograms_[0], 0), from, first, out);
+      }
+#endif
 #pragma GCC unroll 4
       for (int64_t bin = first, lanes = lanes_; bin < end; ++bin) {
         out[size] = static_cast<int>(bin), size += occupancy[bin * lanes] > 0;
@@ -359,6 +367,7 @@ class Search {
 // Runs of features with enough bins to be worth a task.
 std::vector<int64_t> FeatureRuns(const std::vector<int>& features, const BinMap& bins,
                                  int64_t run_bins) {
+  if (run_bins >= bins.total_bins()) return {0, Size(features)};
   std::vector<int64_t> splits{0};
   int64_t held = 0;
   for (int64_t i = 0; i < Size(features); ++i) {
@@ -409,24 +418,23 @@ std::vector<Node> FindSplits(const std::vector<double*>& histograms, bool shared
   return splits;
 }
 
-BothSides ChildSums(const Node& split, const double* histogram, const BinMap& bins,
-                    const HistogramLayout& layout) {
+void SumChildren(const Node& split, const double* histogram, const BinMap& bins,
+                 const HistogramLayout& layout, BothSides& sums) {
   const int lanes = layout.lanes();
-  const BinTest test = TestOf(split, bins);
+  const FeatureBins& feature = bins[split.feature];
   const double* cells = histogram + bins.offset(split.feature) * lanes;
-  BothSides sums{std::vector<double>(lanes), std::vector<double>(lanes)};
+  for (std::vector<double>& side : sums) side.assign(lanes, 0);
   const auto add = [&](int64_t first, int64_t end, bool right) {
     if (first < end) AddCells(cells + first * lanes, end - first, lanes, sums[right].data());
   };
   add(kMissingBin, 1, !split.missing_left);
   int next = 1;
-  if (test.is_left.empty()) add(1, next = test.last_left + 1, false);
+  if (feature.kind() != Kind::kCategory) add(1, next = feature.BinOf(split.threshold) + 1, false);
   for (int id : split.categories) {
     add(next, id + 1, true);
     add(id + 1, next = id + 2, false);
   }
   add(next, bins.num_bins(split.feature), true);
-  return sums;
 }
 
 }  // namespace tfbt

@@ -43,7 +43,7 @@ std::vector<Node> FindSplits(const std::vector<double*>& histograms, bool shared
 
 // The sums that a split sends left and right, [lanes] each.
 using BothSides = std::array<std::vector<double>, 2>;
-BothSides ChildSums(const Node& split, const double* histogram, const BinMap& bins,
-                    const HistogramLayout& layout);
+void SumChildren(const Node& split, const double* histogram, const BinMap& bins,
+                 const HistogramLayout& layout, BothSides& sums);
 
 }  // namespace tfbt
