@@ -28,17 +28,22 @@ class Settings:
     oblivious: bool = False  # Ours; CatBoost's always are, unless it grows leaf-wise.
     stops_early: bool = False  # Otherwise any validation data is only watched.
     own_defaults: bool = False  # Whether ours may sample rows, and add noise and statistics.
+    metric: bool = False  # Whether to log AUC, or for regression the MAE, beside the loss.
+    clocked: bool = False  # Whether ours and LightGBM note when each round ends.
     threads: int = 2
 
     @property
     def patience(self) -> int:
         return PATIENCE if self.stops_early else self.trees or PATIENCE
 
+    def logged(self, for_classes: Any, for_values: Any) -> Any:
+        return (for_classes if self.classes else for_values) if self.metric else None
+
 
 class Fitted(NamedTuple):
     predict: Callable[..., np.ndarray]
     num_rounds: int
-    round_ends: Sequence[float] = ()  # Ours: the clock after each round.
+    round_ends: Sequence[float] = ()  # The clock after each round, if `clocked`.
 
 
 Data = tuple[Any, np.ndarray]
@@ -78,12 +83,14 @@ def tf_boosted(s: Settings, streaming: bool = False, autodiff: bool = False, **o
         )
         if autodiff:  # Wrapped, or the model would know it for its own.
             model.compile(loss=lambda y, p: keras.losses.binary_crossentropy(y, p))
+        if s.metric:
+            model.compile(metrics=[keras.metrics.AUC() if s.classes else "mae"])
         stop = keras.callbacks.EarlyStopping(patience=s.patience, restore_best_weights=True)
         ends: list[float] = []
         clock = keras.callbacks.LambdaCallback(
             on_epoch_end=lambda *_: ends.append(time.perf_counter())
         )
-        callbacks = [clock, stop] if valid else [clock]
+        callbacks = [clock] * s.clocked + [stop] * bool(valid)
         model.fit(*train, len(train[1]), validation_data=valid, callbacks=callbacks, verbose=0)
         return Fitted(model.predict, model.num_rounds, ends)
 
@@ -106,6 +113,7 @@ def xgboost(s: Settings) -> Fit:
             max_bin=s.bins,
             eta=s.learning_rate,
             nthread=s.threads,
+            eval_metric=s.logged(["auc", "logloss"], ["mae", "rmse"]),
         )
         matrix = functools.partial(
             xgb.QuantileDMatrix, max_bin=s.bins, nthread=s.threads, enable_categorical=True
@@ -138,17 +146,21 @@ def lightgbm(s: Settings, quantised: bool = False) -> Fit:
             learning_rate=s.learning_rate,
             num_threads=s.threads,
             use_quantized_grad=quantised,
+            metric=s.logged(["binary_logloss", "auc"], ["l2", "l1"]),
             verbose=-1,
         )
+        ends: list[float] = []
+        clock = [lambda _: ends.append(time.perf_counter())]
+        stop = lgb.early_stopping(s.patience, first_metric_only=True, verbose=False)
         booster = lgb.train(
             parameters,
             lgb.Dataset(*train),
             s.trees or 100,
             valid_sets=[lgb.Dataset(*valid)] if valid else None,
-            callbacks=[lgb.early_stopping(s.patience, verbose=False)] if valid else None,
+            callbacks=clock * s.clocked + [stop] * bool(valid),
         )
         predict = functools.partial(booster.predict, num_threads=s.threads)
-        return Fitted(predict, booster.best_iteration or booster.current_iteration())
+        return Fitted(predict, booster.best_iteration or booster.current_iteration(), ends)
 
     return fit
 

@@ -47,6 +47,12 @@ def watch_memory() -> Callable[[], float]:
     return lambda: _status_megabytes("VmHWM") - start
 
 
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    fields = {key.strip(): value.strip() for key, _, value in (t.partition(":") for t in lines)}
+    return ", ".join(f"{key} {fields.get(key)}" for key in ("model name", "cpu family", "model"))
+
+
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()

@@ -34,7 +34,8 @@ def _library(work: Work, name: str) -> boosters.Fit:
         return boosters.PEERS[name](work.settings)
     options = dict(work.options) if name == OURS else {}
     threads = options.pop("threads", 1 if "one thread" in name else work.settings.threads)
-    return boosters.tf_boosted(dataclasses.replace(work.settings, threads=threads), **options)
+    settings = dataclasses.replace(work.settings, threads=threads, clocked=work.timed == "reach")
+    return boosters.tf_boosted(settings, **options)
 
 
 def _seconds(function: Any, *arguments: Any) -> float:

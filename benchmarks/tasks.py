@@ -64,7 +64,7 @@ def sparse(folder: Path) -> None:
 
 def pace(folder: Path) -> None:
     splits = read_encoded(folder, "adult")[1]
-    fit = boosters.tf_boosted(boosters.Settings(trees=3000, learning_rate=0.01))
+    fit = boosters.tf_boosted(boosters.Settings(trees=3000, learning_rate=0.01, clocked=True))
     times = np.diff(fit(splits["train"], splits["valid"]).round_ends) * 1000
     rows = [
         [f"{at + 1} to {at + 500}", f"{np.median(times[at : at + 500]):.2f}"] for at in (0, 2499)

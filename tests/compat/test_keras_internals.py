@@ -82,6 +82,28 @@ def test_early_stopping_finds_a_direction_in_a_metric_group():
     assert stop.best == 2.0
 
 
+def test_plain_logs_are_what_keras_hands_to_callbacks():
+    seen = []
+    listener = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: seen.append(logs))
+    for logs in ({"b": 1.0, "a": 2.0}, {"b": tf.constant(1.0), "a": {"c": np.float32(2)}}, None):
+        keras.callbacks.CallbackList([listener]).on_epoch_end(0, logs)
+        assert keras_names.plain_logs(logs) == seen[-1]
+        assert keras_names.plain_logs(logs) is not logs
+
+
+def test_early_stopping_decides_as_it_would_alone_and_is_left_as_it_was():
+    stops = [keras.callbacks.EarlyStopping("loss", 0.1, patience=2) for _ in range(2)]
+    for stop in stops:
+        stop.set_model(keras.Sequential())
+        stop.on_train_begin()
+    for epoch, loss in enumerate([3.0, 2.0, 1.95, 1.0, float("nan"), 1.5]):
+        stops[0].on_epoch_end(epoch, {"loss": loss})
+        keras_names.tell_early_stopping(stops[1], epoch, {"loss": loss})
+        alone, told = ((s.best, s.wait, s.stopped_epoch, s.monitor_op) for s in stops)
+        assert alone == told
+    assert stops[1].stopped_epoch == 5
+
+
 def test_variables_can_be_kept_out_of_a_strategy_or_taken_from_it():
     strategy = tf.distribute.MirroredStrategy(["CPU:0"])
     with strategy.scope():

@@ -84,8 +84,8 @@ def test_a_paused_step_refuses_what_is_not_its_answer(answer, message, monkeypat
         booster._run("boost", combined=answer(pending), **arguments)
 
     monkeypatch.setattr(Booster, "boost", boost)
-    with pytest.raises(ValueError, match=message):
-        fitted(Regressor(num_trees=1), *numeric())
+    with pytest.raises(ValueError, match=message):  # With dropout, each round is a call of `boost`.
+        fitted(Regressor(num_trees=1, dropout_probability=0.1), *numeric())
 
 
 def endless_streams():

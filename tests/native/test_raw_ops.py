@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from unittest import mock
 
+import keras
 import numpy as np
 import pytest
 import scipy.sparse
@@ -15,13 +16,21 @@ from support import Classifier, Ranker, Regressor, fitted, mixed, three_classes
 from tf_boosted import ops
 from tf_boosted._native import library
 from tf_boosted._native.batch import BLOCK_ROWS, Batch
-from tf_boosted._native.booster import BinMaps, BinnedDataset, Binning, Booster, BoosterOptions
+from tf_boosted._native.booster import (
+    BinMaps,
+    BinnedDataset,
+    Binning,
+    Booster,
+    BoosterOptions,
+    Watched,
+)
 from tf_boosted.ensemble.trees import Ensemble
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree could be grown")
 RAW = library.load()
 NAMES = sorted(name for name in dir(RAW) if name.startswith("tfbt_") and "fallback" not in name)
 HANDLES = ("handle", "bin_maps", "dataset", "booster")
+HANDLE_LISTS = ("for_loss", "for_metrics")
 DIGESTS = itertools.count(10**9)
 INTEGERS = [-1, 0, 1, 2, 3, 255, 300, 65_535, 70_000, 2**31 - 1, -(2**31)]
 LONGS = [2**32, 2**62, 2**63 - 1, -(2**63)]
@@ -85,7 +94,13 @@ def record_calls():
         model.explain(x)
         rules = {"max_leaves": 5, "monotone_constraints": {"size": 1}, "category_statistics": True}
         fitted(Regressor(num_trees=2, **rules), frame, target).predict(frame)
-        fitted(Ranker(query_column="count", num_trees=1), frame, three_classes(target))
+        ranker = fitted(Ranker(query_column="count", num_trees=1), frame, three_classes(target))
+        ranker.evaluate(frame, three_classes(target), verbose=0)
+        for dropout in (0.0, 0.5):  # Without it, one call grows and measures several rounds.
+            model = Classifier(num_trees=3, max_tree_depth=2, dropout_probability=dropout)
+            model.compile(metrics=["accuracy", keras.metrics.AUC(5)], weighted_metrics=["auc"])
+            weighted = frame, target > 0, np.linspace(1, 2, 80)
+            fitted(model, frame, target > 0, validation_data=weighted)
         # Once a stream has cuts, it sketches a sample of each batch, and then what that missed.
         many = {"few": np.arange(1100) % 3, "s": scipy.sparse.eye(1100, 2)}
         fitted(
@@ -135,6 +150,8 @@ def refusals(calls, victim, changes):
     for call in family_of(calls, victim):
         name, inputs, recorded = call
         inputs = {k: handles.get(int(v), 0) if k in HANDLES else v for k, v in inputs.items()}
+        for key in inputs.keys() & HANDLE_LISTS:
+            inputs[key] = np.array([handles.get(int(v), 0) for v in inputs[key]], np.int64)
         if "digest" in inputs:  # With one that it knows, the op would not read the ensemble.
             inputs["digest"] = next(DIGESTS)
         try:
@@ -209,9 +226,10 @@ def test_damaged_inputs_get_a_status(calls, name, data):
     victim = victims[data.draw(st.integers(0, len(victims) - 1))]
     inputs = victim[1]
     # Another live handle may be one that a model is using.
-    keys = st.sampled_from(sorted(inputs.keys() - {*HANDLES}) or [None])
+    keys = st.sampled_from(sorted(inputs.keys() - {*HANDLES, *HANDLE_LISTS}) or [None])
     chosen = data.draw(st.sets(keys, min_size=1, max_size=2)) - {None}
-    is_refused(calls, victim, {k: data.draw(damaged(k, inputs[k]), k) for k in sorted(chosen)})
+    changes = {key: data.draw(damaged(key, inputs[key]), label=key) for key in sorted(chosen)}
+    is_refused(calls, victim, changes)
     assert name == "tfbt_release" or not is_refused(calls, victim, {})
 
 
@@ -265,6 +283,9 @@ def test_every_op_refuses_bad_handles_and_thread_counts(calls, maps, name):
         assert all(is_refused(calls, victim, {key: bad}) for bad in (*others, 0, -1, 2**62))
         live[key].close()
         assert is_refused(calls, victim, {key: live[key].id})
+    for key in inputs.keys() & HANDLE_LISTS:
+        for bad in (*(kind.id for kind in kinds), 0, -1):
+            assert is_refused(calls, victim, {key: np.array([bad], np.int64)})
 
 
 @pytest.mark.parametrize(
@@ -289,6 +310,8 @@ def test_every_op_refuses_bad_handles_and_thread_counts(calls, maps, name):
         ("booster_create", {"loss": "external"}, "each step needs derivatives"),
         ("booster_loss", {"tree_weights": np.ones(9, "f")}, "tree_weights has 9 entries"),
         ("booster_boost", {"learning_rate": -1.0}, "learning_rate must be finite"),
+        ("booster_rounds", {"learning_rate": -1.0}, "learning_rate must be finite"),
+        ("booster_rounds", {"num_rounds": -1}, "num_rounds must be"),
     ],
 )
 def test_a_broken_data_set_or_booster_is_refused_by_name(calls, name, changes, message):
@@ -319,6 +342,7 @@ def test_a_booster_takes_only_trees_that_its_maps_were_made_for(calls, name, pre
 
 USES = {
     "boost": lambda booster, data: booster.boost(data, 0.1),
+    "rounds": lambda booster, data: booster.rounds(data, 0.1, 2, Watched([data], [], [])),
     "accumulate": Booster.accumulate,
     "logits": Booster.logits,
     "total_loss": Booster.total_loss,
@@ -336,7 +360,7 @@ def test_a_data_set_must_match_the_booster(calls, maps, use):
     refuses("labels must have 3 columns; received 1", dataset_on(maps), num_outputs=3)
     refuses("logit_offsets must have 1 columns", dataset_on(maps, offsets=np.ones((30, 2))))
     refuses("class indices below 2; received 2", dataset_on(maps), num_outputs=2, loss="softmax")
-    if use in ("boost", "accumulate"):
+    if use in ("boost", "rounds", "accumulate"):
         refuses("only for evaluation", dataset_on(maps, trainable=False))
 
 

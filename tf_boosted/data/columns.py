@@ -70,9 +70,10 @@ class Categories:
         """How often each category occurs, missing aside."""
         found: dict[str, int] = {}
         counts = np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
-        for code in np.flatnonzero(counts).tolist():
+        used = np.flatnonzero(counts)
+        for code, count in zip(used.tolist(), counts[used].tolist(), strict=True):
             text = category_text(self.values[code])
-            found[text] = found.get(text, 0) + int(counts[code])
+            found[text] = found.get(text, 0) + count
         found.pop("", None)
         return found
 
@@ -212,7 +213,8 @@ def is_missing(value: Any) -> bool:
 
 def is_all_missing(column: Numbers | Categories) -> bool:
     if isinstance(column, Categories):
-        return not column.counts()
+        first = column.codes[0] if len(column) else -1
+        return (first < 0 or is_missing(column.values[first])) and not column.counts()
     if not len(column):
         return True
     if column.values.dtype.kind == "f":
@@ -229,6 +231,8 @@ def category_text(value: Any) -> str:
     """The one spelling of a category, so that 7, 7.0, "7" and b"7" agree. Missing is ""."""
     if isinstance(value, str):
         return str.__str__(value)
+    if type(value) is int:
+        return str(value)
     if isinstance(value, bytes):
         return value.decode("utf-8", "surrogateescape")
     if is_missing(value):

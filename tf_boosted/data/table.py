@@ -35,6 +35,8 @@ class Table:
     columns: Mapping[str, Column]
     num_rows: int
     index: frozenset[str] = frozenset()  # Columns that pandas made of its index.
+    # Only on the way to the trees: a schema's `plain` columns, which `columns` then lacks.
+    plain: np.ndarray | None = None
 
     @property
     def is_bare(self) -> bool:

@@ -84,6 +84,24 @@ class Schema:
         return plain and self.widths == {BARE: len(self.columns)} and not self.derived
 
     @functools.cached_property
+    def is_plain(self) -> np.ndarray:
+        """Which dense columns are named numbers that are features as they stand."""
+        specs = ((s.kind, s.origin, s.index, s.source == BARE) for s in self.dense)
+        return np.array([spec == ("number", 0, None, False) for spec in specs], bool)
+
+    @functools.cached_property
+    def plain(self) -> list[str]:
+        return [self.dense[feature].source for feature in np.flatnonzero(self.is_plain)]
+
+    @functools.cached_property
+    def without_plain(self) -> "Schema":
+        """For matching the other inputs. Its features' numbers mean nothing."""
+        plain = set(self.plain)
+        specs = tuple(spec for spec in self.columns if spec.source not in plain)
+        widths = {name: width for name, width in self.widths.items() if name not in plain}
+        return Schema(specs, widths, self.absent_is_zero, complete=False)
+
+    @functools.cached_property
     def num_dense(self) -> int:
         """Dense features, the derived ones included."""
         return len(self.dense) + sum(table.width for table in self.derived)

@@ -27,10 +27,12 @@ def each_batch(
     steps: int | None,
     compute: Callable[[Table], T],
     listeners: keras.callbacks.CallbackList | None = None,
+    by_column: bool = False,
 ) -> T:
-    """Joins the results for a stream's batches."""
+    """Joins the results for a stream's batches. `by_column` if `compute` looks into the table."""
+    read = model.read if by_column else model.read_for_trees
     if not is_stream(x) and listeners is None:
-        return compute(model.read(x))
+        return compute(read(x))
     steps = check_optional_integer("steps", steps, 1)
     listeners = listeners or keras.callbacks.CallbackList()
     batches = finite_batches(x, steps, "steps") if is_stream(x) else iter([(x, None, None)])
@@ -38,7 +40,7 @@ def each_batch(
     results = []
     for index, (features, _, _) in enumerate(batches):
         listeners.on_predict_batch_begin(index)
-        results.append(compute(model.read(features)))
+        results.append(compute(read(features)))
         listeners.on_predict_batch_end(index, {"outputs": results[-1]})
     listeners.on_predict_end()
     if not results:

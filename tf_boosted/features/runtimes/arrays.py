@@ -121,6 +121,9 @@ class EncodedTable:
         self.num_rows = table.num_rows
         self.schema, self._pipeline = schema, FeaturePipeline(schema)
         self._ops = ops = ArrayOperations(warns)
+        self._plain, dense = table.plain, iter(range(len(schema.dense)))
+        if table.plain is not None:
+            dense, schema = iter(np.flatnonzero(~schema.is_plain).tolist()), schema.without_plain
         sources = sources_of(schema, table)
         self._matrix = None
         self._dense: list[np.ndarray] = []
@@ -130,12 +133,11 @@ class EncodedTable:
             self._matrix = matrix
             return
         for spec, column in zip(schema.columns, conformed(schema, sources), strict=True):
-            feature = [len(self._dense)]
             if isinstance(column, Numbers):
-                values = self._pipeline.column_features(ops, feature, column.values)
+                values = self._pipeline.column_features(ops, [next(dense)], column.values)
                 self._dense.append(_narrowed(column.with_nan(values)))
             elif isinstance(column, Categories):
-                self._dense.append(self._pipeline.column_features(ops, feature, column))
+                self._dense.append(self._pipeline.column_features(ops, [next(dense)], column))
             elif isinstance(column, Sets):
                 places = ops.find_categories([spec], column.items, floor=False)
                 features = np.array([*spec.features, -1], np.int32)[places]
@@ -162,9 +164,19 @@ class EncodedTable:
         dtype = _narrowest_float({values.dtype for values in self._dense})
         by_column: np.ndarray = np.array([values[rows] for values in self._dense], dtype)
         dense = np.ascontiguousarray(by_column.reshape(len(self._dense), count).T)
-        if len(self._dense) < self.schema.num_dense:
+        if self._plain is not None:
+            dense = self._with_plain(self._plain[rows], dense)
+        if dense.shape[1] < self.schema.num_dense:
             dense = self._pipeline.with_derived(self._ops, dense)
         return Batch(dense, *self._sparse_rows(rows, count)) if self._sparse else Batch(dense)
+
+    def _with_plain(self, plain: np.ndarray, others: np.ndarray) -> np.ndarray:
+        is_plain, dtype = self.schema.is_plain, _narrowest_float([plain.dtype, others.dtype])
+        if is_plain.all():
+            return np.ascontiguousarray(plain, dtype)
+        by_column: np.ndarray = np.empty((len(is_plain), len(plain)), dtype)
+        by_column[is_plain], by_column[~is_plain] = plain.T, others.T
+        return np.ascontiguousarray(by_column.T)
 
     def _sparse_rows(self, rows: Rows, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         parts = [column.take(rows) for column in self._sparse]

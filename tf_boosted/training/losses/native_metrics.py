@@ -47,15 +47,20 @@ def _mean(sums: np.ndarray) -> np.ndarray:
     return _ratio(sums[..., 0], sums[..., 1])
 
 
+def _four_counts(sums: np.ndarray) -> np.ndarray:
+    return sums.reshape(*sums.shape[:-1], 4, -1).swapaxes(0, -2)
+
+
 def _roc_area(sums: np.ndarray) -> np.ndarray:
-    hits, alarms, passes, misses = np.split(sums, 4, axis=-1)
-    recall, fallout = _ratio(hits, hits + misses), _ratio(alarms, alarms + passes)
-    return (-np.diff(fallout) * (recall[..., 1:] + recall[..., :-1]) / 2).sum(axis=-1)
+    hits, alarms, passes, misses = _four_counts(sums)
+    pairs = ((alarms[..., :-1] - alarms[..., 1:]) * (hits[..., 1:] + hits[..., :-1])).sum(axis=-1)
+    positives, negatives = hits[..., 0] + misses[..., 0], alarms[..., 0] + passes[..., 0]
+    return _ratio(np.asarray(pairs / 2), positives * negatives)
 
 
 def _precision_area(sums: np.ndarray) -> np.ndarray:
     """Between two thresholds, the true positives are taken to be linear in all positives."""
-    hits, alarms, _, misses = np.split(sums, 4, axis=-1)
+    hits, alarms, _, misses = _four_counts(sums)
     called, gained = hits + alarms, -np.diff(hits)
     slope, growth = _ratio(gained, -np.diff(called)), _ratio(called[..., :-1], called[..., 1:])
     start = hits[..., 1:] - slope * called[..., 1:]

@@ -13,8 +13,9 @@ from tf_boosted._native.metrics import NativeMetric
 from tf_boosted.ensemble.state import State
 from tf_boosted.training.losses.compiled_metrics import CompiledMetrics, Measured
 
-# These bound what a stop wastes. Neither changes the model.
-MOST_ROUNDS, _MOST_SECONDS = 64, 0.03
+# These bound what a stop wastes, and never change the model. A call may take a twentieth of the
+# time so far, within a range of seconds.
+MOST_ROUNDS, _SECONDS, _SHARE = 64, (0.03, 0.3), 0.05
 
 
 class Logged(NamedTuple):
@@ -47,6 +48,7 @@ class RoundsAhead:
         self._watched = Watched([rows.for_loss for rows in logged], for_metrics, native)
         self._waiting: collections.deque[Round] = collections.deque()
         self._rate, self._count, self._most = 0.0, 1, MOST_ROUNDS
+        self._began = time.perf_counter()
 
     def take(self, state: State, rate: float, final_round: int | None) -> Round:
         """The round after `state`, which is where the last one ended."""
@@ -78,7 +80,9 @@ class RoundsAhead:
     def _grow(self, state: State, rate: float) -> None:
         count, self._rate, start = self._count, rate, time.perf_counter()
         rounds = self.booster.rounds(self._logged[0].for_loss, rate, count, self._watched)
-        affordable = int(count * _MOST_SECONDS / (time.perf_counter() - start + 1e-9))
+        end = time.perf_counter()
+        allowed = min(max(_SHARE * (end - self._began), _SECONDS[0]), _SECONDS[1])
+        affordable = int(count * allowed / (end - start + 1e-9))
         self._count = max(1, min(4 * count, affordable, self._most))
         units, sizes = zip(*((rows.loss_unit, rows.size) for rows in self._logged), strict=True)
         losses = (rounds.losses * units / sizes).tolist()
