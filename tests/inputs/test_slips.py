@@ -84,6 +84,15 @@ def test_ordinary_categories_are_not_taken_for_them(values):
     assert not said(lambda: fitted(Regressor(**ONE), {"c": np.resize(values, 300)}, NOISE))
 
 
+def test_one_of_many_labels_among_many_features():
+    rng = np.random.default_rng(0)
+    x, y = rng.random((40, 300)), rng.random((40, 300))
+    x[1:, 7] = y[1:, 100]
+    assert not said(lambda: fitted(Regressor(**ONE), x, y))
+    x[:, 250] = y[:, 200]
+    assert_one_warning(lambda: fitted(Regressor(**ONE), x, y), "'250'")
+
+
 def test_the_label_among_the_features():
     x, y = mixed()
     words = np.where(y > 0, "yes", "no")

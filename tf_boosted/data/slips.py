@@ -81,35 +81,34 @@ def check_label_copies(features: Mapping[str, Column], labels: np.ndarray, is_cl
     """Whether a feature is the label, or for classes the label under other names."""
     if len(labels) < _FEWEST_TELLING_ROWS:
         return
-    for label in labels.T:
-        if label.min() == label.max():
-            continue
-        # A few rows rule out nearly every column.
-        probes = np.r_[label.argmin(), label.argmax(), : len(label) : len(label) // 32 + 1]
-        for name, column in features.items():
-            if all(_is_copy(column.take(r), label[r], is_class) for r in (probes, slice(None))):
-                warn(
-                    f"Column {name!r} of x holds the labels, so the model will learn nothing else. "
-                    "Drop it from x."
-                )
-                return
+    # A few rows rule out nearly every column, and all rows settle the rest.
+    spread = np.arange(0, len(labels), len(labels) // 32 + 1)
+    probes = np.unique(np.r_[labels.argmin(axis=0), labels.argmax(axis=0), spread])
+    varying = [label for label in labels.T if label.min() < label.max()]
+    kinds = (Numbers, Categories) if is_class else Numbers
+    suspects = {name: column for name, column in features.items() if isinstance(column, kinds)}
+    for rows in (probes, slice(None)):
+        wanted = [_pattern(Numbers(label[rows]), is_class) for label in varying]
+        found = {name: _pattern(column.take(rows), is_class) for name, column in suspects.items()}
+        shared = set(wanted).intersection(found.values())
+        varying = [label for label, own in zip(varying, wanted, strict=True) if own in shared]
+        suspects = {name: suspects[name] for name, own in found.items() if own in shared}
+        if not suspects:
+            return
+    warn(
+        f"Column {next(iter(suspects))!r} of x holds the labels, so the model will learn nothing "
+        "else. Drop it from x."
+    )
 
 
-def _is_copy(column: Column, label: np.ndarray, is_class: bool) -> bool:
-    if not is_class:
-        with np.errstate(over="ignore"):
-            wanted = label.astype(np.float32)
-            return isinstance(column, Numbers) and bool(
-                (column.with_nan().astype(np.float32) == wanted).all()
-            )
-    if not isinstance(column, (Numbers, Categories)):
-        return False
-    values = column.values if isinstance(column, Numbers) else column.codes
-    classes = label.astype(np.int64)
-    by_class = np.zeros(classes.max() + 1, values.dtype)
-    by_class[classes] = values
-    is_function = bool((by_class[classes] == values).all())
-    return is_function and len(np.unique(values)) == len(np.unique(classes))
+def _pattern(column: Numbers | Categories, is_class: bool) -> bytes:
+    """The same for columns of equal numbers or, for classes, that group the rows alike."""
+    values = column.with_nan() if isinstance(column, Numbers) else column.codes
+    if is_class:
+        _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+        return first[inverse].tobytes()
+    with np.errstate(over="ignore"):
+        return (values.astype(np.float32) + 0).tobytes()  # Adding makes one zero of two.
 
 
 def check_classes(classes: tuple[Any, ...], num_rows: int) -> None:
