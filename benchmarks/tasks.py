@@ -66,10 +66,9 @@ def pace(folder: Path) -> None:
     splits = read_encoded(folder, "adult")[1]
     fit = boosters.tf_boosted(boosters.Settings(trees=3000, learning_rate=0.01, clocked=True))
     times = np.diff(fit(splits["train"], splits["valid"]).round_ends) * 1000
-    rows = [
-        [f"{at + 1} to {at + 500}", f"{np.median(times[at : at + 500]):.2f}"] for at in (0, 2499)
-    ]
-    print_table(["Rounds on adult, with validation", "Median ms a round"], rows)
+    # Rounds are grown many at a time, so a median would leave out the growing.
+    rows = [[f"{at + 1} to {at + 500}", f"{times[at : at + 500].mean():.2f}"] for at in (0, 2499)]
+    print_table(["Rounds on adult, with validation", "Mean ms a round"], rows)
 
 
 def main() -> None:
