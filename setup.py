@@ -25,6 +25,8 @@ FLAGS = [
     # These let loops vectorise without changing any result.
     "-fno-trapping-math",
     "-fno-math-errno",
+    # GCC 12 can take an address that it has itself rewritten for null, and drop the whole call.
+    "-fno-delete-null-pointer-checks",
 ]
 
 

@@ -1,7 +1,6 @@
 // The histogram kernel's rate on one thread, beside a bare loop of updates that stays in L1.
 //
-//   c++ -std=c++17 -O3 -pthread -Iops benchmarks/histogram_rate.cc ops/core/*/*.cc -o rate
-//   ./rate
+// Compile it, and ops/core/*/*.cc, with the FLAGS of setup.py.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>

@@ -10,11 +10,11 @@
 #include "core/base/span.h"
 #include "core/base/threads.h"
 #include "core/cpu/histogram_kernels.h"
+#include "core/cpu/strip_adder.h"
 
 namespace tfbt {
 namespace {
 
-constexpr int64_t kBatchRows = 2048;  // Rows listed at a time.
 constexpr int64_t kLongTaskRows = 1 << 14;
 
 // One node's sums for one part of the features: a panel, or after those the listed features.
@@ -35,7 +35,6 @@ struct Task {
 template <class Value, class Sum, class Lanes>
 class TaskRunner {
   static constexpr bool kNarrow = std::is_same_v<Sum, int32_t>;
-  static constexpr bool kUnrolls = kNarrow && !std::is_same_v<Lanes, int>;
   using Batch = RowBatch<Value, Sum, Lanes>;
 
  public:
@@ -51,47 +50,51 @@ class TaskRunner {
     }
     panel_ = &table.panels()[task.part];
     const std::vector<int>& features = panel_->features;
-    fixed_ = kUnrolls && panel_->bin_bytes == 1;
     in_place_ = !kNarrow && task.target == nullptr;
-    const int64_t num_columns = fixed_ ? RoundUp(Size(features), 4) : Size(features);
+    const bool fixed = kNarrow && kHasStrips<Sum, Lanes> && panel_->bin_bytes == 1;
+    const int64_t num_columns = fixed ? RoundUp(Size(features), 2) : Size(features);
     if (!in_place_)
-      sums_ = sums.Reserve((fixed_ ? num_columns * kColumnCells : panel_->num_bins) * lanes);
+      sums_ = sums.Reserve((fixed ? num_columns * kColumnCells : panel_->num_bins) * lanes);
     for (int64_t j = 0, next = 0; j < num_columns; ++j) {
       const int64_t num_bins = j < Size(features) ? bins_.num_bins(features[j]) : 1;
       columns_[j] = in_place_
                         ? reinterpret_cast<Sum*>(task.histogram + bins_.offset(features[j]) * lanes)
                         : sums_ + next * lanes;
       std::fill_n(columns_[j], num_bins * lanes, 0);
-      next += fixed_ ? kColumnCells : num_bins;
+      next += fixed ? kColumnCells : num_bins;
     }
   }
 
+  // Rows are listed a batch ahead of those that are being added.
   void Run(const RowPartition& partition) {
     int64_t count = 0;
     for (int64_t chunk = 0, seen = 0; seen < task_.end; ++chunk) {
       const Span<uint16_t> rows = partition.Rows(task_.node, chunk);
       const int64_t end = std::min(rows.size(), task_.end - seen);
       for (int64_t at = std::max<int64_t>(0, task_.begin - seen); at < end;) {
-        const int64_t size = std::min(end - at, kBatchRows - count);
+        const int64_t size = std::min(end - at, 2 * kBatchRows - count);
         Vectorised([size, base = static_cast<uint32_t>(chunk * kChunkRows), in = &rows[at],
                     out = rows_ + count] {
           for (int64_t i = 0; i < size; ++i) out[i] = base + in[i];
         });
         at += size;
         count += size;
-        if (count == kBatchRows) AddBatch(std::exchange(count, 0));
+        if (count == 2 * kBatchRows) count = AddBatch(count);
       }
       seen += rows.size();
     }
-    if (count > 0) AddBatch(count);
+    while (count > 0) count = AddBatch(count);
     if (!in_place_) Vectorised([&] { WriteOut(); });
   }
 
  private:
-  void AddBatch(int64_t count) {
-    std::fill_n(rows_ + count, kPrefetchRows, rows_[count - 1]);
+  // Takes a batch off the front of the listed rows, and returns how many are left.
+  int64_t AddBatch(int64_t num_listed) {
+    std::fill_n(rows_ + num_listed, kPrefetchRows, rows_[num_listed - 1]);
+    const int64_t count = std::min(num_listed, kBatchRows);
     Batch batch{rows_,
                 count,
+                num_listed - count,
                 nullptr,
                 lanes_,
                 derivatives_.stored_lanes(),
@@ -102,15 +105,22 @@ class TaskRunner {
     } else {
       batch.derivatives = derivatives_.wide();
     }
-    if (panel_ == nullptr) return Vectorised([&] { AddListed(batch); });
-    const uint8_t* bins = table_.PanelRows(*panel_);
-    const Span<Sum*> columns(columns_, Size(panel_->features));
+    panel_ == nullptr ? Vectorised([&] { AddListed(batch); }) : AddPanel(batch);
+    std::copy_n(rows_ + count, batch.num_next, rows_);
+    return batch.num_next;
+  }
+
+  void AddPanel(const Batch& batch) {
+    const PanelSums<Sum> panel{table_.PanelRows(*panel_),
+                               static_cast<size_t>(panel_->stride),
+                               {columns_, Size(panel_->features)},
+                               table_.is_cached()};
     if (panel_->bin_bytes == 2) {
-      Vectorised([&] { AddDense<uint16_t>(batch, bins, panel_->stride, columns, cell_); });
-    } else if constexpr (kUnrolls) {
-      AddFixed(batch, bins, columns.size(), sums_);
+      Vectorised([&] { AddDense<uint16_t>(batch, panel, cell_); });
+    } else if constexpr (kHasStrips<Sum, Lanes>) {
+      StripAdder<Value, Sum, Lanes::value>(batch, panel).Run();
     } else {
-      Vectorised([&] { AddDense<uint8_t>(batch, bins, panel_->stride, columns, cell_); });
+      Vectorised([&] { AddDense<uint8_t>(batch, panel, cell_); });
     }
   }
 
@@ -118,6 +128,7 @@ class TaskRunner {
     Sum *cell = cell_, *sums = sums_;
     const bool has_features = table_.num_listed_cells() > 0;
     for (int64_t i = 0; i < batch.count; ++i) {
+      __builtin_prefetch(batch.DerivativesOf(i + kPrefetchRows));
       batch.LoadCell(i, cell);
       AddCell(sums, cell, batch.lanes);
       if (!has_features) continue;
@@ -177,9 +188,9 @@ class TaskRunner {
   const Task& task_;
   const Lanes lanes_;
   const Panel* panel_ = nullptr;
-  bool fixed_ = false, in_place_ = false;
+  bool in_place_ = false;
   Sum* columns_[Panel::kMaxBytes];
-  uint32_t rows_[kBatchRows + kPrefetchRows];
+  uint32_t rows_[2 * kBatchRows + kPrefetchRows];
   Sum *sums_ = nullptr, *cell_;
 };
 

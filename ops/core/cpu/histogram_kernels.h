@@ -12,10 +12,8 @@
 
 namespace tfbt {
 
+constexpr int64_t kBatchRows = 1024;  // Rows added at a time.
 constexpr int kPrefetchRows = 32;
-// Cells from one column's bins to the next in the fixed layout. The extra ones keep equal bins of
-// different columns from lying a multiple of 4 KiB apart, which stalls loads behind stores.
-constexpr int kColumnCells = 256 + 8;
 
 template <class Sum, int kLanes>
 struct CellType {
@@ -31,23 +29,25 @@ struct CellType<int32_t, 2> {
 template <class Sum, class Lanes>
 constexpr bool kIsPacked = std::is_same_v<Sum, int32_t> && std::is_same_v<Lanes, Constant<2>>;
 
-// Rows to add. `rows` is followed by kPrefetchRows more valid entries. `Value` is int16_t or float.
+// Rows to add. After them in `rows` come `num_next` that the next batch will add, and then
+// kPrefetchRows more valid entries. `Value` is int16_t or float.
 template <class Value, class Sum, class Lanes>
 struct RowBatch {
   const uint32_t* rows;
-  int64_t count;
+  int64_t count, num_next;
   const Value* derivatives;
   Lanes lanes;
   int stored_lanes;
   const double* quanta;  // For narrow values that are summed as real ones.
   double tag;
 
+  size_t stride() const { return std::is_same_v<Lanes, Constant<4>> ? stored_lanes : lanes; }
+  const Value* DerivativesOf(int64_t i) const { return derivatives + rows[i] * stride(); }
+
   // Widens the derivatives of the batch's row i.
   void LoadCell(int64_t i, Sum* __restrict cell) const {
     constexpr bool kScales = std::is_same_v<Value, int16_t> && std::is_same_v<Sum, double>;
-    const size_t stride = std::is_same_v<Lanes, Constant<4>> ? stored_lanes : lanes;
-    __builtin_prefetch(derivatives + rows[i + kPrefetchRows] * stride);
-    const Value* row = derivatives + rows[i] * stride;
+    const Value* row = DerivativesOf(i);
     const auto widen = [&](int lane) -> Sum {
       return kScales ? row[lane] * quanta[lane] : row[lane];
     };
@@ -58,15 +58,11 @@ struct RowBatch {
       *reinterpret_cast<Cell*>(cell) = Cell{widen(0), widen(1)} + Cell{0, tag};
     } else if constexpr (std::is_same_v<Lanes, Constant<4>>) {
       using Cell = typename CellType<Sum, 4>::Type;
-      *reinterpret_cast<Cell*>(cell) = stride == 2 ? Cell{widen(0), widen(1), 1, 0}
+      *reinterpret_cast<Cell*>(cell) = stride() == 2 ? Cell{widen(0), widen(1), 1, 0}
                                                    : Cell{widen(0), widen(1), widen(2), widen(3)};
     } else {
       for (int lane = 0; lane < lanes; ++lane) cell[lane] = widen(lane);
     }
-  }
-  const uint8_t* Bins(int64_t i, const uint8_t* panel, size_t stride) const {
-    __builtin_prefetch(panel + rows[i + kPrefetchRows] * stride);
-    return panel + rows[i] * stride;
   }
 };
 
@@ -84,53 +80,29 @@ inline void AddCell(Sum* to, const Sum* cell, int lanes) {
   }
 }
 
-// Byte bins and narrow sums of up to four lanes, fully unrolled. Reading four bins as one word, and
-// whole rows at once (though their bins overflow L1), both measure faster than the alternatives.
-template <int kColumns, class Sum, int kLanes>
-inline void AddColumns(const RowBatch<int16_t, Sum, Constant<kLanes>> batch, const uint8_t* panel,
-                       Sum* sums) {
-  static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
-  constexpr size_t kStride = kColumns <= 8 ? kColumns : kColumns <= 16 ? 16 : 32;
-  using Cell = typename CellType<Sum, kLanes>::Type;
-  for (int64_t i = 0; i < batch.count; ++i) {
-    const uint8_t* row = batch.Bins(i, panel, kStride);
-    Cell cell;
-    batch.LoadCell(i, reinterpret_cast<Sum*>(&cell));
-#pragma GCC unroll 8
-    for (int j = 0; j < kColumns; j += 4) {
-      uint32_t word;
-      std::memcpy(&word, row + j, sizeof word);
-      Cell* out = reinterpret_cast<Cell*>(sums) + j * kColumnCells;
-      const size_t low = word, high = Opaque(low >> 16);
-      out[Opaque(low & 0xFF)] += cell;
-      out[Opaque(low >> 8 & 0xFF) + kColumnCells] += cell;
-      out[Opaque(high & 0xFF) + 2 * kColumnCells] += cell;
-      out[Opaque(high >> 8) + 3 * kColumnCells] += cell;
-    }
-  }
-}
+// The bins of a table's rows in one panel, and where each column's cells start.
+template <class Sum>
+struct PanelSums {
+  const uint8_t* bins;
+  size_t stride;
+  Span<Sum*> columns;
+  bool is_cached;  // Whether the whole table stays in a core's own cache.
+};
 
-// Rounds the columns up to a multiple of four; a panel's spare bytes are bin 0.
-template <int kColumns = 4, class Batch, class Sum>
-void AddFixed(const Batch& batch, const uint8_t* panel, int64_t num_columns, Sum* sums) {
-  if constexpr (kColumns < Panel::kMaxBytes) {
-    if (num_columns > kColumns) return AddFixed<kColumns + 4>(batch, panel, num_columns, sums);
-  }
-  Vectorised([&] { AddColumns<kColumns>(batch, panel, sums); });
-}
-
-// Any bins and cells: column j's cells start at `columns[j]`. `room` is for one cell.
+// Any bins and cells. `room` is for one cell.
 template <class Bin, class Value, class Sum, class Lanes>
-inline void AddDense(const RowBatch<Value, Sum, Lanes> batch, const uint8_t* panel, size_t stride,
-                     Span<Sum*> columns, Sum* room) {
-  const int64_t size = columns.size();
+inline void AddDense(const RowBatch<Value, Sum, Lanes> batch, const PanelSums<Sum> panel,
+                     Sum* room) {
+  const int64_t size = panel.columns.size();
   for (int64_t i = 0; i < batch.count; ++i) {
-    const Bin* row = reinterpret_cast<const Bin*>(batch.Bins(i, panel, stride));
+    __builtin_prefetch(panel.bins + batch.rows[i + kPrefetchRows] * panel.stride);
+    __builtin_prefetch(batch.DerivativesOf(i + kPrefetchRows));
+    const Bin* row = reinterpret_cast<const Bin*>(panel.bins + batch.rows[i] * panel.stride);
     alignas(32) Sum small[4];  // It stays in a register.
     Sum* cell = std::is_same_v<Lanes, int> ? room : small;
     batch.LoadCell(i, cell);
     const auto add = [&](int64_t j) {
-      AddCell(columns[j] + size_t{row[j]} * batch.lanes, cell, batch.lanes);
+      AddCell(panel.columns[j] + size_t{row[j]} * batch.lanes, cell, batch.lanes);
     };
     int64_t j = 0;
     for (; j + 4 <= size; j += 4) add(j), add(j + 1), add(j + 2), add(j + 3);

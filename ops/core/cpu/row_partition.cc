@@ -5,25 +5,30 @@
 #include "core/base/errors.h"
 #include "core/base/threads.h"
 #include "core/cpu/partition_avx2.h"
+#include "core/cpu/partition_avx512.h"
 
 namespace tfbt {
 namespace {
 
-// Beyond so many bytes of bins, columns come from memory, and a node's rows are too scattered over
-// them for the hardware to foresee.
-constexpr int64_t kCachedBins = 1 << 20;
-
-// A stable, branch-free division of `rows`. Returns how many go left.
+// A stable, branch-free division of `rows` by a column of `size` bins. Returns how many go left.
 template <class Bin>
-int64_t Divide(const Bin* bins, const uint8_t* goes_right, uint16_t* rows, int64_t count,
-               bool prefetches) {
-  uint16_t right_rows[kChunkRows + 8];
+int64_t Divide(const Bin* bins, int64_t size, const uint8_t* goes_right, uint16_t* rows,
+               int64_t count, bool prefetches) {
+  uint16_t right_rows[kChunkRows + 32];
   int64_t num_right = 0, i = 0;
-  for (int64_t at = 0; prefetches && at < count; at += count < 512 ? 1 : count / 256) {
+#ifdef TFBT_X86
+  if constexpr (sizeof(Bin) == 1) {
+    if (UseAvx512() && count * kSparsestAvx512 > size) {
+      num_right = PartitionAvx512(bins, size, goes_right, rows, i = count / 32 * 32, right_rows);
+    }
+  }
+#endif
+  for (int64_t at = 0; prefetches && i == 0 && at < count; at += count < 512 ? 1 : count / 256) {
     __builtin_prefetch(bins + rows[at]);
   }
 #ifdef TFBT_X86
-  if (UseAvx2()) num_right = PartitionAvx2(bins, goes_right, rows, i = count / 8 * 8, right_rows);
+  if (UseAvx2() && i == 0)
+    num_right = PartitionAvx2(bins, goes_right, rows, i = count / 8 * 8, right_rows);
 #endif
   for (; i < count; ++i) {
     const uint16_t row = rows[i];
@@ -100,7 +105,7 @@ void RowPartition::Follow(const Tree& tree) {
   states_.resize(tree.nodes.size(), State::kUnreached);
   ranges_.resize(tree.nodes.size() * num_chunks);
   const BinMap& map = table_->bins();
-  const bool prefetches = table_->num_rows() * Size(map.dense()) > kCachedBins;
+  const bool prefetches = !table_->is_cached();
   while (true) {
     due_.clear();
     int64_t num_sides = 0;
@@ -110,7 +115,7 @@ void RowPartition::Follow(const Tree& tree) {
       num_sides += map.num_bins(tree.nodes[id].feature);
     }
     if (due_.empty()) return;
-    uint8_t* sides = sides_.Reserve(num_sides);
+    uint8_t* sides = sides_.Reserve(num_sides + 256);
     for (const auto& [id, first_side] : due_) {
       WriteSides(tree.nodes[id], map[tree.nodes[id].feature], sides + first_side);
     }
@@ -128,7 +133,7 @@ void RowPartition::Follow(const Tree& tree) {
         uint16_t middle = range.begin;
         VisitBins(rows.Column(node.feature, 0, rows.num_rows, scratch),
                   rows.bin_bytes(node.feature), [&](auto* bins) {
-                    middle += Divide(bins, sides + due.first_side,
+                    middle += Divide(bins, rows.num_rows, sides + due.first_side,
                                      order_.data() + chunk * kChunkRows + range.begin,
                                      range.end - range.begin, prefetches);
                   });

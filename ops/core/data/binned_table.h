@@ -38,6 +38,9 @@ class BinnedTable {
   int64_t num_rows() const { return num_rows_; }
   int64_t num_chunks() const { return Size(chunks_); }
   const BinnedChunk& chunk(int64_t index) const { return chunks_[index]; }
+  // Whether the dense bins stay in a core's own cache. If not, a node's rows are too scattered for
+  // the hardware to foresee, and are worth fetching ahead.
+  bool is_cached() const { return num_rows_ * Size(bins_.dense()) <= 1 << 20; }
 
   // How rows are stored is chosen from the first chunk. It changes the speed, and never a sum.
   const std::vector<Panel>& panels() const { return panels_; }
