@@ -98,10 +98,11 @@ def test_early_stopping_decides_as_it_would_alone_and_is_left_as_it_was():
         stop.on_train_begin()
     for epoch, loss in enumerate([3.0, 2.0, 1.95, 1.0, float("nan"), 1.5]):
         stops[0].on_epoch_end(epoch, {"loss": loss})
-        keras_names.tell_early_stopping(stops[1], epoch, {"loss": loss})
+        keras_names.QuickStopping(stops[1]).on_epoch_end(epoch, {"loss": loss})
         alone, told = ((s.best, s.wait, s.stopped_epoch, s.monitor_op) for s in stops)
         assert alone == told
     assert stops[1].stopped_epoch == 5
+    assert vars(stops[0]).keys() == vars(stops[1]).keys()
 
 
 def test_variables_can_be_kept_out_of_a_strategy_or_taken_from_it():

@@ -1,5 +1,6 @@
 """A Keras weight whose shape can change."""
 
+import threading
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -9,6 +10,8 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tf_boosted._compat.strategies import outside_strategy
+
+_MAKING = threading.Lock()
 
 
 class WeightOwner(Protocol):
@@ -24,7 +27,10 @@ class _AnyShape(tf.TensorShape):
 
 
 class GrowingWeight(keras.Variable):
-    """A weight whose dimensions can change, and whose owner hears of every read and write."""
+    """A weight whose dimensions can change, and whose owner hears of every read and write.
+
+    Its variable is made at the first use. A `fit` needs none, and making them outlasts many trees.
+    """
 
     def __init__(self, empty: np.ndarray, name: str, owner: WeightOwner) -> None:
         self._empty, self._owner = empty, owner
@@ -33,19 +39,27 @@ class GrowingWeight(keras.Variable):
         )
 
     def _initialize(self, value: ArrayLike) -> None:
-        with outside_strategy(), tf.device("/CPU:0"):
-            shape = [None] * self._empty.ndim
-            self._value = tf.Variable(self._empty, shape=shape, trainable=False, name=self.name)
+        self._value: tf.Variable | None = None
+
+    def _deferred_initialize(self) -> None:
+        """Nothing is due when a stateless scope ends."""
+
+    def _variable(self) -> tf.Variable:
+        if self._value is None:
+            with _MAKING, tf.init_scope(), outside_strategy(), tf.device("/CPU:0"):
+                if self._value is None:
+                    shape, name = [None] * self._empty.ndim, self.name
+                    self._value = tf.Variable(self._empty, shape=shape, trainable=False, name=name)
+        return self._value
 
     @property
     def value(self) -> tf.Variable:
         self._owner.before_read()
+        self._variable()
         return super().value
 
     @property
     def shape(self) -> tf.TensorShape:
-        if self._value is None:
-            return _AnyShape(self._empty.shape)
         with tf.init_scope():
             return _AnyShape(tf.shape(self.value).numpy())
 
@@ -57,7 +71,7 @@ class GrowingWeight(keras.Variable):
 
     def write(self, value: ArrayLike) -> None:
         """Assigns without telling the owner."""
-        self._value.assign(tf.convert_to_tensor(value, self._dtype))
+        self._variable().assign(tf.convert_to_tensor(value, self._dtype))
 
     def read(self) -> np.ndarray:
         """Reads without telling the owner."""

@@ -1,14 +1,14 @@
 """The private attributes of Keras's layers, models and metrics that have no public route."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 from keras.src.trainers.compile_utils import MetricsList
 from keras.src.utils.python_utils import pythonify_logs
 
-_COMPARISONS = {keras.ops.less: np.less, keras.ops.greater: np.greater}
+_COMPARISONS = {keras.ops.less: operator.lt, keras.ops.greater: operator.gt}
 
 
 def accept_raw_inputs(layer: keras.layers.Layer) -> None:
@@ -39,20 +39,28 @@ def higher_is_better(metric: keras.metrics.Metric) -> None:
 
 def plain_logs(logs: dict[str, Any] | None) -> dict[str, Any]:
     """The copy that callbacks get. Keras's test for a tensor is slow, so floats are spared it."""
-    if logs and all(type(value) is float for value in logs.values()):
+    if logs and set(map(type, logs.values())) == {float}:
         return dict(sorted(logs.items()))
     return pythonify_logs(logs)
 
 
-def tell_early_stopping(
-    callback: keras.callbacks.EarlyStopping, epoch: int, logs: dict[str, Any]
-) -> None:
-    """For this call it compares its two numbers in NumPy. In TensorFlow that outlasts a tree."""
-    own = callback.monitor_op
-    if own not in _COMPARISONS:
-        return callback.on_epoch_end(epoch, logs)
-    callback.monitor_op = _COMPARISONS[own]
-    try:
-        callback.on_epoch_end(epoch, logs)
-    finally:
-        callback.monitor_op = own
+class QuickStopping(keras.callbacks.EarlyStopping):
+    """A second view of an EarlyStopping's attributes, which compares its two numbers in Python.
+
+    In TensorFlow that outlasts a tree.
+    """
+
+    __slots__ = ("_own",)
+
+    def __init__(self, callback: keras.callbacks.EarlyStopping) -> None:
+        self.__dict__, self._own = callback.__dict__, callback
+
+    @property
+    def monitor_op(self) -> Callable[[Any, Any], Any]:
+        return _COMPARISONS[self._own.monitor_op]
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        if self._own.monitor_op in _COMPARISONS:
+            super().on_epoch_end(epoch, logs)
+        else:  # It chooses its comparison in the first epoch.
+            self._own.on_epoch_end(epoch, logs)

@@ -1,7 +1,7 @@
 """The trees, as flat arrays. `docs/format.md` describes them."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,12 +106,13 @@ class Ensemble:
 
     @property
     def has_unfinished(self) -> bool:
-        return len(self) > 0 and not self.trees[-1, 4]
+        return len(self.trees) > 0 and not self.trees.item(-1, 4)
 
     @property
     def num_rounds(self) -> int:
         """Finished ones."""
-        return int(self.rounds[-1]) + 1 - self.has_unfinished if len(self) else 0
+        trees = self.trees
+        return trees.item(-1, 2) + bool(trees.item(-1, 4)) if len(trees) else 0
 
     @property
     def unfinished_layers(self) -> int:
@@ -136,13 +137,18 @@ class Ensemble:
 
     def first_trees(self, count: int) -> "Ensemble":
         """Views, not copies."""
-        if count == len(self):
-            return self
-        size = int(self.trees[count, 0])
-        keys = self.categories[: self.categories.searchsorted(size << 32)]
-        by_node = self.nodes[:size], self.thresholds[:size], self.node_stats[:size]
-        by_tree = self.trees[:count], self.weights[:count]
-        return Ensemble(*by_tree, *by_node, self.values[:size], keys, self._storage)
+        return self if count == len(self) else next(self.first_of_each([count]))
+
+    def first_of_each(self, counts: ArrayLike) -> Iterator["Ensemble"]:
+        """`first_trees` for many counts."""
+        counts, inside = np.asarray(counts), np.less(counts, len(self))
+        sizes = np.full(len(counts), len(self.nodes), np.int64)
+        sizes[inside] = self.trees[counts[inside], 0]
+        listed = self.categories.searchsorted(sizes << 32)
+        for count, size, num_keys in np.column_stack([counts, sizes, listed]).tolist():
+            by_tree, keys = (self.trees[:count], self.weights[:count]), self.categories[:num_keys]
+            by_node = self.nodes[:size], self.thresholds[:size], self.node_stats[:size]
+            yield Ensemble(*by_tree, *by_node, self.values[:size], keys, self._storage)
 
     def with_round(
         self, added: Mapping[str, np.ndarray], earlier_weights: np.ndarray

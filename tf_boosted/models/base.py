@@ -134,9 +134,7 @@ class BoostedTreesModel(keras.Model):
 
     def _add_counter(self, name: str) -> keras.Variable:
         with outside_strategy(), tf.device("/CPU:0"):
-            return self.add_weight(
-                shape=(), initializer="zeros", dtype="int64", trainable=False, name=name
-            )
+            return self.add_weight((), np.zeros, "int64", trainable=False, name=name)
 
     @property
     def _chosen(self) -> Settings:

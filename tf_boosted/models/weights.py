@@ -30,6 +30,11 @@ def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
     return checksum
 
 
+def _is_same(array: np.ndarray, other: ArrayLike) -> bool:
+    is_alike = isinstance(other, np.ndarray) and other.dtype == array.dtype
+    return other is array or (is_alike and np.array_equal(array, other))
+
+
 def replacing_file(
     filepath: Any, suffix: str, in_one_piece: bool
 ) -> contextlib.AbstractContextManager[Any]:
@@ -48,12 +53,16 @@ class ModelWeights:
     head: Head
     given_layers: GivenLayers | None
     network: NetworkPart | None = None
+    _lent: State | None = None  # What was last lent needs no check when it comes back.
 
     def _arrays(self) -> dict[str, np.ndarray]:
         return {"global_step": self.step.read(), **to_arrays(self.store.state)}
 
     def _parsed(self, arrays: Mapping[str, ArrayLike]) -> State:
         """Refuses a valid state too, if it is not one of this kind of model."""
+        lent, self._lent = self._lent, None
+        if lent is not None and all(_is_same(a, arrays[n]) for n, a in to_arrays(lent).items()):
+            return lent
         state = from_arrays({name: np.array(arrays[name]) for name in UNTRAINED_ARRAYS})
         if state.metadata is None:
             return state
@@ -72,6 +81,7 @@ class ModelWeights:
     def get(self, lend: bool) -> list[np.ndarray]:
         # EarlyStopping asks after every good round. The arrays are read-only and never change, so
         # during `fit` they are lent; copying them would make training quadratic.
+        self._lent = self.store.state if lend else None
         arrays = [array if lend else np.array(array) for array in self._arrays().values()]
         given = [] if self.given_layers is None else self.given_layers.get_weights()
         return [*arrays, *(weight.numpy() for weight in self._of_network()), *given]

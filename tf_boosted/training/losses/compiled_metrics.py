@@ -131,7 +131,7 @@ class CompiledMetrics:
             self._num_answers -= self._answers.popleft().shape[1]
 
     def _in_weights(self, sums: np.ndarray, weight_unit: float) -> np.ndarray:
-        return sums * np.where(self._weighted, weight_unit, 1)
+        return sums if weight_unit == 1 else sums * np.where(self._weighted, weight_unit, 1)
 
     def update(self, logits: np.ndarray, encoded: EncodedRows) -> None:
         if not self or not len(logits):
@@ -170,8 +170,8 @@ class CompiledMetrics:
 
     def of_rounds(self, values: np.ndarray, weight_unit: float) -> list[Measured]:
         """From what a booster measured, [rounds, values]."""
-        sums, areas = np.split(values, [len(self._weighted)], axis=1)
-        sums = self._in_weights(sums, weight_unit)
+        size = len(self._weighted)
+        sums, areas = self._in_weights(values[:, :size], weight_unit), values[:, size:]
         found = self._tallied(sums) | dict(zip(self._curves, areas.T.tolist(), strict=True))
         return [({name: found[name][i] for name in self._names}, own) for i, own in enumerate(sums)]
 

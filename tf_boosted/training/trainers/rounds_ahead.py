@@ -1,7 +1,6 @@
 """Grows several rounds in one native call, and hands them out one by one."""
 
 import collections
-import dataclasses
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -93,11 +92,12 @@ class RoundsAhead:
             for i, rows in enumerate(self._logged)
         ]
         ensemble = state.ensemble.with_round(rounds.trees, np.empty(0))
-        for i, num_trees in enumerate((len(state.ensemble) + rounds.tree_counts).tolist()):
-            trees, attempts = ensemble.first_trees(num_trees), state.num_attempts + i + 1
+        each = ensemble.first_of_each(len(state.ensemble) + rounds.tree_counts)
+        attempts, fields = state.num_attempts, dict(vars(state))
+        for trees, its_losses, *its_metrics in zip(each, losses, *measured, strict=True):
+            fields["ensemble"], fields["num_attempts"] = trees, (attempts := attempts + 1)
             logs = [
-                ({"loss": loss, **own[i][0]}, own[i][1])
-                for loss, own in zip(losses[i], measured, strict=True)
+                ({"loss": loss, **results}, sums)
+                for loss, (results, sums) in zip(its_losses, its_metrics, strict=True)
             ]
-            after = dataclasses.replace(state, ensemble=trees, num_attempts=attempts)
-            self._waiting.append(Round(after, logs))
+            self._waiting.append(Round(State(**fields), logs))
