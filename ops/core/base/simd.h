@@ -10,7 +10,8 @@
 #include <immintrin.h>
 #define TFBT_X86 1
 #define TFBT_AVX2 __attribute__((target("avx2,bmi,bmi2,popcnt")))
-#define TFBT_AVX512 __attribute__((target("avx2,bmi,bmi2,popcnt,avx512f,avx512bw,avx512vbmi,avx512vbmi2")))
+#define TFBT_AVX512 \
+  __attribute__((target("avx2,bmi,bmi2,popcnt,avx512f,avx512bw,avx512vbmi,avx512vbmi2")))
 #endif
 
 namespace tfbt {
@@ -30,9 +31,9 @@ inline bool UseAvx2() {
 
 // VBMI2 also marks the processors that run wide registers without slowing down.
 inline bool UseAvx512() {
-  static const bool use = UseAvx2() && !SimdIsCappedAt("avx2") &&
-                          __builtin_cpu_supports("avx512bw") &&
-                          __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vbmi2");
+  static const bool use =
+      UseAvx2() && !SimdIsCappedAt("avx2") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vbmi2");
   return use;
 }
 

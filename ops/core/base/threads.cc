@@ -42,6 +42,19 @@ struct alignas(64) TaskRun {
   int64_t end = 0;
 };
 
+// TensorFlow flushes denormals in kernels; helpers must round as the caller does.
+struct Rounding {
+#ifdef TFBT_X86
+  void Read() { mode = _mm_getcsr(); }
+  void Apply() const { _mm_setcsr(mode); }
+  unsigned mode;
+#else
+  void Read() { std::fegetenv(&mode); }
+  void Apply() const { std::fesetenv(&mode); }
+  std::fenv_t mode;
+#endif
+};
+
 class Pool {
  public:
   // Returns false, having done nothing, if the pool is taken.
@@ -49,17 +62,17 @@ class Pool {
            const std::function<void(int64_t)>& task) {
     if (taken_.exchange(true)) return false;
     Hire(num_helpers);
-    task_ = &task;
-    num_runs_ = dealing == Dealing::kInRuns ? std::min(num_helpers + 1, kMostRuns) : 1;
-    for (int run = 0; run < num_runs_; ++run) {
-      runs_[run].next.store(CeilDiv(num_tasks * run, num_runs_), std::memory_order_relaxed);
-      runs_[run].end = CeilDiv(num_tasks * (run + 1), num_runs_);
+    const int num_runs = dealing == Dealing::kInRuns ? std::min(num_helpers + 1, kMostRuns) : 1;
+    for (int run = 0; run < num_runs; ++run) {
+      // The first task is the caller's.
+      runs_[run].next.store(CeilDiv(num_tasks * run, num_runs) + (run == 0),
+                            std::memory_order_relaxed);
+      runs_[run].end = CeilDiv(num_tasks * (run + 1), num_runs);
     }
-    // TensorFlow flushes denormals in kernels; helpers must round as the caller does.
-    std::fegetenv(&environment_);
-    num_helpers_ = num_helpers;
-    open_ = true;
-    ++generation_;
+    task_ = &task, num_runs_ = num_runs;
+    rounding_.Read();
+    num_helpers_.store(num_helpers, std::memory_order_relaxed);
+    ++turn_;
     if (num_asleep_ > 0) {
       std::lock_guard<std::mutex> lock(mutex_);
       wake_.notify_all();
@@ -68,11 +81,10 @@ class Pool {
     Work(0);
     num_threads_here = num_threads;
     // Only helpers that joined are awaited, so threads beyond the cores delay nobody.
-    open_ = false;
+    ++turn_;
     while (num_active_ > 0) Spin([this] { return num_active_ == 0; });
-    std::exception_ptr error;
-    std::swap(error, error_);
-    taken_ = false;
+    const std::exception_ptr error = std::exchange(error_, nullptr);
+    taken_.store(false, std::memory_order_release);
     if (error) std::rethrow_exception(error);
     return true;
   }
@@ -88,10 +100,12 @@ class Pool {
     }
   }
 
-  void Work(int own_run) {
+  // Thread 0 is the caller.
+  void Work(int thread) {
     try {
-      for (int turn = 0; turn < num_runs_; ++turn) {
-        TaskRun& run = runs_[(own_run + turn) % num_runs_];
+      if (thread == 0) (*task_)(0);
+      for (int other = 0; other < num_runs_; ++other) {
+        TaskRun& run = runs_[(thread + other) % num_runs_];
         for (int64_t i; (i = run.next++) < run.end;) (*task_)(i);
       }
     } catch (...) {
@@ -103,34 +117,38 @@ class Pool {
 
   void Serve(int id) {
     for (uint64_t seen = 0;;) {
+      const auto has_begun = [&] { return turn_ > seen + seen % 2; };
       const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-      while (generation_ == seen && std::chrono::steady_clock::now() < deadline) {
-        Spin([&] { return generation_ != seen; });
-      }
-      if (generation_ == seen || id >= num_helpers_) {
+      while (!has_begun() && std::chrono::steady_clock::now() < deadline) Spin(has_begun);
+      if (!has_begun() || id >= num_helpers_) {
         std::unique_lock<std::mutex> lock(mutex_);
         ++num_asleep_;
-        wake_.wait(lock, [&] { return generation_ != seen && id < num_helpers_; });
+        wake_.wait(lock, [&] { return has_begun() && id < num_helpers_; });
         --num_asleep_;
       }
-      seen = generation_;
       ++num_active_;
-      if (open_ && id < num_helpers_) {
-        std::fesetenv(&environment_);
+      seen = turn_;
+      if (seen % 2 == 1 && id < num_helpers_) {
+        rounding_.Apply();
         Work(id + 1);
       }
       --num_active_;
     }
   }
 
+  // Passing a cache line to another core takes as long as a small task, so these are grouped by
+  // who writes them, and when.
+  alignas(64) std::atomic<uint64_t> turn_{0};  // Odd while a loop is open to helpers.
+  std::atomic<int> num_helpers_{0};
+  int num_runs_ = 0;
   const std::function<void(int64_t)>* task_ = nullptr;
-  int num_runs_ = 0, num_hired_ = 0;
-  std::fenv_t environment_;
-  std::exception_ptr error_;
-  std::atomic<bool> taken_{false}, open_{false};
-  std::atomic<int> num_helpers_{0}, num_active_{0}, num_asleep_{0};
-  std::atomic<uint64_t> generation_{0};
+  Rounding rounding_;
+  alignas(64) std::atomic<int> num_active_{0};
   TaskRun runs_[kMostRuns];
+  std::atomic<bool> taken_{false};
+  std::atomic<int> num_asleep_{0};
+  int num_hired_ = 0;
+  std::exception_ptr error_;
   std::mutex mutex_;
   std::condition_variable wake_;
 };

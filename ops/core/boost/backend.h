@@ -54,12 +54,14 @@ class Backend {
   // tree's histograms: the options' own, unless `allow_narrow` has let a tag stand in for the
   // count.
   virtual HistogramLayout StartTree(int index, double total_rows, Reducer& reducer) = 0;
-  // Sends the sampled rows down the splits that the tree has gained.
-  virtual void Partition(const Tree& tree) = 0;
+  // Sends the sampled rows down the splits that the tree has gained, except those of `later`.
+  virtual void Partition(const Tree& tree, Span<int> later = {}) = 0;
+  // Does so for some that were left for later.
+  virtual void Divide(const Tree& tree, Span<int> nodes) = 0;
   virtual int64_t CountRows(int node) const = 0;
   // Overwrites `histograms[i]` with the sums over this holder's rows in `nodes[i]`.
   virtual void BuildHistograms(Span<int> nodes, Span<double*> histograms) = 0;
-  // Whether several threads may each build histograms at once.
+  // Whether several threads may each divide nodes and build histograms at once.
   virtual bool builds_concurrently() const = 0;
 };
 

@@ -280,7 +280,6 @@ void Booster::GrowTree(int index) {
       return (!retries && leaf < first_new) || grower.depth(leaf) >= growth.max_depth;
     };
     leaves.erase(std::remove_if(leaves.begin(), leaves.end(), is_settled), leaves.end());
-    if (!leaves.empty()) backend_->Partition(tree);
     first_new = static_cast<int>(tree.nodes.size());
     const bool last = !best_first && (growth.layer_by_layer || tree.layers + 1 >= growth.max_depth);
     const std::vector<int> features = sampler_.Allowed(Key(kFeatureDraw, index), tree.layers);

@@ -17,6 +17,8 @@ constexpr int64_t kWaveBytes = int64_t{64} << 20;
 constexpr int64_t kCachedBytes = 1 << 20;
 // Costs are in additions of a row to a bin.
 constexpr int64_t kCostOfBin = 3, kShortWait = 4000, kLongWait = 40000;
+// Up to so many bins in all rows, threads take longer to meet than to divide a few nodes.
+constexpr int64_t kMostLateBins = 1 << 20;
 
 }  // namespace
 
@@ -34,53 +36,56 @@ void HistogramCache::Start(const HistogramLayout& layout, double fewest_rows) {
 }
 
 // The leaves without a parent come first, and then the costliest.
-std::vector<HistogramCache::Job> HistogramCache::Plan(const Tree& tree,
-                                                      const std::vector<int>& leaves) {
+void HistogramCache::Plan(const Tree& tree, const std::vector<int>& leaves) {
   held_.resize(tree.nodes.size());
-  std::vector<Job> jobs;
-  jobs.reserve(leaves.size());
-  std::vector<bool> planned(tree.nodes.size());
+  jobs_.clear(), parents_.clear();
   for (int id = 0; id < Size(held_); ++id) {
     // A leaf that is held still waits for its split.
-    if (held_[id].data() == nullptr || tree.nodes[id].is_leaf()) continue;
-    const int left = tree.nodes[id].left;
-    planned[left] = planned[left + 1] = true;
-    // Counting rows would take a reduction, whereas all know the children's weights.
-    const int64_t rows[] = {backend_.CountRows(left), backend_.CountRows(left + 1)};
-    const bool left_is_larger =
-        shared_ ? tree.nodes[left].cover > tree.nodes[left + 1].cover : rows[0] > rows[1];
-    if (!shared_ && rows[!left_is_larger] < fewest_rows_) {
-      Release(id);
-      continue;
+    if (held_[id].data() != nullptr && !tree.nodes[id].is_leaf()) parents_.push_back(id);
+  }
+  const int64_t num_dense = Size(bins_.dense());
+  divides_late_ = !shared_ && backend_.builds_concurrently() &&
+                  backend_.CountRows(0) * num_dense <= kMostLateBins;
+  backend_.Partition(tree, divides_late_ ? Span<int>(parents_) : Span<int>());
+  for (int parent : parents_) {
+    const int left = tree.nodes[parent].left;
+    const double lighter = std::min(tree.nodes[left].cover, tree.nodes[left + 1].cover);
+    // Until they are divided, the rows are taken to be shared out as their weight is.
+    const double share = lighter > 0 ? std::min(0.5, lighter / tree.nodes[parent].cover) : 0;
+    const int64_t additions =
+        divides_late_
+            ? static_cast<int64_t>(backend_.CountRows(parent) * (share * num_dense + 0.5))
+            : std::min(backend_.CountRows(left), backend_.CountRows(left + 1)) * num_dense;
+    jobs_.push_back({left, parent, shared_ ? 0 : additions + kCostOfBin * bins_.total_bins()});
+  }
+  if (Size(leaves) > 2 * Size(parents_)) {
+    std::vector<bool> planned(tree.nodes.size());
+    for (const Job& job : jobs_) planned[job.leaf] = planned[job.leaf + 1] = true;
+    for (int leaf : leaves) {
+      if (!planned[leaf]) jobs_.push_back({leaf, -1, INT64_MAX});
     }
-    const int64_t cost =
-        rows[left_is_larger] * Size(bins_.dense()) + kCostOfBin * bins_.total_bins();
-    jobs.push_back({left + left_is_larger, left + !left_is_larger, id, shared_ ? 0 : cost});
   }
-  for (int leaf : leaves) {
-    if (!planned[leaf]) jobs.push_back({leaf, -1, -1, INT64_MAX});
-  }
-  std::sort(jobs.begin(), jobs.end(), [](const Job& a, const Job& b) {
-    return a.cost != b.cost ? a.cost > b.cost : a.scanned < b.scanned;
+  std::sort(jobs_.begin(), jobs_.end(), [](const Job& a, const Job& b) {
+    return a.cost != b.cost ? a.cost > b.cost : a.leaf < b.leaf;
   });
-  return jobs;
 }
 
 // How many of the first jobs the threads should share. Each of the others is left to one thread,
 // whose cache then serves all of its stages.
-int64_t HistogramCache::NumShared(Span<Job> jobs) const {
-  if (shared_ || !backend_.builds_concurrently()) return jobs.size();
-  int64_t count = jobs.size(), total = 0;
-  for (int64_t i = jobs.size() - 1; i >= 0 && jobs[i].derived >= 0; --i) {
-    total += jobs[i].cost;
+int64_t HistogramCache::NumShared() const {
+  if (shared_ || !backend_.builds_concurrently()) return Size(jobs_);
+  int64_t count = Size(jobs_), total = 0;
+  for (int64_t i = Size(jobs_) - 1; i >= 0 && jobs_[i].parent >= 0; --i) {
+    total += jobs_[i].cost;
     // Alone, it must not keep the other threads waiting for long.
-    const int64_t wait = jobs[i].cost - total / NumThreads();
+    const int64_t wait = jobs_[i].cost - total / NumThreads();
     if (wait <= std::min(total / 8, kLongWait) + kShortWait) count = i;
   }
   return count;
 }
 
-void HistogramCache::Do(Span<Job> jobs, const Visit& visit) {
+// A job's leaf holds a spare histogram, and the leaf's sibling holds their parent's.
+void HistogramCache::Do(const Tree& tree, Span<Job> jobs, const Visit& visit) {
   struct Lists {
     std::vector<int> scanned, nodes;
     std::vector<double*> scans, parents, siblings, histograms;
@@ -90,14 +95,29 @@ void HistogramCache::Do(Span<Job> jobs, const Visit& visit) {
   scanned.clear(), nodes.clear(), scans.clear(), parents.clear(), siblings.clear(),
       histograms.clear();
   for (const Job& job : jobs) {
-    scanned.push_back(job.scanned);
-    scans.push_back(held_[job.scanned].data());
-    nodes.push_back(job.scanned);
-    if (job.derived < 0) continue;
-    parents.push_back(held_[job.derived].data());
-    siblings.push_back(scans.back());
-    nodes.push_back(job.derived);
+    if (divides_late_ && job.parent >= 0) nodes.push_back(job.parent);
   }
+  if (!nodes.empty()) backend_.Divide(tree, nodes);
+  nodes.clear();
+  for (const Job& job : jobs) {
+    int smaller = job.leaf, larger = job.leaf + 1;
+    if (job.parent >= 0) {
+      // Counting rows would take a reduction, whereas all know the children's weights.
+      if (shared_ ? tree.nodes[smaller].cover > tree.nodes[larger].cover
+                  : backend_.CountRows(smaller) > backend_.CountRows(larger)) {
+        std::swap(held_[smaller], held_[larger]);
+        std::swap(smaller, larger);
+      }
+      if (!shared_ && backend_.CountRows(larger) < fewest_rows_) continue;
+      parents.push_back(held_[larger].data());
+      siblings.push_back(held_[smaller].data());
+      nodes.push_back(larger);
+    }
+    scanned.push_back(smaller);
+    scans.push_back(held_[smaller].data());
+    nodes.push_back(smaller);
+  }
+  if (nodes.empty()) return;
   backend_.BuildHistograms(scanned, scans);
   if (shared_) reducer_.Sum(scans, size_);
   SubtractHistograms(parents, siblings, size_);
@@ -109,31 +129,32 @@ void HistogramCache::Do(Span<Job> jobs, const Visit& visit) {
 
 void HistogramCache::ForLeaves(const Tree& tree, const std::vector<int>& leaves, bool together,
                                const Visit& visit, const std::function<bool(int)>& keep) {
-  const std::vector<Job> jobs = Plan(tree, leaves);
-  const int64_t bytes = size_ * sizeof(double);
-  const int64_t num_shared = together ? Size(jobs) : NumShared(jobs);
-  for (int64_t first = 0, end; first < Size(jobs); first = end) {
+  if (leaves.empty()) return;
+  Plan(tree, leaves);
+  const int64_t bytes = size_ * sizeof(double), num_jobs = Size(jobs_);
+  const int64_t num_shared = together ? num_jobs : NumShared();
+  for (int64_t first = 0, end; first < num_jobs; first = end) {
     const bool apart = first >= num_shared;
     const int64_t room =
         shared_ || apart ? kWaveBytes : std::max(kCachedBytes, bytes) * NumThreads();
     const int64_t most =
-        together ? Size(jobs) : std::max<int64_t>(1, std::min(room, kWaveBytes) / bytes);
-    end = std::min(first + most, apart ? Size(jobs) : num_shared);
-    const Span<Job> wave = Span<Job>(jobs).Slice(first, end);
+        together ? num_jobs : std::max<int64_t>(1, std::min(room, kWaveBytes) / bytes);
+    end = std::min(first + most, apart ? num_jobs : num_shared);
+    const Span<Job> wave = Span<Job>(jobs_).Slice(first, end);
     for (const Job& job : wave) {
-      if (!spare_.empty()) held_[job.scanned] = std::move(spare_.back()), spare_.pop_back();
-      held_[job.scanned].Reserve(size_);
+      if (!spare_.empty()) held_[job.leaf] = std::move(spare_.back()), spare_.pop_back();
+      held_[job.leaf].Reserve(size_);
       ++num_held_;
-      if (job.derived >= 0) held_[job.derived] = std::exchange(held_[job.parent], {});
+      if (job.parent >= 0) held_[job.leaf + 1] = std::exchange(held_[job.parent], {});
     }
     if (apart) {
-      ParallelFor(wave.size(), [&](int64_t i) { Do(wave.Slice(i, i + 1), visit); });
+      ParallelFor(wave.size(), [&](int64_t i) { Do(tree, wave.Slice(i, i + 1), visit); });
     } else {
-      Do(wave, visit);
+      Do(tree, wave, visit);
     }
     for (const Job& job : wave) {
-      for (int node : {job.scanned, job.derived}) {
-        if (node >= 0 && (!keep(node) || num_held_ * bytes > kKeptBytes)) Release(node);
+      for (int node = job.leaf; node <= job.leaf + (job.parent >= 0); ++node) {
+        if (!keep(node) || num_held_ * bytes > kKeptBytes) Release(node);
       }
     }
   }

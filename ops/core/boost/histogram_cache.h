@@ -16,10 +16,10 @@ class HistogramCache {
   // For when the derivatives have changed. Leaves of under `fewest_rows` need not be visited.
   void Start(const HistogramLayout& layout, double fewest_rows);
 
-  // Calls `visit(leaves, histograms)` until it has seen all of `leaves`: in one call if
-  // `together`, and otherwise in as many as bound the memory. Where a parent's histogram was kept,
-  // only its smaller child is scanned, and several such pairs may be visited at the same time.
-  // `keep(leaf)`, asked after the visit, says which to keep.
+  // Partitions the rows, and calls `visit(leaves, histograms)` until it has seen all of `leaves`:
+  // in one call if `together`, and otherwise in as many as bound the memory. Where a parent's
+  // histogram was kept, only its smaller child is scanned, and several such pairs may be visited at
+  // the same time. `keep(leaf)`, asked after the visit, says which to keep.
   using Visit = std::function<void(const std::vector<int>&, const std::vector<double*>&)>;
   void ForLeaves(const Tree& tree, const std::vector<int>& leaves, bool together,
                  const Visit& visit, const std::function<bool(int)>& keep);
@@ -28,14 +28,14 @@ class HistogramCache {
   void set_shared(bool shared) { shared_ = shared; }
 
  private:
-  // A leaf to scan, and maybe its sibling, to be had by subtraction from their parent.
+  // A leaf to scan or, with a `parent`, the left one of two, of which one is had by subtraction.
   struct Job {
-    int scanned, derived = -1, parent = -1;
+    int leaf, parent = -1;
     int64_t cost = 0;
   };
-  std::vector<Job> Plan(const Tree& tree, const std::vector<int>& leaves);
-  int64_t NumShared(Span<Job> jobs) const;
-  void Do(Span<Job> jobs, const Visit& visit);
+  void Plan(const Tree& tree, const std::vector<int>& leaves);
+  int64_t NumShared() const;
+  void Do(const Tree& tree, Span<Job> jobs, const Visit& visit);
   void Release(int node);
 
   Backend& backend_;
@@ -44,6 +44,9 @@ class HistogramCache {
   int64_t size_ = 0;  // The number of values in one histogram.
   double fewest_rows_ = 0;
   bool shared_ = false;
+  bool divides_late_ = false;  // Whether a job itself divides its parent's rows.
+  std::vector<Job> jobs_;
+  std::vector<int> parents_;
   std::vector<Buffer<double>> held_, spare_;  // The first is by node.
   int64_t num_held_ = 0;
 };

@@ -100,7 +100,9 @@ class CpuBackend : public Backend {
     return rounded_.layout();
   }
 
-  void Partition(const Tree& tree) override { partition_.Follow(tree); }
+  void Partition(const Tree& tree, Span<int> later) override { partition_.Follow(tree, later); }
+
+  void Divide(const Tree& tree, Span<int> nodes) override { partition_.Divide(tree, nodes); }
 
   int64_t CountRows(int node) const override { return partition_.Count(node); }
 

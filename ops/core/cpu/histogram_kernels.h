@@ -59,7 +59,7 @@ struct RowBatch {
     } else if constexpr (std::is_same_v<Lanes, Constant<4>>) {
       using Cell = typename CellType<Sum, 4>::Type;
       *reinterpret_cast<Cell*>(cell) = stride() == 2 ? Cell{widen(0), widen(1), 1, 0}
-                                                   : Cell{widen(0), widen(1), widen(2), widen(3)};
+                                                     : Cell{widen(0), widen(1), widen(2), widen(3)};
     } else {
       for (int lane = 0; lane < lanes; ++lane) cell[lane] = widen(lane);
     }

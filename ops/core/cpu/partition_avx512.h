@@ -28,9 +28,9 @@ TFBT_AVX512 inline int64_t PartitionAvx512(const uint8_t* bins, int64_t size,
   const __m512i table = _mm512_load_si512(by_bin), bits = _mm512_set1_epi64(0x8040201008040201);
   for (int64_t i = 0; i < size; i += 64) {
     const __m512i some = _mm512_loadu_si512(bins + i);
-    by_row[i / 64] =
-        _mm512_test_epi8_mask(_mm512_maskz_permutexvar_epi8(~0ull, _mm512_srli_epi16(some, 3), table),
-                              _mm512_maskz_permutexvar_epi8(~0ull, some, bits));
+    by_row[i / 64] = _mm512_test_epi8_mask(
+        _mm512_maskz_permutexvar_epi8(~0ull, _mm512_srli_epi16(some, 3), table),
+        _mm512_maskz_permutexvar_epi8(~0ull, some, bits));
   }
   const char* bytes = reinterpret_cast<const char*>(by_row);
   int64_t num_right = 0;
@@ -40,10 +40,11 @@ TFBT_AVX512 inline int64_t PartitionAvx512(const uint8_t* bins, int64_t size,
     __mmask32 right = 0;
     if (rows[i + 31] - first < kWindow) {
       const __m512i places = _mm512_sub_epi16(some, _mm512_set1_epi16(static_cast<short>(first)));
-      const __m512i words =
-          _mm512_permutex2var_epi16(_mm512_loadu_si512(bytes + first / 8), _mm512_srli_epi16(places, 4),
-                                    _mm512_loadu_si512(bytes + first / 8 + 64));
-      right = _mm512_test_epi16_mask(_mm512_shrdv_epi16(words, words, places), _mm512_set1_epi16(1));
+      const __m512i words = _mm512_permutex2var_epi16(_mm512_loadu_si512(bytes + first / 8),
+                                                      _mm512_srli_epi16(places, 4),
+                                                      _mm512_loadu_si512(bytes + first / 8 + 64));
+      right =
+          _mm512_test_epi16_mask(_mm512_shrdv_epi16(words, words, places), _mm512_set1_epi16(1));
     } else {
       for (int j = 31; j >= 0; --j) right = 2 * right + goes_right[bins[rows[i + j]]];
     }

@@ -12,8 +12,8 @@ namespace {
 
 // A stable, branch-free division of `rows` by a column of `size` bins. Returns how many go left.
 template <class Bin>
-int64_t Divide(const Bin* bins, int64_t size, const uint8_t* goes_right, uint16_t* rows,
-               int64_t count, bool prefetches) {
+int64_t DivideRows(const Bin* bins, int64_t size, const uint8_t* goes_right, uint16_t* rows,
+                   int64_t count, bool prefetches) {
   uint16_t right_rows[kChunkRows + 32];
   int64_t num_right = 0, i = 0;
 #ifdef TFBT_X86
@@ -100,51 +100,54 @@ void RowPartition::Assign(const BinnedTable& table, Span<int32_t> node_ids, int 
   });
 }
 
-void RowPartition::Follow(const Tree& tree) {
-  const int64_t num_chunks = table_->num_chunks();
+void RowPartition::Follow(const Tree& tree, Span<int> later) {
   states_.resize(tree.nodes.size(), State::kUnreached);
-  ranges_.resize(tree.nodes.size() * num_chunks);
-  const BinMap& map = table_->bins();
-  const bool prefetches = !table_->is_cached();
-  while (true) {
-    due_.clear();
-    int64_t num_sides = 0;
+  ranges_.resize(tree.nodes.size() * table_->num_chunks());
+  for (int id : later) states_[id] = State::kWaiting;
+  for (std::vector<int> due;; due.clear()) {
     for (int id = 0; id < Size(tree.nodes); ++id) {
-      if (states_[id] != State::kHoldsRows || tree.nodes[id].is_leaf()) continue;
-      due_.push_back({id, num_sides});
-      num_sides += map.num_bins(tree.nodes[id].feature);
+      if (states_[id] == State::kHoldsRows && !tree.nodes[id].is_leaf()) due.push_back(id);
     }
-    if (due_.empty()) return;
-    uint8_t* sides = sides_.Reserve(num_sides + 256);
-    for (const auto& [id, first_side] : due_) {
-      WriteSides(tree.nodes[id], map[tree.nodes[id].feature], sides + first_side);
+    if (due.empty()) return;
+    Divide(tree, due);
+  }
+}
+
+void RowPartition::Divide(const Tree& tree, Span<int> nodes) {
+  const BinMap& map = table_->bins();
+  int64_t stride = 256;  // For each node, 1 for the bins that go right.
+  for (int id : nodes) stride = std::max<int64_t>(stride, map.num_bins(tree.nodes[id].feature));
+  thread_local Buffer<uint8_t> storage;
+  uint8_t* sides = storage.Reserve(nodes.size() * stride);
+  for (int64_t i = 0; i < nodes.size(); ++i) {
+    const Node& node = tree.nodes[nodes[i]];
+    WriteSides(node, map[node.feature], sides + i * stride);
+  }
+  // A task is a whole chunk where there are plenty, as its nodes then share cached columns.
+  const int64_t num_chunks = table_->num_chunks(), num_pieces = num_chunks * nodes.size();
+  const int64_t grain =
+      std::max<int64_t>(1, std::min(num_pieces / (4 * NumThreads()), nodes.size()));
+  ParallelBlocks(num_pieces, grain, [&](int64_t first, int64_t count) {
+    alignas(32) uint8_t scratch[2 * kChunkRows];
+    for (int64_t piece = first; piece < first + count; ++piece) {
+      const int64_t chunk = piece / nodes.size(), i = piece % nodes.size();
+      const Node& node = tree.nodes[nodes[i]];
+      const Range range = ranges_[nodes[i] * num_chunks + chunk];
+      const BinnedChunk& rows = table_->chunk(chunk);
+      uint16_t middle = range.begin;
+      VisitBins(rows.Column(node.feature, 0, rows.num_rows, scratch), rows.bin_bytes(node.feature),
+                [&](auto* bins) {
+                  middle += DivideRows(bins, rows.num_rows, sides + i * stride,
+                                       order_.data() + chunk * kChunkRows + range.begin,
+                                       range.end - range.begin, !table_->is_cached());
+                });
+      ranges_[node.left * num_chunks + chunk] = {range.begin, middle};
+      ranges_[(node.left + 1) * num_chunks + chunk] = {middle, range.end};
     }
-    // A task is a whole chunk where there are plenty, as its nodes then share cached columns.
-    const int64_t num_pieces = num_chunks * Size(due_);
-    const int64_t grain = std::clamp<int64_t>(num_pieces / (4 * NumThreads()), 1, Size(due_));
-    ParallelBlocks(num_pieces, grain, [&](int64_t first, int64_t count) {
-      alignas(32) uint8_t scratch[2 * kChunkRows];
-      for (int64_t piece = first; piece < first + count; ++piece) {
-        const int64_t chunk = piece / Size(due_);
-        const Due& due = due_[piece % Size(due_)];
-        const Node& node = tree.nodes[due.node];
-        const Range range = ranges_[due.node * num_chunks + chunk];
-        const BinnedChunk& rows = table_->chunk(chunk);
-        uint16_t middle = range.begin;
-        VisitBins(rows.Column(node.feature, 0, rows.num_rows, scratch),
-                  rows.bin_bytes(node.feature), [&](auto* bins) {
-                    middle += Divide(bins, rows.num_rows, sides + due.first_side,
-                                     order_.data() + chunk * kChunkRows + range.begin,
-                                     range.end - range.begin, prefetches);
-                  });
-        ranges_[node.left * num_chunks + chunk] = {range.begin, middle};
-        ranges_[(node.left + 1) * num_chunks + chunk] = {middle, range.end};
-      }
-    });
-    for (const auto& [id, first_side] : due_) {
-      states_[id] = State::kDivided;
-      states_[tree.nodes[id].left] = states_[tree.nodes[id].left + 1] = State::kHoldsRows;
-    }
+  });
+  for (int id : nodes) {
+    states_[id] = State::kDivided;
+    states_[tree.nodes[id].left] = states_[tree.nodes[id].left + 1] = State::kHoldsRows;
   }
 }
 

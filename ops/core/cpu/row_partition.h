@@ -16,8 +16,11 @@ class RowPartition {
   void Reset(const BinnedTable& table, const uint8_t* drawn);
   // Puts each row in the given node, with no tree to follow.
   void Assign(const BinnedTable& table, Span<int32_t> node_ids, int num_nodes);
-  // Applies the splits that `tree` has gained since the last call or reset.
-  void Follow(const Tree& tree);
+  // Applies the splits that `tree` has gained since the last call or reset, except those of
+  // `later`.
+  void Follow(const Tree& tree, Span<int> later = {});
+  // Applies some that were left for later. Several threads may do so at once, for different nodes.
+  void Divide(const Tree& tree, Span<int> nodes);
 
   int64_t Count(int node) const;
   // Row numbers within the chunk.
@@ -30,18 +33,12 @@ class RowPartition {
   struct Range {
     uint16_t begin, end;
   };
-  struct Due {
-    int node;
-    int64_t first_side;
-  };
-  enum class State : uint8_t { kUnreached, kHoldsRows, kDivided };
+  enum class State : uint8_t { kUnreached, kHoldsRows, kWaiting, kDivided };
 
   const BinnedTable* table_ = nullptr;
   Buffer<uint16_t> order_;
   std::vector<Range> ranges_;  // [nodes, chunks]
   std::vector<State> states_;
-  std::vector<Due> due_;   // The splits that are being applied.
-  Buffer<uint8_t> sides_;  // For each of those, 1 for the bins that go right.
 };
 
 }  // namespace tfbt

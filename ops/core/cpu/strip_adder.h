@@ -12,14 +12,13 @@
 namespace tfbt {
 
 // Narrow sums lie so many cells from one column to the next, with room for one column more than
-// the panel has. The extra cells keep equal bins of different columns from lying a multiple of 4 KiB
-// apart, which stalls loads behind stores.
+// the panel has. The extra cells keep equal bins of different columns from lying a multiple of 4
+// KiB apart, which stalls loads behind stores.
 constexpr int kColumnCells = 256 + 8;
 
 template <class Sum, class Lanes>
-constexpr bool kHasStrips =
-    std::is_same_v<Lanes, Constant<2>> ||
-    (std::is_same_v<Lanes, Constant<4>> && std::is_same_v<Sum, int32_t>);
+constexpr bool kHasStrips = std::is_same_v<Lanes, Constant<2>> ||
+                            (std::is_same_v<Lanes, Constant<4>> && std::is_same_v<Sum, int32_t>);
 
 template <class Value, class Sum, int kLanes>
 class StripAdder {
@@ -67,7 +66,8 @@ class StripAdder {
 #pragma GCC unroll 16
       for (int j = 0; j < kWidth; j += kStep) {
         if constexpr (kNarrow) {
-          if (j % 8 == 0) std::memcpy(&word, bins + j, kWidth - j > 4 ? 8 : std::min(kWidth - j, 4));
+          if (j % 8 == 0)
+            std::memcpy(&word, bins + j, kWidth - j > 4 ? 8 : std::min(kWidth - j, 4));
           Cell* out = reinterpret_cast<Cell*>(starts[0]) + j * kColumnCells;
           out[Opaque(word & 0xFF)] += cell;
           out[Opaque(word >> 8 & 0xFF) + kColumnCells] += cell;

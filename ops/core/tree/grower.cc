@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <queue>
 #include <utility>
 
 #include "core/base/arithmetic.h"
@@ -26,6 +25,7 @@ Grower::Grower(Tree tree, const BinMap& bins, const std::vector<int32_t>& column
       num_given_(Size(tree_.nodes)) {
   const int64_t likely = 3 * std::min<int64_t>(options.max_leaves, 256);
   tree_.nodes.reserve(likely), chosen_.reserve(likely), depths_.reserve(likely);
+  tree_.values.reserve(likely), chosen_values_.reserve(2 * likely);
   FindDepths();
   ForgetChoices();
 }
@@ -67,16 +67,17 @@ LeafRules Grower::RulesOf(int leaf, const Constraints& constraints) const {
   return rules;
 }
 
-Grower::Choice Grower::Choose(int leaf, Node split, const double* histogram, const BothSides& sums,
-                              const Constraints& constraints) const {
+void Grower::Choose(int leaf, Node split, const double* histogram, const BothSides& sums,
+                    const Constraints& constraints) {
   const HistogramLayout& layout = scorer_.layout();
   const int width = tree_.width;
   // An oblivious test that does not suit this leaf leaves its value as it was.
   const bool suits = !options_.oblivious || scorer_.IsFeasible(sums[0].data(), histogram);
   const float* parent = &tree_.values[int64_t{leaf} * width];
-  Choice choice{std::move(split), std::vector<float>(2 * width), {}};
+  Choice choice{std::move(split), {}};
+  float* values = &chosen_values_[int64_t{leaf} * 2 * width];
   for (int side = 0; side < 2; ++side) {
-    float* value = &choice.values[side * width];
+    float* value = values + side * width;
     std::copy_n(parent, width, value);
     if (suits) SetValue(sums[side].data(), parent, value);
     choice.covers[side] = std::max(layout.Trace(sums[side].data()), 0.0) * options_.weight_unit;
@@ -85,7 +86,7 @@ Grower::Choice Grower::Choose(int leaf, Node split, const double* histogram, con
     std::vector<float> pooled(width);
     SetValue(histogram, parent, pooled.data());
     for (int k = 0; k < width; ++k) {
-      float &left = choice.values[k], &right = choice.values[width + k];
+      float &left = values[k], &right = values[width + k];
       if (constraints.direction(choice.split.feature) * (double{right} - left) < 0) {
         left = right = pooled[k];
       }
@@ -96,7 +97,7 @@ Grower::Choice Grower::Choose(int leaf, Node split, const double* histogram, con
   }
   choice.split.gain *= options_.weight_unit;
   choice.split.cover = choice.covers[0] + choice.covers[1];
-  return choice;
+  chosen_[leaf] = std::move(choice);
 }
 
 // Where no row is missing, any that is missing later follows the heavier child. A test of one
@@ -138,7 +139,7 @@ void Grower::Consider(const std::vector<int>& leaves, const std::vector<double*>
     for (int64_t i = 0; i < size; ++i) SumChildren(split, own[i], bins_, scorer_.layout(), sums[i]);
     RouteUnseenMissing(split, own, sums);
     for (int64_t i = 0; i < size; ++i) {
-      chosen_[leaves[first + i]] = Choose(leaves[first + i], split, own[i], sums[i], constraints);
+      Choose(leaves[first + i], split, own[i], sums[i], constraints);
     }
   }
   for (int64_t i = 0; i < Size(leaves); ++i) {
@@ -157,10 +158,16 @@ void Grower::Split(std::vector<int> leaves) {
     choice.split.left = static_cast<int>(tree_.nodes.size());
     tree_.nodes[leaf] = std::move(choice.split);
     for (double cover : choice.covers) tree_.nodes.emplace_back().cover = cover;
-    tree_.values.insert(tree_.values.end(), choice.values.begin(), choice.values.end());
+    const float* values = &chosen_values_[int64_t{leaf} * 2 * tree_.width];
+    tree_.values.insert(tree_.values.end(), values, values + 2 * tree_.width);
     depths_.resize(tree_.nodes.size(), depths_[leaf] + 1);
   }
+  MakeRoomForChoices();
+}
+
+void Grower::MakeRoomForChoices() {
   chosen_.resize(tree_.nodes.size());
+  chosen_values_.resize(2 * tree_.values.size());
 }
 
 bool Grower::ApplyLayer() {
@@ -181,22 +188,24 @@ bool Grower::ApplyLayer() {
 }
 
 // The nodes that best-first growth would split, in order, from the splits known so far.
-std::vector<int> Grower::BestFirstOrder() const {
-  std::vector<std::pair<double, int>> room;
-  room.reserve(tree_.nodes.size());
-  std::priority_queue queue(std::less<>(),
-                            std::move(room));  // Of equal gains, the lowest id first.
+const std::vector<int>& Grower::BestFirstOrder() const {
+  using Offer = std::pair<double, int>;  // Of equal gains, the lowest id comes first.
+  thread_local std::pair<std::vector<Offer>, std::vector<int>> storage;
+  std::vector<Offer>& queue = storage.first;
+  std::vector<int>& order = storage.second;
+  queue.clear(), order.clear();
   const auto offer = [&](int id) {
     const Node& node = MaySplit(id) ? chosen_[id]->split : tree_.nodes[id];
+    if (node.is_leaf()) return;
     const bool given = !tree_.nodes[id].is_leaf() && node.left < num_given_;
-    if (!node.is_leaf()) queue.push({given ? kInfinity : node.gain, -id});
+    queue.push_back({given ? kInfinity : node.gain, -id});
+    std::push_heap(queue.begin(), queue.end());
   };
-  std::vector<int> order;
-  order.reserve(tree_.nodes.size());
   for (offer(0); !queue.empty();) {
-    const auto [gain, minus_id] = queue.top();
+    const auto [gain, minus_id] = queue.front();
     if (Size(order) + 1 >= options_.max_leaves && gain < kInfinity) break;
-    queue.pop();
+    std::pop_heap(queue.begin(), queue.end());
+    queue.pop_back();
     const Node& node = tree_.nodes[order.emplace_back(-minus_id)];
     if (!node.is_leaf()) offer(node.left), offer(node.left + 1);
   }
@@ -204,7 +213,7 @@ std::vector<int> Grower::BestFirstOrder() const {
 }
 
 bool Grower::ApplyBestFirst() {
-  const std::vector<int> order = BestFirstOrder();
+  const std::vector<int>& order = BestFirstOrder();
   std::vector<int> wanted;
   wanted.reserve(order.size());
   for (int64_t place = 0; place < Size(order); ++place) {

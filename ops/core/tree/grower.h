@@ -69,7 +69,6 @@ class Grower {
  private:
   struct Choice {
     Node split;
-    std::vector<float> values;  // [2, width]
     double covers[2];
   };
 
@@ -77,13 +76,15 @@ class Grower {
   OutputScale ScaleOf(int64_t k) const;
   void RouteUnseenMissing(Node& split, Span<double*> histograms, Span<BothSides> sums) const;
   LeafRules RulesOf(int leaf, const Constraints& constraints) const;
-  Choice Choose(int leaf, Node split, const double* histogram, const BothSides& sums,
-                const Constraints& constraints) const;
+  void Choose(int leaf, Node split, const double* histogram, const BothSides& sums,
+              const Constraints& constraints);
   void SetValue(const double* sums, const float* parent, float* value) const;
-  std::vector<int> BestFirstOrder() const;
+  // The result is in storage of the calling thread.
+  const std::vector<int>& BestFirstOrder() const;
   void Split(std::vector<int> leaves);
   void Unsplit(int node);
-  void ForgetChoices() { chosen_.assign(tree_.nodes.size(), std::nullopt); }
+  void MakeRoomForChoices();
+  void ForgetChoices() { chosen_.clear(), MakeRoomForChoices(); }
   void Renumber();
   void FindDepths();
 
@@ -97,6 +98,7 @@ class Grower {
   double noise_ = -1;
   std::vector<int> depths_;
   std::vector<std::optional<Choice>> chosen_;  // By node.
+  std::vector<float> chosen_values_;           // [nodes, 2, width]
 };
 
 }  // namespace tfbt

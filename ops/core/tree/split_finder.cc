@@ -365,10 +365,10 @@ class Search {
 };
 
 // Runs of features with enough bins to be worth a task.
-std::vector<int64_t> FeatureRuns(const std::vector<int>& features, const BinMap& bins,
-                                 int64_t run_bins) {
-  if (run_bins >= bins.total_bins()) return {0, Size(features)};
-  std::vector<int64_t> splits{0};
+void FeatureRuns(const std::vector<int>& features, const BinMap& bins, int64_t run_bins,
+                 std::vector<int64_t>& splits) {
+  splits.assign(1, 0);
+  if (run_bins >= bins.total_bins()) return splits.push_back(Size(features));
   int64_t held = 0;
   for (int64_t i = 0; i < Size(features); ++i) {
     held += bins.num_bins(features[i]);
@@ -376,7 +376,6 @@ std::vector<int64_t> FeatureRuns(const std::vector<int>& features, const BinMap&
     splits.push_back(i + 1);
     held = 0;
   }
-  return splits;
 }
 
 }  // namespace
@@ -394,11 +393,20 @@ std::vector<Node> FindSplits(const std::vector<double*>& histograms, bool shared
   const int64_t work = bins.total_bins() * scorer.layout().outputs * Size(histograms);
   const int64_t num_tasks =
       NumThreads() == 1 ? 1 : std::min<int64_t>(4 * NumThreads(), work / kTaskBins);
-  const std::vector<int64_t> runs = FeatureRuns(
-      features, bins, bins.total_bins() / CeilDiv(std::max<int64_t>(num_tasks, 1), num_groups));
+  struct Lists {
+    std::vector<int64_t> runs;
+    std::vector<Node> offers;
+    std::vector<double> scores;
+  };
+  thread_local Lists storage;
+  Lists& lists = storage;
+  std::vector<int64_t>& runs = lists.runs;
+  std::vector<Node>& offers = lists.offers;
+  std::vector<double>& scores = lists.scores;
+  FeatureRuns(features, bins,
+              bins.total_bins() / CeilDiv(std::max<int64_t>(num_tasks, 1), num_groups), runs);
   const int64_t num_runs = Size(runs) - 1;
-  std::vector<Node> offers(num_groups * num_runs);
-  std::vector<double> scores(offers.size());
+  offers.resize(num_groups * num_runs), scores.resize(offers.size());
   ParallelFor(Size(offers), [&](int64_t task) {
     const int64_t group = task / num_runs, run = task % num_runs;
     const Span<double*> all(histograms);
