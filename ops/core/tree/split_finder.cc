@@ -14,7 +14,7 @@
 #include "core/base/threads.h"
 #include "core/tree/category_order.h"
 #include "core/tree/occupied_bins_avx2.h"
-#include "core/tree/split_bound_avx2.h"
+#include "core/tree/split_bound.h"
 #include "core/tree/split_noise.h"
 
 namespace tfbt {
@@ -110,12 +110,16 @@ class Search {
     return true;
   }
 
+  BoundedFeature Bounded(int feature) const {
+    return {histograms_[0] + lanes_ * bins_.offset(feature), bins_.num_bins(feature),
+            NoiseKey(feature)};
+  }
+
   // No split of the feature scores higher.
   double Bound([[maybe_unused]] int feature) const {
 #ifdef TFBT_X86
     if (bound_ && bins_.kinds()[feature] != Kind::kCategory && bins_.num_bins(feature) > 2) {
-      return bound_->Bound(histograms_[0] + lanes_ * bins_.offset(feature), bins_.num_bins(feature),
-                           NoiseKey(feature));
+      return bound_->Bound(Bounded(feature));
     }
 #endif
     return kInfinity;
@@ -126,10 +130,9 @@ class Search {
   bool TryContenders([[maybe_unused]] double bound) {
 #ifdef TFBT_X86
     if (bound == kInfinity || bins_.num_bins(feature_) < 16) return false;
-    const auto [first, end, most_of_others] = bound_->Contenders(
-        Cell(histograms_[0], 0), bins_.num_bins(feature_), NoiseKey(feature_), bound);
+    const auto [range, most_of_others] = bound_->Contenders(Bounded(feature_), bound);
     const std::pair before(best_, best_score_);
-    if (first < end) Try(first, end);
+    if (range.first < range.end) Try(range.first, range.end);
     if (best_score_ > most_of_others) return true;
     std::tie(best_, best_score_) = before;
 #endif
@@ -356,7 +359,7 @@ class Search {
   Scratch& scratch_;
   const bool is_plain_;  // Whether a gain is a sum of squared gradients over Hessians.
 #ifdef TFBT_X86
-  std::optional<SplitBoundAvx2> bound_;
+  std::optional<SplitBound> bound_;
 #endif
   int feature_ = 0;
   Span<int> sequence_;

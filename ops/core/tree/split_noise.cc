@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/base/arithmetic.h"
+#include "core/base/buffer.h"
 #include "core/base/random.h"
 #include "core/base/simd.h"
 
@@ -11,9 +12,13 @@ namespace tfbt {
 namespace {
 
 // The median jump in gradient between a feature's neighbouring bins, scaled as a chance level. It
-// ignores a few true steps, so it is near zero where this feature alone decides the labels.
-double Roughness(const double* cells, const FeatureBins& bins, const HistogramLayout& layout) {
-  std::vector<double> jumps;
+// ignores a few true steps, so it is near zero where this feature alone decides the labels. It may
+// be given as infinite if it is above `most`.
+double Roughness(const double* cells, const FeatureBins& bins, const HistogramLayout& layout,
+                 double most) {
+  thread_local Buffer<double> storage;
+  double* jumps = storage.Reserve(bins.num_bins());
+  int size = 0, num_above = 0;
   const double* last = nullptr;
   for (int bin = 1; bin < bins.num_bins(); ++bin) {
     const double* cell = cells + bin * layout.lanes();
@@ -22,13 +27,17 @@ double Roughness(const double* cells, const FeatureBins& bins, const HistogramLa
       const double a = layout.Trace(last), b = layout.Trace(cell);
       double squares = 0;
       for (int k = 0; k < layout.outputs; ++k) squares += std::pow(last[k] / a - cell[k] / b, 2);
-      if (const double jump = squares * a * b / (a + b); jump >= 0) jumps.push_back(jump);
+      if (const double jump = squares * a * b / (a + b); jump >= 0) {
+        jumps[size++] = jump;
+        num_above += jump > most * most;
+        if (2 * num_above > bins.num_bins()) return kInfinity;
+      }
     }
     last = cell;
   }
-  if (jumps.size() < 16) return kInfinity;
-  std::nth_element(jumps.begin(), jumps.begin() + jumps.size() / 2, jumps.end());
-  return std::sqrt(jumps[jumps.size() / 2]);
+  if (size < 16 || 2 * num_above > size) return kInfinity;
+  std::nth_element(jumps, jumps + size / 2, jumps + size);
+  return std::sqrt(jumps[size / 2]);
 }
 
 }  // namespace
@@ -36,7 +45,7 @@ double Roughness(const double* cells, const FeatureBins& bins, const HistogramLa
 const float* NoiseDraws() {
   static const std::vector<float> draws = [] {
     std::vector<float> values;
-    for (int64_t i = 0; i < kNumDraws + 8; ++i) {
+    for (int64_t i = 0; i < kNumDraws + 16; ++i) {
       const double uniform = ((Hash(0, i % kNumDraws) >> 44) + 0.5) * 0x1p-20;
       // Rounded, so that every maths library gives the same.
       values.push_back(std::round(-1024 * std::log(-std::log(uniform))) / 1024);
@@ -54,12 +63,7 @@ double ChanceLevel(const double* histogram, const BinMap& bins, const HistogramL
   struct Sums {
     double scatter = 0, freedom = 0;
   } all, strongest;
-  double roughness = kInfinity;
   for (int feature = 0; feature < bins.num_features(); ++feature) {
-    if (bins[feature].kind() != Kind::kCategory) {
-      const double* cells = histogram + bins.offset(feature) * lanes;
-      roughness = std::min(roughness, Roughness(cells, bins[feature], layout));
-    }
     Sums own;
     // The bin that sparse storage leaves out is always skipped, so storage changes nothing.
     for (int bin = 0; bin < bins[feature].num_bins(); ++bin) {
@@ -78,8 +82,14 @@ double ChanceLevel(const double* histogram, const BinMap& bins, const HistogramL
     all = {all.scatter + own.scatter, all.freedom + own.freedom};
   }
   // Signal adds to the scatter, so the strongest feature has been left out.
-  const double level = std::sqrt(all.scatter / all.freedom);
-  return std::isfinite(level) ? std::min(level, 10 * roughness) : 0;
+  double level = std::sqrt(all.scatter / all.freedom);
+  if (!std::isfinite(level)) return 0;
+  for (int feature = 0; feature < bins.num_features(); ++feature) {
+    if (bins[feature].kind() == Kind::kCategory) continue;
+    const double* cells = histogram + bins.offset(feature) * lanes;
+    level = std::min(level, 10 * Roughness(cells, bins[feature], layout, level / 9));
+  }
+  return level;
 }
 
 void AddNoise(const double* gains, Span<int> bins, double least_gain, double scale, uint64_t key,
