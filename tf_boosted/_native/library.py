@@ -19,6 +19,7 @@ from tf_boosted._util.shutdown import delaying_exit
 LIBRARY_PATH = Path(__file__).parent.parent / "ops" / "_tfbt_ops.so"
 _MAX_THREADS = 1024
 _STEPS_PER_THREAD = 1 << 25
+_FEWEST_LENT_VALUES = 1 << 14  # Fewer are copied as quickly.
 _DECORATION = re.compile(r"\{\{.*?\}\} ?| ?\[Op:.*", re.DOTALL)
 
 
@@ -100,20 +101,26 @@ def _dense_only(batch: Batch) -> dict[str, Any]:
     }
 
 
+class _Lender:
+    """Stands behind a view of a tensor, so that the tensor can be found again."""
+
+    def __init__(self, tensor: tf.Tensor, view: np.ndarray) -> None:
+        self.tensor, self.view, self.__array_interface__ = tensor, view, view.__array_interface__
+
+
 def as_array(tensor: tf.Tensor) -> np.ndarray:
     """A read-only view."""
-    return np.asarray(memoryview(tensor))
+    view = np.asarray(memoryview(tensor))
+    return view if view.size < _FEWEST_LENT_VALUES else np.asarray(_Lender(tensor, view))
 
 
 def as_tensor(array: np.ndarray) -> tf.Tensor:
-    """Without a copy, if the array is all of a view that `as_array` made."""
+    """Without a copy, if the array is all of a large view that `as_array` made."""
     owner: Any = array
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    tensor: Any = owner.obj if isinstance(owner, memoryview) else None
-    is_whole = isinstance(tensor, tf.Tensor) and array.flags.c_contiguous
-    if is_whole and tensor.shape == array.shape and tensor.dtype == array.dtype:
-        return tensor
+    if isinstance(owner, _Lender) and array.__array_interface__ == owner.__array_interface__:
+        return owner.tensor
     with tf.device("/CPU:0"):
         return tf.constant(array)
 

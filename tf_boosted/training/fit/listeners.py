@@ -34,7 +34,8 @@ def are_stock(callbacks: Iterable[keras.callbacks.Callback]) -> bool:
 def _ignores(callback: keras.callbacks.Callback, hook: str) -> bool:
     """Keras's batch hooks call the ones with the older names."""
     return are_stock([callback]) and all(
-        getattr(getattr(callback, name), "__func__", None) is getattr(keras.callbacks.Callback, name)
+        getattr(getattr(callback, name), "__func__", None)
+        is getattr(keras.callbacks.Callback, name)
         for name in (hook, hook.replace("_train_batch", "_batch"))
     )
 

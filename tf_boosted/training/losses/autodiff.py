@@ -1,7 +1,8 @@
 """Derivatives of any loss that TensorFlow can differentiate."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -45,8 +46,10 @@ class AutodiffObjective(Objective):
         self.logs_what_it_derives = not (self._modifies or settings.distillation)
         self._flat = _FLAT_RESIDUAL_LOSS if self._fits_values and loss is not None else _FLAT
         wrap = graph_maker(eager, Traced)
-        self._run_losses, self._run_derivatives = wrap(self.losses), wrap(self._derivatives)
-        self._compiled = None if eager else Traced(self._derivatives, jit_compile=True)
+        self._run_losses, self._run_derivatives = wrap(self.losses), wrap(self._judged)
+        # Compiled as one, they take over twice as long.
+        steps = self._derivatives, self._doubts
+        self._compiled = None if eager else [Traced(step, jit_compile=True) for step in steps]
         self._compiled_rows: int | None = None  # Any other number would be compiled anew.
         self._labels = weakref.WeakKeyDictionary[EncodedRows, tf.Tensor]()
 
@@ -100,8 +103,16 @@ class AutodiffObjective(Objective):
         rows = [outer.gradient(slope, folded, unconnected_gradients="zero") for slope in slopes]
         hessians = tf.stack([row[:, k] for k, row in enumerate(rows)], axis=1)
         cross = tf.concat([row[:, k + 1 :] for k, row in enumerate(rows)], axis=1)
-        # How far each row's loss is above its least value: that of predicting the label itself
-        # where this can be had, and otherwise zero.
+        return losses, gradients, hessians, cross if full_hessian else cross[:, :0]
+
+    def _doubts(
+        self, labels: tf.Tensor, losses: tf.Tensor, gradients: tf.Tensor, hessians: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each row's height, and whether its curvature may need a stand-in.
+
+        The height is how far the loss is above its least value: that of predicting the label itself
+        where this can be had, and otherwise zero.
+        """
         heights = tf.abs(losses)
         if self._fits_values and labels.shape[1] == gradients.shape[1]:
             least = self.losses(labels, labels, None, "train")
@@ -110,9 +121,15 @@ class AutodiffObjective(Objective):
         sizes = tf.abs(gradients)
         needed = 1.01 * self._flat * sizes * tf.reduce_sum(sizes, axis=1, keepdims=True)
         is_curved = (hessians > 0) & (hessians * heights[:, None] >= needed)
-        is_curved = tf.reduce_all(is_curved & tf.math.is_finite(hessians), axis=1)
-        cross = cross if full_hessian else cross[:, :0]
-        return losses, heights, ~is_curved, gradients, hessians, cross
+        return heights, ~tf.reduce_all(is_curved & tf.math.is_finite(hessians), axis=1)
+
+    def _judged(
+        self, *arguments: Any, steps: Sequence[Callable[..., Any]] = ()
+    ) -> tuple[tf.Tensor, ...]:
+        """Takes what `_derivatives` does, and adds `_doubts` to its results."""
+        derive, doubt = steps or (self._derivatives, self._doubts)
+        found = derive(*arguments)
+        return *found, *doubt(arguments[1], *found[:3])
 
     def _differentiate(
         self, arguments: tuple[tf.Tensor, ...], full_hessian: bool
@@ -122,10 +139,12 @@ class AutodiffObjective(Objective):
             self._compiled_rows = len(folded)
         if not len(folded):  # A user's loss need not take an empty batch.
             empty = folded.numpy().astype(self._dtype)
-            return [empty[:, 0], empty[:, 0], empty[:, 0] > 0, empty, empty, empty[:, :0]]
+            return [empty[:, 0], empty, empty, empty[:, :0], empty[:, 0], empty[:, 0] > 0]
         if self._compiled is not None and len(folded) == self._compiled_rows:
             try:
-                return [as_array(part) for part in self._compiled(*arguments, full_hessian)]
+                return [
+                    *map(as_array, self._judged(*arguments, full_hessian, steps=self._compiled))
+                ]
             except tf.errors.OpError:  # The loss has an op that XLA lacks.
                 self._compiled = None
         return [as_array(part) for part in self._run_derivatives(*arguments, full_hessian)]
@@ -192,7 +211,7 @@ class AutodiffObjective(Objective):
         full_hessian = full_hessian and logits.shape[1] > 1
         with tf.device("/CPU:0"):
             found = self._differentiate(self._arguments(logits, encoded), full_hessian)
-        losses, heights, doubtful, gradients, hessians, cross = found
+        losses, gradients, hessians, cross, heights, doubtful = found
         count = np.count_nonzero(doubtful)
         with np.errstate(all="ignore"):  # The booster reports what is not finite.
             if self._has_units or self._team.any(count > 0):
