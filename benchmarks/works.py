@@ -71,7 +71,7 @@ _xgboost = ("xgboost",)
 WORKS = {
     "dense": Work("1M x 28, binary", 3, _million),
     "sampled": Work(
-        "1M x 28, with our default row sampling", None, _million, Settings(own_defaults=True)
+        "1M x 28, with our default row sampling", 5, _million, Settings(own_defaults=True)
     ),
     "large": Work(
         "10M x 28",

@@ -1,4 +1,4 @@
-"""A wide DataFrame is read in one piece for prediction, and must give what its columns would."""
+"""A wide DataFrame is read in one piece by a trained model, and must give what its columns would."""
 
 import numpy as np
 import pandas as pd
@@ -55,6 +55,18 @@ def test_it_predicts_as_a_dict_of_its_columns_does(trained, change):
     assert (model._as_trained().read_for_trees(frame).plain is not None) == is_plain
     for method in (model.predict, model.predict_leaf_index):
         np.testing.assert_array_equal(method(frame), method(dict(frame)))
+
+
+@pytest.mark.parametrize("change", [name for name in CHANGES if name != "no rows"])
+def test_it_is_explained_and_evaluated_as_a_dict_of_its_columns_is(trained, change):
+    model, frame = trained[0], CHANGES[change](trained[1])
+    whole, apart = model.explain(frame), model.explain(dict(frame))
+    for name in ("values", "base_values", "feature_names", "_data"):
+        np.testing.assert_array_equal(getattr(whole, name), getattr(apart, name))
+    # Rows without a weight or a label are taken out.
+    labels = np.where(np.arange(len(frame)) % 3 == 1, np.nan, 1.0)
+    given = {"y": labels, "sample_weight": np.nan_to_num(labels), "verbose": 0}
+    assert model.evaluate(frame, **given) == model.evaluate(dict(frame), **given)
 
 
 def test_a_missing_or_repeated_column_is_still_named(trained):

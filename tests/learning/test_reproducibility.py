@@ -43,6 +43,7 @@ def digest():
         (Regressor(None, 20_000, num_trees=2), frame, target),
         (Regressor(num_trees=16, subsample=0.4, sampling_method="gradient"), x[:, :5], y),
         (Classifier(num_trees=25, tree_complexity=0.1), sparse[:2000], y[:2000] > 0),
+        (Regressor(num_trees=30, split_noise=1.0, min_examples_per_leaf=9), x[:3000], y[:3000]),
         (Regressor(num_trees=3, weak_learner_type="oblivious"), x[:2000], y[:2000]),
     ]
     total = hashlib.sha256()
@@ -72,6 +73,24 @@ def test_any_number_of_threads(threads, usual_digest):
 def test_any_vector_code(level, usual_digest):
     code = "import test_reproducibility as t; print(t.digest())"
     assert run_python(code, TF_BOOSTED_SIMD=level).strip() == usual_digest
+
+
+@pytest.mark.parametrize(
+    ("rows", "outputs", "fewest"), [(2500, 1, 1), (40_000, 1, 1), (40_000, 1, 20), (20_000, 2, 1)]
+)
+def test_any_number_and_order_of_columns(rows, outputs, fewest):
+    """Each number of columns has loops of its own, and a column's place decides which it gets."""
+    x = np.random.default_rng(0).integers(0, 200, (rows, 34)).astype(np.float32)
+    noise = np.random.default_rng(1).standard_normal(rows)
+    options = {"learning_rate": 1.0, "max_tree_depth": 3, "min_examples_per_leaf": fewest}
+    for width in range(1, 35):
+        y = np.outer(x[:, :width].sum(axis=1) + noise, np.ones(outputs))
+        logits = []
+        for own in (x[:, :width], x[:, width - 1 :: -1]):
+            model = fitted(Regressor(num_trees=25, split_noise=0.0, **options), own, y)
+            assert all(model.feature_importances("count").values())
+            logits.append(model.predict_logits(own))
+        np.testing.assert_array_equal(*logits)
 
 
 @pytest.mark.parametrize("batch_size", [1, 33, 5000])

@@ -23,7 +23,10 @@ TEST(APartitionHasTheDrawnRowsInTheirLeavesAsATreeGrows) {
   // With one key, a larger tree is the smaller one with more splits.
   for (int num_splits : {0, 1, 6, 40}) {
     const Tree tree = RandomTree(MakeBinning(), num_splits, 1, 5);
-    partition.Follow(tree);
+    // The first split is left for later, as a small node's is.
+    const std::vector<int> later(num_splits == 1, 0);
+    partition.Follow(tree, later);
+    partition.Divide(tree, later);
     std::vector<std::vector<int>> expected(tree.nodes.size());
     for (int row = 0; row < Size(examples); ++row) {
       if (drawn[row]) expected[SlowLeaf(tree, examples[row])].push_back(row);

@@ -1,5 +1,6 @@
 // Finding splits and growing trees, against trying every split on the raw rows.
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <numeric>
 
@@ -183,6 +184,42 @@ TEST(TheBoundOnAFeaturesGainNeverHidesTheBestSplit) {
       CHECK(found.feature == expected.feature && found.threshold == expected.threshold);
       CHECK(found.missing_left == expected.missing_left && Near(found.gain, expected.gain, 1e-6));
     }
+  }
+}
+
+TEST(TheBoundHoldsForAnyNumberOfBinsAndAnyScale) {
+  const std::vector<int> features{0, 1, 2, 3};
+  for (int trial = 0; trial < 4000; ++trial) {
+    uint64_t count = 0;
+    const auto draw = [&](int below) { return int(Hash(Hash(7, trial), count++) % below); };
+    std::vector<double> cuts(1 + draw(trial % 2 ? 300 : 40));
+    std::iota(cuts.begin(), cuts.end(), 0);
+    const BinMap bins(Binning{std::vector(4, Kind::kNumber), std::vector(4, cuts), {0, 0, 0, 0}});
+    const double of_gradients = std::ldexp(1, trial % 3 ? 0 : draw(200) - 100);
+    const double of_hessians = std::ldexp(1, trial % 5 ? 0 : draw(200) - 100);
+    const int mean = trial % 4 ? 0 : 1 << draw(16), lowest_bin = draw(2);
+    std::vector<double> histogram(2 * bins.total_bins());
+    for (int row = 2 + draw(600); row > 0; --row) {
+      const double h = 1 + draw(8), g = draw(201) - 100 + mean * h;
+      const auto add = [&](int64_t bin) {
+        histogram[2 * bin] += g * of_gradients, histogram[2 * bin + 1] += h * of_hessians;
+      };
+      add(0);
+      for (int f : features) add(bins.offset(f) + lowest_bin + draw(bins.num_bins(f) - lowest_bin));
+    }
+    Regularisation limits;
+    limits.l2 = draw(3) * of_hessians, limits.min_node_weight = draw(3) * 8 * of_hessians;
+    limits.tree_complexity = draw(2) * 1000 * of_gradients * of_gradients / of_hessians;
+    const double noise = draw(3) * std::ldexp(of_gradients / std::sqrt(of_hessians), 8 - draw(16));
+    const SplitRules rules{features, {}, noise, {{uint64_t(trial), {}, {}}}};
+    const auto find = [&](bool in_full) {
+      HistogramLayout layout;
+      layout.pooled = in_full;
+      return FindSplits({histogram.data()}, false, features, bins, {layout, limits}, {}, rules)[0];
+    };
+    const Node expected = find(true), found = find(false);
+    CHECK(found.feature == expected.feature && found.threshold == expected.threshold);
+    CHECK(found.missing_left == expected.missing_left && found.gain == expected.gain);
   }
 }
 

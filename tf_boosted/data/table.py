@@ -45,7 +45,7 @@ class Table:
     def take(self, rows: Rows) -> "Table":
         count = len(range(self.num_rows)[rows]) if isinstance(rows, slice) else len(rows)
         taken = {name: column.take(rows) for name, column in self.columns.items()}
-        return Table(taken, count, self.index)
+        return Table(taken, count, self.index, None if self.plain is None else self.plain[rows])
 
     def without(self, names: Iterable[str]) -> "Table":
         names = set(names)

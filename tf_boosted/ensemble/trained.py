@@ -12,9 +12,9 @@ from tf_boosted._native.batch import blocks
 from tf_boosted._native.predictor import Predictor
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import BARE, Table, check_present
-from tf_boosted.data.wide_frames import read_wide_frame
 from tf_boosted.ensemble.links import Link
 from tf_boosted.ensemble.trees import Ensemble
+from tf_boosted.features.attribution import Attribution
 from tf_boosted.features.pipeline import FeaturePipeline
 from tf_boosted.features.prelude import Prelude
 from tf_boosted.features.runtimes.arrays import EncodedTable
@@ -88,12 +88,12 @@ class TrainedModel:
         return self.prelude.read_features(x, self.schema)
 
     def read_for_trees(self, x: Any) -> Table:
-        """Quicker for a wide frame, but the result serves only for logits and leaves."""
-        prelude, schema = self.prelude, self.schema
-        if prelude.feature_engineering_fn or prelude.network or prelude.logits_modifier_function:
-            return self.read(x)
-        others = [*schema.without_plain.widths, *filter(None, [prelude.offset_column])]
-        return read_wide_frame(x, schema.plain, others) or self.read(x)
+        """Quicker for a wide frame, but the result serves only to run the trees."""
+        return self.prelude.read_wide(x, self.schema, [self.prelude.offset_column]) or self.read(x)
+
+    @functools.cached_property
+    def attribution(self) -> Attribution:
+        return Attribution(self.schema)
 
     def summed_logits(self, table: Table, num_rounds: int | None = None) -> np.ndarray:
         """float64 [rows, outputs]: the bias, the trees and any offsets."""

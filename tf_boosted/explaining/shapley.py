@@ -64,8 +64,7 @@ class Explanation:
 
 
 def _column_values(schema: Schema, attribution: Attribution, batch: Batch) -> np.ndarray:
-    is_sparse = [column.spec.kind == "sparse" for column in attribution.columns]
-    values = np.tile(np.where(is_sparse, schema.absent, 0.0), (len(batch.dense), 1))
+    values = np.tile(np.where(attribution.is_sparse, schema.absent, 0.0), (len(batch.dense), 1))
     values[:, attribution.players[: len(schema.dense)]] = batch.dense[:, : len(schema.dense)]
     if len(batch.sparse_features):
         places = rows_of(batch.row_splits), attribution.players[batch.sparse_features]
@@ -77,9 +76,8 @@ def _column_values(schema: Schema, attribution: Attribution, batch: Batch) -> np
 def explanation(
     model: TrainedModel, values: np.ndarray, base: np.ndarray, data: np.ndarray
 ) -> Explanation:
-    attribution = Attribution(model.schema)
-    specs = [column.spec for column in attribution.columns]
-    return Explanation(values, base, attribution.names, data, specs, output_names(model.labels))
+    names, specs = list(model.attribution.names), model.attribution.specs
+    return Explanation(values, base, names, data, specs, output_names(model.labels))
 
 
 def explain_rows(
@@ -87,7 +85,7 @@ def explain_rows(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The values, base values and data of an `explanation`."""
     schema, trees, num_outputs = model.schema, model.ensemble, len(model.bias)
-    attribution, tree_weights = Attribution(schema), model.tree_weights(num_rounds)
+    attribution, tree_weights = model.attribution, model.tree_weights(num_rounds)
     encoded, tested = EncodedTable(schema, table), trees.features
     # The op's work and output follow its players, and a wide table leaves most of them unused.
     used = np.unique(attribution.players[tested[tested >= 0]])

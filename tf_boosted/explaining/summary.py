@@ -7,7 +7,6 @@ import numpy as np
 
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.ensemble.trained import TrainedModel
-from tf_boosted.features.attribution import Attribution
 from tf_boosted.features.schema import ColumnSpec
 
 _MOST_ROWS_SHOWN = 40
@@ -22,7 +21,7 @@ def ranked(names: Iterable[str], amounts: np.ndarray) -> dict[str, float]:
 
 def split_importances(model: TrainedModel, by_gain: bool) -> dict[str, float]:
     """By column: the sum of gain times tree weight, or else the number of splits."""
-    trees, attribution = model.ensemble, Attribution(model.schema)
+    trees, attribution = model.ensemble, model.attribution
     is_split = trees.features >= 0
     amounts = None
     if by_gain:

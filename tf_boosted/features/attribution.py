@@ -36,6 +36,8 @@ class Attribution:
     def __init__(self, schema: Schema) -> None:
         self.columns = user_columns(schema)
         self.names = [column.name for column in self.columns]
+        self.specs = tuple(column.spec for column in self.columns)
+        self.is_sparse = np.array([spec.kind == "sparse" for spec in self.specs], bool)
         self.players = np.zeros(schema.num_features, np.int64)  # By feature.
         self.players[[feature for column in self.columns for feature in column.features]] = (
             np.repeat(np.arange(len(self.columns)), [len(c.features) for c in self.columns])

@@ -1,7 +1,7 @@
 """What a model runs around its trees: the user's functions, a network, and special columns."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 import keras
@@ -13,6 +13,7 @@ from tf_boosted.data import slips
 from tf_boosted.data.columns import Arrays, Numbers
 from tf_boosted.data.examples import Examples, check_weights, read_labels, read_weights
 from tf_boosted.data.table import BARE, Table, read_table
+from tf_boosted.data.wide_frames import read_wide_frame
 from tf_boosted.features.input_rules import InputRules
 from tf_boosted.features.runtimes.tensors import named_tensors
 from tf_boosted.features.schema import Schema
@@ -76,9 +77,17 @@ class Prelude:
             result = {f"output_{index}": part for index, part in enumerate(result)}
         return result if isinstance(result, tuple) else (result, labels)
 
-    def read(self, x: Any, y: Any, sample_weight: Any) -> Examples:
+    def read_wide(self, x: Any, schema: Schema, also: Iterable[str | None]) -> Table | None:
+        """A wide frame in one piece, if only the trees will see its features."""
+        if self.feature_engineering_fn or self.network or self.logits_modifier_function:
+            return None
+        return read_wide_frame(x, schema.plain, [*schema.without_plain.widths, *filter(None, also)])
+
+    def read(self, x: Any, y: Any, sample_weight: Any, schema: Schema | None = None) -> Examples:
+        """With a schema, the table may serve only to run its trees."""
         slips.check_alignment(x, y, sample_weight)
-        examples = Examples(read_table(x), read_labels(y), read_weights(sample_weight))
+        wide = None if schema is None else self.read_wide(x, schema, self.reserved_columns)
+        examples = Examples(wide or read_table(x), read_labels(y), read_weights(sample_weight))
         if self.feature_engineering_fn is not None:
             given = Table({"y": examples.labels}, len(examples)).to_tensors()["y"]
             features, labels = self.engineer(examples.table.to_tensors(), given)

@@ -542,8 +542,7 @@ class BoostedTreesModel(keras.Model):
         """
         rounds, model = check_optional_integer("num_trees", num_trees, 0), self._as_trained()
         return explanation(
-            model,
-            *each_batch(model, x, steps, lambda t: explain_rows(model, t, rounds), by_column=True),
+            model, *each_batch(model, x, steps, lambda t: explain_rows(model, t, rounds))
         )
 
     @delays_exit

@@ -27,10 +27,9 @@ def each_batch(
     steps: int | None,
     compute: Callable[[Table], T],
     listeners: keras.callbacks.CallbackList | None = None,
-    by_column: bool = False,
 ) -> T:
-    """Joins the results for a stream's batches. `by_column` if `compute` looks into the table."""
-    read = model.read if by_column else model.read_for_trees
+    """Joins the results for a stream's batches."""
+    read = model.read_for_trees
     if not is_stream(x) and listeners is None:
         return compute(read(x))
     steps = check_optional_integer("steps", steps, 1)

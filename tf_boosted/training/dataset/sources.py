@@ -16,6 +16,7 @@ from tf_boosted.data.examples import Examples
 from tf_boosted.distribute import shards
 from tf_boosted.distribute.team import Team
 from tf_boosted.features.prelude import Prelude
+from tf_boosted.features.schema import Schema
 from tf_boosted.training.settings import Settings
 
 
@@ -36,6 +37,7 @@ class ExampleSource:
         weights: Any,
         steps: int | None = None,
         steps_name: str = "steps",
+        schema: Schema | None = None,  # If arrays will only be run through this one's trees.
     ) -> None:
         self.steps = check_optional_integer(steps_name, steps, 1)
         self._prelude, self._grouping = settings.prelude, settings.grouping
@@ -46,7 +48,7 @@ class ExampleSource:
         self._replicas = 1  # So many of the stream's batches make a step.
         distributed = local_dataset(x)
         if distributed is None and not streams.is_stream(x):
-            self.arrays = self._prelude.read(x, y, weights)
+            self.arrays = self._prelude.read(x, y, weights, schema)
             self._is_common = shards.are_common(team, self.arrays)
         elif y is not None or weights is not None:
             raise ValueError(

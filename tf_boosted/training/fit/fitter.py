@@ -158,7 +158,10 @@ class Fitter:
         verbose: int | str,
     ) -> Logs:
         run, (x, y, weights) = self.run, data
-        batches = ExampleSource(run.settings, run.team, x, y, weights, steps).one_pass()
+        metadata, rows_stay = run.store.state.metadata, run.settings.grouping.rows_per_example == 1
+        schema = metadata.schema if metadata and rows_stay and run.team.size == 1 else None
+        source = ExampleSource(run.settings, run.team, x, y, weights, steps, schema=schema)
+        batches = source.one_pass()
         listeners = keras.callbacks.CallbackList(
             self.heeded(chief.own_callbacks(run.team, callbacks)),
             add_progbar=verbose != 0,

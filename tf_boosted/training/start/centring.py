@@ -61,11 +61,11 @@ class _Search:
     ) -> None:
         self._run, self._spec, self._encoded = run, spec, encoded
         self._objective, self._num_rows = run.objective(spec), run.team.count(len(encoded.labels))
-        self.bias = starts[0]
-        if len(starts) > 1:
-            logits = (constant_logits(at, encoded) for at in starts)
-            totals = run.team.sum([self._objective.total_loss(own, encoded) for own in logits])
-            self.bias = starts[int(np.argmin(np.where(np.isfinite(totals), totals, np.inf)))]
+        losses = [
+            self._objective.total_loss(constant_logits(at, encoded), encoded) for at in starts
+        ]
+        totals = run.team.sum(losses)
+        self.bias = starts[int(np.argmin(np.where(np.isfinite(totals), totals, np.inf)))]
         self.loss, self._sums = self._at(self.bias)
 
     def _at(self, bias: np.ndarray) -> tuple[float, np.ndarray]:

@@ -16,7 +16,7 @@ IN_EXAMPLES = {"l2": 1.0, "min_node_weight": 1e-3, "category_smoothing": 10.0}
 _PLAIN = {"max_tree_depth": 6, "subsample": 1.0, "split_noise": 0.0}
 _LEAF_WISE_DEPTH = 14  # Deeper trees gain little, and slow the exported graphs.
 _NOISE, _FEWEST_NOISY_ROWS, _MOST_NOISY_VALUES = 0.8, 200, 4_000_000
-_FEWEST_SAMPLED_ROWS = 50_000
+_FEWEST_SAMPLED_ROWS, _SAMPLE_ROWS = 50_000, 250_000
 
 
 def _example_weight(start: BestConstant) -> float:
@@ -37,10 +37,12 @@ def _by_size(num_rows: int, num_columns: int, spec: LabelSpec) -> dict[str, floa
     # A tree that serves several outputs needs more leaves to tell them apart, but each costs more.
     leaves = min(num_rows**0.5 / 2, 64) if spec.num_outputs > 1 else min(num_rows**0.5 / 3.5, 128)
     noisy = num_rows >= _FEWEST_NOISY_ROWS and num_rows * num_columns <= _MOST_NOISY_VALUES
+    # With under a quarter of the rows, the loss at convergence begins to rise.
+    share = min(max(_SAMPLE_ROWS / num_rows, 0.25), 0.5)
     return {
         "max_leaves": max(int(leaves), 16),
         "split_noise": _NOISE if noisy else 0.0,
-        "subsample": 0.5 if num_rows >= _FEWEST_SAMPLED_ROWS else 1.0,
+        "subsample": share if num_rows >= _FEWEST_SAMPLED_ROWS else 1.0,
     }
 
 
