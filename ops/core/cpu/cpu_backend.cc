@@ -93,8 +93,9 @@ class CpuBackend : public Backend {
   void StartRound() override { partitioned_ = -1; }
 
   HistogramLayout StartTree(int index, double total_rows, Reducer& reducer) override {
-    if (index == 0 && !sampler_.Settle(total_rows, reducer)) WriteDerivatives();
-    rounded_.Round(index, total_rows, reducer, [this] { WriteDerivatives(); });
+    const auto repeat_pass = [this] { WriteDerivatives(); };
+    if (index == 0) sampler_.Settle(total_rows, reducer, repeat_pass);
+    rounded_.Round(index, total_rows, reducer, repeat_pass);
     if (partitioned_ != index) partition_.Reset(training_->table(), sampler_.drawn());
     partitioned_ = index;
     return rounded_.layout();
@@ -143,7 +144,7 @@ class CpuBackend : public Backend {
     const BinnedDataset& data = *training_;
     const int64_t outputs = num_outputs_, num_cross = layout_.num_cross();
     rounded_.StartPass(data.num_rows());
-    sampler_.StartPass(data.num_rows(), kRouteRows, sample_key_);
+    sampler_.StartPass(data.num_rows(), sample_key_);
     if (sampler_.is_active()) partitioned_ = -1;
     const auto write = [&](const RowBlock& rows, const Derivatives& unscaled) {
       const Derivatives scaled = Scaled(unscaled, rows.count, options_.growth.scales, num_cross);

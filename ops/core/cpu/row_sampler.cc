@@ -1,12 +1,8 @@
 #include "core/cpu/row_sampler.h"
 
 #include <algorithm>
-#include <cfloat>
 #include <cmath>
-#include <numeric>
 
-#include "core/base/arithmetic.h"
-#include "core/base/fast_math.h"
 #include "core/base/random.h"
 #include "core/base/simd.h"
 
@@ -14,7 +10,12 @@ namespace tfbt {
 namespace {
 
 // This part of the sample is spread evenly, so that no row ever stands for very many.
-constexpr float kEvenPart = 0.2f;
+constexpr float kEvenPart = 0.1f;
+constexpr int kMostLevel = 4 * 125;
+constexpr float kStepsOfChance = 1 << 16;  // Chances are added as integers, in any order.
+
+// There are four levels to a power of two.
+float SlopeAt(int level) { return std::ldexp(1 + (level & 3) / 4.f, level >> 2); }
 
 float Uniform(uint32_t key, uint32_t seed) {
   return static_cast<float>(static_cast<int32_t>(Hash32(key ^ seed) >> 8)) * 0x1p-24f;
@@ -31,11 +32,10 @@ const uint32_t* KeysOf(const RowBlock& rows) {
 
 }  // namespace
 
-void RowSampler::StartPass(int64_t num_rows, int64_t block_rows, uint64_t seed) {
+void RowSampler::StartPass(int64_t num_rows, uint64_t seed) {
   if (!is_active()) return;
   seed_ = static_cast<uint32_t>(seed);
-  block_rows_ = block_rows;
-  block_sums_.assign(CeilDiv(num_rows, block_rows), 0);
+  lower_total_ = upper_total_ = 0;
   drawn_.Reserve(num_rows);
 }
 
@@ -54,19 +54,27 @@ const float* RowSampler::Draw(const RowBlock& rows, const float* gradients, int6
   }
   thread_local Buffer<float> storage;
   float *sizes = storage.Reserve(2 * count), *scaled = sizes + count;
-  const float slope = static_cast<float>(
-      std::min<double>(mean_ > 0 ? (1 - kEvenPart) * share / mean_ : 0, FLT_MAX));
-  const float base = mean_ > 0 ? kEvenPart * share : 1;
-  Vectorised([=, seed = seed_, total = &block_sums_[first / block_rows_]] {
+  const float slope = SlopeAt(level_), base = kEvenPart * share;
+  const float lower = (SlopeAt(level_ - 1) + slope) / 2, upper = (slope + SlopeAt(level_ + 1)) / 2;
+  Vectorised([=, seed = seed_] {
     for (int64_t i = 0; outputs == 1 && i < count; ++i) sizes[i] = std::abs(gradients[i]);
     for (int64_t i = 0; outputs > 1 && i < count; ++i) {
       sizes[i] = 0;
       for (int64_t k = 0; k < outputs; ++k) sizes[i] += std::abs(gradients[i * outputs + k]);
     }
     for (int64_t i = 0; weights != nullptr && i < count; ++i) sizes[i] *= weights[i];
-    *total = OrderedSum(sizes, count);
+    // In this order NaN becomes 1. It is reported when the derivatives are rounded.
+    const auto chance_at = [=](float steepness, int64_t i) {
+      return std::min(1.f, base + steepness * sizes[i]);
+    };
+    int32_t lower_sum = 0, upper_sum = 0;
     for (int64_t i = 0; i < count; ++i) {
-      const float chance = std::min(base + slope * sizes[i], 1.f), inverse = 1 / chance;
+      lower_sum += static_cast<int32_t>(chance_at(lower, i) * kStepsOfChance);
+      upper_sum += static_cast<int32_t>(chance_at(upper, i) * kStepsOfChance);
+    }
+    lower_total_ += lower_sum, upper_total_ += upper_sum;
+    for (int64_t i = 0; i < count; ++i) {
+      const float chance = chance_at(slope, i), inverse = 1 / chance;
       scaled[i] = Uniform(keys[i], seed) < chance ? inverse : 0;
     }
     for (int64_t i = 0; i < count; ++i) drawn[i] = scaled[i] > 0;
@@ -75,17 +83,25 @@ const float* RowSampler::Draw(const RowBlock& rows, const float* gradients, int6
   return scaled;
 }
 
-bool RowSampler::Settle(double total_rows, Reducer& reducer) {
-  if (!is_active() || !options_.by_gradient) return true;
-  const double own = std::accumulate(block_sums_.begin(), block_sums_.end(), 0.0);
-  // This sum is not exact, but only its first three bits are used. A gradient that is not finite
-  // is reported when the derivatives are rounded.
-  const double total = reducer.Total(std::isfinite(own) ? own : 0);
-  int exponent;
-  const double fraction = std::frexp(total / std::max(total_rows, 1.0), &exponent);
-  const double mean = std::ldexp(std::round(fraction * 8) / 8, exponent), assumed = mean_;
-  mean_ = mean;
-  return mean == assumed;
+void RowSampler::Settle(double total_rows, Reducer& reducer,
+                        const std::function<void()>& repeat_pass) {
+  if (!is_active() || !options_.by_gradient) return;
+  const double wanted = options_.share * total_rows * kStepsOfChance;
+  // The level lies from `low` to `high`. Strides double until it has been passed, and then halve.
+  for (int low = -kMostLevel, high = kMostLevel, stride = 1; low < high; stride *= 2) {
+    double totals[] = {static_cast<double>(lower_total_), static_cast<double>(upper_total_)};
+    reducer.Sum({totals}, 2);
+    if (totals[0] > wanted && level_ > low) {
+      high = level_ - 1;
+      level_ = std::max(level_ - stride, low + (high - low) / 2);
+    } else if (totals[1] <= wanted && level_ < high) {
+      low = level_ + 1;
+      level_ = std::min(level_ + stride, low + (high - low) / 2);
+    } else {
+      return;
+    }
+    repeat_pass();
+  }
 }
 
 }  // namespace tfbt

@@ -1,6 +1,9 @@
 // Decides which rows a round learns from. A row's draw is a hash of its key and a seed.
 #pragma once
 
+#include <atomic>
+#include <functional>
+
 #include "core/base/buffer.h"
 #include "core/boost/options.h"
 #include "core/boost/reducer.h"
@@ -14,13 +17,13 @@ class RowSampler {
 
   bool is_active() const { return options_.share < 1; }
 
-  // A pass draws every row once, in blocks that start at multiples of `block_rows`, on any threads.
-  void StartPass(int64_t num_rows, int64_t block_rows, uint64_t seed);
+  // A pass draws every row once, in blocks of at most 16,384, on any threads.
+  void StartPass(int64_t num_rows, uint64_t seed);
   // Returns the block's weights for this round, in storage of the calling thread if they change.
   const float* Draw(const RowBlock& rows, const float* gradients, int64_t outputs);
-  // Chances depend on the mean gradient, which a pass takes to be what it last was, to within a
-  // fifth. Returns false if it was not, and the pass must be made again.
-  bool Settle(double total_rows, Reducer& reducer);
+  // By gradient, chances rise at the slope that makes them add up to the share. A pass takes that to
+  // be what it last was, to within an eighth. If it was not, `repeat_pass` is called until it is.
+  void Settle(double total_rows, Reducer& reducer, const std::function<void()>& repeat_pass);
 
   // 1 for each row that was drawn; null if all are used.
   const uint8_t* drawn() const { return is_active() ? drawn_.data() : nullptr; }
@@ -28,9 +31,9 @@ class RowSampler {
  private:
   const SamplingOptions options_;
   uint32_t seed_ = 0;
-  int64_t block_rows_ = 1;
-  double mean_ = 0;
-  std::vector<double> block_sums_;
+  int level_ = 0;  // Of the slope.
+  // What the chances would add up to halfway to the level below, and to the one above.
+  std::atomic<int64_t> lower_total_{0}, upper_total_{0};
   Buffer<uint8_t> drawn_;
 };
 
