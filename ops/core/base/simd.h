@@ -41,6 +41,11 @@ template <class Body>
 TFBT_AVX2 __attribute__((flatten)) void RunWithAvx2(const Body& body) {
   body();
 }
+
+template <class Body>
+TFBT_AVX512 __attribute__((flatten)) void RunWithAvx512(const Body& body) {
+  body();
+}
 #endif
 
 // Keeps the compiler from folding constants into an index, where they cost an instruction each,
@@ -68,6 +73,15 @@ void Vectorised(const Body& body) {
   if (UseAvx2()) return RunWithAvx2(body);
 #endif
   body();
+}
+
+// The same with the widest registers, for long loops of arithmetic.
+template <class Body>
+void WidelyVectorised(const Body& body) {
+#ifdef TFBT_X86
+  if (UseAvx512()) return RunWithAvx512(body);
+#endif
+  Vectorised(body);
 }
 
 }  // namespace tfbt

@@ -95,6 +95,7 @@ class TaskRunner {
     Batch batch{rows_,
                 count,
                 num_listed - count,
+                std::exchange(is_first_, false),
                 nullptr,
                 lanes_,
                 derivatives_.stored_lanes(),
@@ -188,7 +189,7 @@ class TaskRunner {
   const Task& task_;
   const Lanes lanes_;
   const Panel* panel_ = nullptr;
-  bool in_place_ = false;
+  bool in_place_ = false, is_first_ = true;
   Sum* columns_[Panel::kMaxBytes];
   uint32_t rows_[2 * kBatchRows + kPrefetchRows];
   Sum *sums_ = nullptr, *cell_;

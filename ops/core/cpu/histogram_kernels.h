@@ -35,6 +35,7 @@ template <class Value, class Sum, class Lanes>
 struct RowBatch {
   const uint32_t* rows;
   int64_t count, num_next;
+  bool is_first;  // If not, it was the next one before.
   const Value* derivatives;
   Lanes lanes;
   int stored_lanes;

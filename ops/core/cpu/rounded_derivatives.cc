@@ -41,7 +41,7 @@ std::vector<T> Tile(int lanes, const OfLane& of_lane) {
 // Calls `visit(i, j)` for each index i of a block, with j its position in the tile.
 template <class Visit>
 void ForEachTiled(int64_t first, int64_t count, int lanes, const Visit& visit) {
-  Vectorised([=] {
+  WidelyVectorised([=] {
     for (int64_t at = first, tile = TileSize(lanes); at < first + count; at += tile) {
       const int64_t size = std::min(tile, first + count - at);
       for (int64_t j = 0; j < size; ++j) visit(at + j, j);
@@ -105,7 +105,7 @@ void RoundedDerivatives::Write(int64_t first, int64_t count, const Derivatives& 
     const float* g = derivatives.gradients + tree * outputs;
     const float* h = derivatives.hessians + tree * outputs;
     const float* cross = derivatives.cross;
-    Vectorised([=] {
+    WidelyVectorised([=] {
       if (stride == 1 && lanes == 2) {
         for (int64_t i = 0; i < count; ++i) {
           const float weight = weights ? weights[i] : 1;
@@ -141,7 +141,7 @@ void RoundedDerivatives::NoteMaxima(int tree, const float* values, int64_t count
     std::memcpy(&bits, values + i, sizeof bits);
     top[j] = std::max(top[j], bits & INT32_MAX);
   });
-  Vectorised([lanes, size = Size(tile), top = tile.data()]() {
+  WidelyVectorised([lanes, size = Size(tile), top = tile.data()]() {
     for (int64_t rows = size / lanes; rows > 1; rows -= rows / 2) {
       const int32_t* upper = top + (rows - rows / 2) * lanes;
       for (int64_t j = 0; j < rows / 2 * lanes; ++j) top[j] = std::max(top[j], upper[j]);
@@ -178,7 +178,7 @@ void RoundedDerivatives::RoundNarrow(const float* values, int64_t first, int64_t
                  const float steps = std::max(floor[j], RoundToInteger(values[i] * scale[j]));
                  out[i] = static_cast<int16_t>(static_cast<int>(std::min(steps, 32767.f)));
                });
-  Vectorised([&] {
+  WidelyVectorised([&] {
     blur_ += lanes == 2 ? Blur<int32_t>(out, count, Constant<1>(), Constant<2>())
                         : Blur<int64_t>(out, count, stored_.outputs, lanes);
   });

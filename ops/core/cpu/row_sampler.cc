@@ -47,7 +47,7 @@ const float* RowSampler::Draw(const RowBlock& rows, const float* gradients, int6
   uint8_t* drawn = drawn_.data() + first;
   const float share = static_cast<float>(options_.share);
   if (!options_.by_gradient) {
-    Vectorised([=, seed = seed_] {
+    WidelyVectorised([=, seed = seed_] {
       for (int64_t i = 0; i < count; ++i) drawn[i] = Uniform(keys[i], seed) < share;
     });
     return weights;
@@ -56,7 +56,7 @@ const float* RowSampler::Draw(const RowBlock& rows, const float* gradients, int6
   float *sizes = storage.Reserve(2 * count), *scaled = sizes + count;
   const float slope = SlopeAt(level_), base = kEvenPart * share;
   const float lower = (SlopeAt(level_ - 1) + slope) / 2, upper = (slope + SlopeAt(level_ + 1)) / 2;
-  Vectorised([=, seed = seed_] {
+  WidelyVectorised([=, seed = seed_] {
     for (int64_t i = 0; outputs == 1 && i < count; ++i) sizes[i] = std::abs(gradients[i]);
     for (int64_t i = 0; outputs > 1 && i < count; ++i) {
       sizes[i] = 0;

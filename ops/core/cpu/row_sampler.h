@@ -21,8 +21,9 @@ class RowSampler {
   void StartPass(int64_t num_rows, uint64_t seed);
   // Returns the block's weights for this round, in storage of the calling thread if they change.
   const float* Draw(const RowBlock& rows, const float* gradients, int64_t outputs);
-  // By gradient, chances rise at the slope that makes them add up to the share. A pass takes that to
-  // be what it last was, to within an eighth. If it was not, `repeat_pass` is called until it is.
+  // By gradient, chances rise at the slope that makes them add up to the share. A pass takes that
+  // to be what it last was, to within an eighth. If it was not, `repeat_pass` is called until it
+  // is.
   void Settle(double total_rows, Reducer& reducer, const std::function<void()>& repeat_pass);
 
   // 1 for each row that was drawn; null if all are used.

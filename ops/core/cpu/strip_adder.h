@@ -27,7 +27,7 @@ class StripAdder {
   static constexpr bool kNarrow = std::is_same_v<Sum, int32_t>;
   // A narrow strip is read two columns at a time; a panel's spare bytes are bin 0.
   static constexpr int kStep = kNarrow ? 2 : 1, kMostColumns = 10;
-  static constexpr int kFetchedTogether = 4;
+  static constexpr int kFetchedTogether = 4, kToFirstLevel = 3, kToSecondLevel = 2;
   static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 
  public:
@@ -35,6 +35,9 @@ class StripAdder {
       : batch_(batch), panel_(panel), num_strips_(CeilDiv(panel.columns.size(), kMostColumns)) {}
 
   void Run() {
+    for (int64_t i = 0; batch_.is_first && !panel_.is_cached && i < batch_.count; ++i) {
+      Fetch<kToSecondLevel>(batch_, panel_, batch_.rows[i]);
+    }
     const int size = panel_.columns.size(), most = RoundUp(CeilDiv(size, num_strips_), kStep);
     for (int strip = 0, first = 0; first < size; ++strip, first += most) {
       WithWidth(std::min(most, size - first), [&](auto width) {
@@ -54,6 +57,14 @@ class StripAdder {
       if (width > kWidth) return WithWidth<kWidth + kStep>(width, visit);
     }
     visit(Constant<kWidth>());
+  }
+
+  // Called on its own, it would seem to do nothing, and be dropped.
+  template <int kCache>
+  __attribute__((always_inline)) static void Fetch(const Batch& batch, const PanelSums<Sum>& panel,
+                                                   uint32_t row) {
+    __builtin_prefetch(panel.bins + row * panel.stride, 0, kCache);
+    __builtin_prefetch(batch.derivatives + row * batch.stride(), 0, kCache);
   }
 
   // A function that adds a cell to one row's bins, in the columns from `first`.
@@ -88,10 +99,7 @@ class StripAdder {
     const uint32_t* end = batch_.rows + count + num_next * (strip + 1) / num_strips_;
     for (int64_t i = 0; i < count;) {
       if (next < end) {
-        for (int j = 0; j < kFetchedTogether; ++j, ++next) {
-          __builtin_prefetch(panel_.bins + *next * panel_.stride, 0, 2);
-          __builtin_prefetch(batch_.derivatives + *next * batch_.stride(), 0, 2);
-        }
+        for (int j = 0; j < kFetchedTogether; ++j) Fetch<kToSecondLevel>(batch_, panel_, *next++);
       }
       for (const int64_t last = std::min(i + group, count); i < last; ++i) add(i);
     }
@@ -100,6 +108,7 @@ class StripAdder {
   template <int kWidth, bool kCopies>
   void AddFirst() {
     ForEachRow(0, [this, batch = batch_, panel = panel_, add = RowAdder<kWidth>(0)](int64_t i) {
+      if (!panel.is_cached) Fetch<kToFirstLevel>(batch, panel, batch.rows[i + 8]);
       const uint8_t* row = panel.bins + batch.rows[i] * panel.stride;
       Cell cell;
       batch.LoadCell(i, reinterpret_cast<Sum*>(&cell));

@@ -23,17 +23,18 @@ const uint8_t* BinnedChunk::SpreadColumn(int feature, int64_t first, int64_t cou
 }
 
 void BinnedChunk::HashRows(uint64_t* hashes) const {
-  // 64 bits from steps that vectorise; 0 stays 0.
   const auto hash = [](uint32_t cell) { return uint64_t{Hash32(cell)} * Hash32(~cell); };
   std::fill_n(hashes, num_rows, 0);
+  std::vector<uint64_t> by_bin;
   for (int feature : map->dense()) {
+    const uint32_t first = static_cast<uint32_t>(map->slot(feature) + 1) * kMaxBins;
+    by_bin.resize(map->num_bins(feature));
+    for (int bin = 0; bin < Size(by_bin); ++bin) by_bin[bin] = hash(first + bin);
+    by_bin[map->absent_bin(feature)] = 0;
     VisitBins(DenseColumn(feature, 0), bin_bytes(feature), [&](auto* column) {
-      Vectorised([=, count = num_rows, absent = map->absent_bin(feature),
-                  first = static_cast<uint32_t>(map->slot(feature) + 1) * kMaxBins] {
-        for (int64_t i = 0; i < count; ++i) {
-          hashes[i] += hash(column[i] != absent ? first + column[i] : 0);
-        }
-      });
+      const uint64_t* terms = by_bin.data();
+#pragma GCC unroll 4
+      for (int64_t i = 0, count = num_rows; i < count; ++i) hashes[i] += terms[Opaque(column[i])];
     });
   }
   for (int64_t slot = 0; slot < Size(map->sparse()); ++slot) {

@@ -154,7 +154,7 @@ double Loss::Evaluate(const double* logits, const double* labels, const float* w
   }
   *derivatives = {block.gradients, block.hessians, cross};
   double total = 0;
-  Vectorised([&] {
+  WidelyVectorised([&] {
     switch (kind_) {
       case Kind::kSquared:
         Squared(block);

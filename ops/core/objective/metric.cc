@@ -196,7 +196,7 @@ void Metric::Measure(ScoredRows rows, double* sums) const {
     for (int64_t at = first; at < first + count; at += block) {
       const ScoredRows some = Slice(rows, at, std::min(block, first + count - at));
       double* own = &parts[first / piece_rows * width];
-      Vectorised([&] { kind_ < kNdcg ? AddMeans(some, own) : AddToBuckets(some, own); });
+      WidelyVectorised([&] { kind_ < kNdcg ? AddMeans(some, own) : AddToBuckets(some, own); });
     }
   });
   for (int64_t at = width; at < Size(parts); at += width) {

@@ -16,6 +16,7 @@ TFBT_AVX512 inline void RouteSplitAvx512(const BinTest& test, const uint8_t* bin
   const __m512i target = _mm512_set1_epi8(static_cast<char>(to));
 #pragma GCC unroll 4
   for (int64_t i = 0; i < count; i += 64) {
+    __builtin_prefetch(bins + count + i, 0, 2);  // For the next block.
     const __m512i slot = _mm512_loadu_si512(slots + i);
     const __mmask64 moves =
         _mm512_mask_cmpgt_epu8_mask(_mm512_cmpeq_epi8_mask(slot, source),

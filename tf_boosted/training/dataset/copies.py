@@ -30,11 +30,13 @@ def row_hashes(columns: Iterable[np.ndarray], start: np.ndarray) -> np.ndarray:
 def _own_copy_numbers(hashes: np.ndarray) -> np.ndarray:
     # Sorting values is far quicker than sorting rows, which is left to those that may be repeats.
     ordered, shift = np.sort(hashes), np.uint64(44)
+    numbers, repeated = np.zeros(len(hashes), np.int64), ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(repeated):
+        return numbers
     suspect = np.zeros(1 << 20, bool)
-    suspect[ordered[1:][ordered[1:] == ordered[:-1]] >> shift] = True
+    suspect[repeated >> shift] = True
     rows = np.flatnonzero(suspect[hashes >> shift])
     rows = rows[np.argsort(hashes[rows], kind="stable")]
-    numbers = np.zeros(len(hashes), np.int64)
     numbers[rows] = np.arange(len(rows)) - np.searchsorted(hashes[rows], hashes[rows])
     return numbers
 
