@@ -32,6 +32,13 @@ class Traced:
         return self._graph(*arguments)
 
 
+def kept_apart(*tensors: tf.Tensor) -> list[tf.Tensor]:
+    """Under XLA, keeps what makes them from being fused with what uses them."""
+    from tensorflow.compiler.tf2xla.python import xla
+
+    return xla.optimization_barrier(*tensors)
+
+
 def graph_maker(eager: bool, make: Any = quiet_function) -> Callable[[Any], Any]:
     """What to wrap a function in: `make`, or nothing under `run_eagerly`."""
     return (lambda function: function) if eager else functools.partial(make, reduce_retracing=True)

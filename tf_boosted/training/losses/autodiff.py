@@ -1,14 +1,14 @@
 """Derivatives of any loss that TensorFlow can differentiate."""
 
+import functools
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted._compat.tracing import Traced, graph_maker
+from tf_boosted._compat.tracing import Traced, graph_maker, kept_apart
 from tf_boosted._native.library import as_array, as_tensor
 from tf_boosted._native.losses import Derivatives
 from tf_boosted.data.columns import Rows
@@ -46,10 +46,9 @@ class AutodiffObjective(Objective):
         self.logs_what_it_derives = not (self._modifies or settings.distillation)
         self._flat = _FLAT_RESIDUAL_LOSS if self._fits_values and loss is not None else _FLAT
         wrap = graph_maker(eager, Traced)
-        self._run_losses, self._run_derivatives = wrap(self.losses), wrap(self._judged)
-        # Compiled as one, they take over twice as long.
-        steps = self._derivatives, self._doubts
-        self._compiled = None if eager else [Traced(step, jit_compile=True) for step in steps]
+        self._run_losses, self._run_derivatives = wrap(self.losses), wrap(self._derivatives)
+        for_xla = functools.partial(self._derivatives, is_compiled=True)
+        self._compiled = None if eager else Traced(for_xla, jit_compile=True)
         self._compiled_rows: int | None = None  # Any other number would be compiled anew.
         self._labels = weakref.WeakKeyDictionary[EncodedRows, tf.Tensor]()
 
@@ -58,7 +57,7 @@ class AutodiffObjective(Objective):
         size = self._size
         if encoded not in self._labels:
             self._labels[encoded] = tf.constant(encoded.labels[::size].astype(self._dtype))
-        folded = tf.reshape(as_tensor(logits), [-1, size * logits.shape[1]])
+        folded = as_tensor(logits.reshape(-1, size * logits.shape[1]))
         if self._settings.distillation is not None:
             network = encoded.table.numbers(NETWORK_LOGITS, "A network's")
             return folded, self._labels[encoded], tf.constant(network)
@@ -85,7 +84,12 @@ class AutodiffObjective(Objective):
         return tf.reduce_mean(losses, axis=list(range(1, losses.shape.rank)))
 
     def _derivatives(
-        self, folded: tf.Tensor, labels: tf.Tensor, features: tf.Tensor, full_hessian: bool
+        self,
+        folded: tf.Tensor,
+        labels: tf.Tensor,
+        features: tf.Tensor,
+        full_hessian: bool,
+        is_compiled: bool = False,
     ) -> tuple[tf.Tensor, ...]:
         folded = tf.cast(folded, self._dtype)
         with tf.GradientTape(persistent=True) as outer:
@@ -103,16 +107,10 @@ class AutodiffObjective(Objective):
         rows = [outer.gradient(slope, folded, unconnected_gradients="zero") for slope in slopes]
         hessians = tf.stack([row[:, k] for k, row in enumerate(rows)], axis=1)
         cross = tf.concat([row[:, k + 1 :] for k, row in enumerate(rows)], axis=1)
-        return losses, gradients, hessians, cross if full_hessian else cross[:, :0]
-
-    def _doubts(
-        self, labels: tf.Tensor, losses: tf.Tensor, gradients: tf.Tensor, hessians: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each row's height, and whether its curvature may need a stand-in.
-
-        The height is how far the loss is above its least value: that of predicting the label itself
-        where this can be had, and otherwise zero.
-        """
+        if is_compiled:  # Fused with what follows, they take over twice as long.
+            losses, gradients, hessians = kept_apart(losses, gradients, hessians)
+        # How far each row's loss is above its least value: that of predicting the label itself
+        # where this can be had, and otherwise zero.
         heights = tf.abs(losses)
         if self._fits_values and labels.shape[1] == gradients.shape[1]:
             least = self.losses(labels, labels, None, "train")
@@ -121,15 +119,11 @@ class AutodiffObjective(Objective):
         sizes = tf.abs(gradients)
         needed = 1.01 * self._flat * sizes * tf.reduce_sum(sizes, axis=1, keepdims=True)
         is_curved = (hessians > 0) & (hessians * heights[:, None] >= needed)
-        return heights, ~tf.reduce_all(is_curved & tf.math.is_finite(hessians), axis=1)
-
-    def _judged(
-        self, *arguments: Any, steps: Sequence[Callable[..., Any]] = ()
-    ) -> tuple[tf.Tensor, ...]:
-        """Takes what `_derivatives` does, and adds `_doubts` to its results."""
-        derive, doubt = steps or (self._derivatives, self._doubts)
-        found = derive(*arguments)
-        return *found, *doubt(arguments[1], *found[:3])
+        is_curved = tf.reduce_all(is_curved & tf.math.is_finite(hessians), axis=1)
+        cross = cross if full_hessian else cross[:, :0]
+        # Where they are only the losses' sizes, they are seldom needed, and not worth writing out.
+        heights = heights if self._fits_values else heights[:0]
+        return losses, heights, ~is_curved, gradients, hessians, cross
 
     def _differentiate(
         self, arguments: tuple[tf.Tensor, ...], full_hessian: bool
@@ -139,12 +133,10 @@ class AutodiffObjective(Objective):
             self._compiled_rows = len(folded)
         if not len(folded):  # A user's loss need not take an empty batch.
             empty = folded.numpy().astype(self._dtype)
-            return [empty[:, 0], empty, empty, empty[:, :0], empty[:, 0], empty[:, 0] > 0]
+            return [empty[:, 0], empty[:, 0], empty[:, 0] > 0, empty, empty, empty[:, :0]]
         if self._compiled is not None and len(folded) == self._compiled_rows:
             try:
-                return [
-                    *map(as_array, self._judged(*arguments, full_hessian, steps=self._compiled))
-                ]
+                return [as_array(part) for part in self._compiled(*arguments, full_hessian)]
             except tf.errors.OpError:  # The loss has an op that XLA lacks.
                 self._compiled = None
         return [as_array(part) for part in self._run_derivatives(*arguments, full_hessian)]
@@ -211,7 +203,7 @@ class AutodiffObjective(Objective):
         full_hessian = full_hessian and logits.shape[1] > 1
         with tf.device("/CPU:0"):
             found = self._differentiate(self._arguments(logits, encoded), full_hessian)
-        losses, gradients, hessians, cross, heights, doubtful = found
+        losses, heights, doubtful, gradients, hessians, cross = found
         count = np.count_nonzero(doubtful)
         with np.errstate(all="ignore"):  # The booster reports what is not finite.
             if self._has_units or self._team.any(count > 0):
@@ -221,6 +213,7 @@ class AutodiffObjective(Objective):
                     self._has_units and self._fits_values and encoded.labels.shape == logits.shape
                 )
                 errors = logits - encoded.labels if fits else None
+                heights = heights if self._fits_values else np.abs(losses)
                 stand_in_of = self._stand_ins(losses, heights, gradients, errors)
                 hessians, cross = self._with_stand_ins(rows, stand_in_of, hessians, cross)
             return Derivatives(

@@ -61,12 +61,9 @@ class _Search:
     ) -> None:
         self._run, self._spec, self._encoded = run, spec, encoded
         self._objective, self._num_rows = run.objective(spec), run.team.count(len(encoded.labels))
-        losses = [
-            self._objective.total_loss(constant_logits(at, encoded), encoded) for at in starts
-        ]
-        totals = run.team.sum(losses)
-        self.bias = starts[int(np.argmin(np.where(np.isfinite(totals), totals, np.inf)))]
-        self.loss, self._sums = self._at(self.bias)
+        found = [self._at(start) for start in starts]
+        best = int(np.argmin([loss if np.isfinite(loss) else np.inf for loss, _ in found]))
+        self.bias, (self.loss, self._sums) = starts[best], found[best]
 
     def _at(self, bias: np.ndarray) -> tuple[float, np.ndarray]:
         encoded, team = self._encoded, self._run.team
