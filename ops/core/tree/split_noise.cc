@@ -14,7 +14,7 @@ namespace {
 // The median jump in gradient between a feature's neighbouring bins, scaled as a chance level. It
 // ignores a few true steps, so it is near zero where this feature alone decides the labels. It may
 // be given as infinite if it is above `most`.
-double Roughness(const double* cells, const FeatureBins& bins, const HistogramLayout& layout,
+double Roughness(const double* cells, const FeatureBins& bins, const HistogramLayout layout,
                  double most) {
   thread_local Buffer<double> storage;
   double* jumps = storage.Reserve(bins.num_bins());
@@ -40,23 +40,8 @@ double Roughness(const double* cells, const FeatureBins& bins, const HistogramLa
   return std::sqrt(jumps[size / 2]);
 }
 
-}  // namespace
-
-const float* NoiseDraws() {
-  static const std::vector<float> draws = [] {
-    std::vector<float> values;
-    for (int64_t i = 0; i < kNumDraws + 16; ++i) {
-      const double uniform = ((Hash(0, i % kNumDraws) >> 44) + 0.5) * 0x1p-20;
-      // Rounded, so that every maths library gives the same.
-      values.push_back(std::round(-1024 * std::log(-std::log(uniform))) / 1024);
-    }
-    return values;
-  }();
-  return draws.data();
-}
-
-double ChanceLevel(const double* histogram, const BinMap& bins, const HistogramLayout& layout,
-                   double l2) {
+double MeasureChance(const double* histogram, const BinMap& bins, const HistogramLayout layout,
+                     double l2) {
   const int lanes = layout.lanes(), outputs = layout.outputs;
   std::vector<double> means(outputs);
   for (int k = 0; k < outputs; ++k) means[k] = histogram[k] / (histogram[outputs + k] + 1e-100);
@@ -89,6 +74,32 @@ double ChanceLevel(const double* histogram, const BinMap& bins, const HistogramL
     const double* cells = histogram + bins.offset(feature) * lanes;
     level = std::min(level, 10 * Roughness(cells, bins[feature], layout, level / 9));
   }
+  return level;
+}
+
+}  // namespace
+
+const float* NoiseDraws() {
+  static const std::vector<float> draws = [] {
+    std::vector<float> values;
+    for (int64_t i = 0; i < kNumDraws + 16; ++i) {
+      const double uniform = ((Hash(0, i % kNumDraws) >> 44) + 0.5) * 0x1p-20;
+      // Rounded, so that every maths library gives the same.
+      values.push_back(std::round(-1024 * std::log(-std::log(uniform))) / 1024);
+    }
+    return values;
+  }();
+  return draws.data();
+}
+
+double ChanceLevel(const double* histogram, const BinMap& bins, const HistogramLayout& layout,
+                   double l2) {
+  double level = 0;
+  const bool is_plain = layout.lanes() == 2;  // The compiler then knows that there is one output.
+  Vectorised([&] {
+    level = is_plain ? MeasureChance(histogram, bins, {}, l2)
+                     : MeasureChance(histogram, bins, layout, l2);
+  });
   return level;
 }
 

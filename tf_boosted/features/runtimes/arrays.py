@@ -1,5 +1,6 @@
 """NumPy: encodes a table for the native ops."""
 
+import itertools
 import weakref
 from collections.abc import Iterable, Sequence
 
@@ -78,8 +79,8 @@ class ArrayOperations(Operations):
         if len(values) > len(codes):  # A few rows of a column with many categories.
             used, codes = np.unique(codes, return_inverse=True)
             values = [None if code < 0 else values[code] for code in used.tolist()]
-        known = spec.positions
-        places = np.array([*(known.get(columns.category_text(v), -1) for v in values), -1])[codes]
+        texts = [value if type(value) is str else columns.category_text(value) for value in values]
+        places = np.array([*map(spec.positions.get, texts, itertools.repeat(-1)), -1])[codes]
         if self._warns and len(places) > 2 and places.max() < 0:
             slips.check_unseen(spec.name, spec.keys, raw)
         return places

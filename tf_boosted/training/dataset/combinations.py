@@ -58,7 +58,7 @@ class CombinationSearch:
 
     def _sums(
         self, combination: Combination, halved: Container[int] = ()
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Each row's group, and [weight and residuals, half, group]. Many groups share buckets."""
         groups = np.zeros(len(self._halves), np.int64)
         for feature in combination:
@@ -71,19 +71,22 @@ class CombinationSearch:
             size = 1 << _BUCKET_BITS
         cells = groups + size * self._halves
         sums = [np.bincount(cells, v, 2 * size) for v in (self._weights, *self._weighted)]
-        return groups, self._team.sum(np.stack(sums)).reshape(-1, 2, size)
+        if self._team.size > 1:
+            sums = list(self._team.sum(sums))
+        return groups, [own.reshape(2, size) for own in sums]
 
     def _score(self, combination: Combination, halved: Container[int] = ()) -> float:
         """How many rows' worth of squared residuals it explains out of sample, at best."""
-        sums = self._sums(combination, halved)[1]
-        sums = sums[:, :, np.flatnonzero(sums[0, 0] * sums[0, 1] > 0)]
+        found = self._sums(combination, halved)[1]
+        in_both = np.flatnonzero((found[0] > 0).all(axis=0))
+        sums = np.stack([own.take(in_both, axis=1) for own in found])
         means = (sums[1:] / (sums[0] + self._smoothing))[:, ::-1]
         agreement, size = (sums[1:] * means).sum(), (sums[0] * means**2).sum()
         return float(agreement**2 / size / self._total * self._num_rows) if agreement > 0 else 0.0
 
     def _remove(self, combination: Combination, share: float) -> None:
         groups, sums = self._sums(combination)
-        weights, *totals = sums.sum(axis=1)
+        weights, *totals = (first + second for first, second in sums)
         means = share * np.array(totals) / (weights + 4 * self._smoothing)
         self._weighted -= on_grid(means[:, groups] * self._weights)
 

@@ -41,12 +41,8 @@ def _own_copy_numbers(hashes: np.ndarray) -> np.ndarray:
     return numbers
 
 
-def copy_numbers(hashes: np.ndarray, team: Team) -> np.ndarray:
-    """How many earlier rows have the same hash, with all the workers' rows put end to end."""
-    numbers = _own_copy_numbers(hashes)
-    if team.size == 1:
-        return numbers
-    distinct, places, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+def _on_earlier_workers(distinct: np.ndarray, counts: np.ndarray, team: Team) -> np.ndarray:
+    """How many of their rows have each of this worker's hashes."""
     earlier = np.zeros(len(distinct), np.int64)
     num_parts = team.count(len(distinct)) // _MOST_GATHERED_KEYS + 1
     for part in range(num_parts):
@@ -54,7 +50,23 @@ def copy_numbers(hashes: np.ndarray, team: Team) -> np.ndarray:
         for theirs, their_counts in team.gather((distinct[own], counts[own]))[: team.rank]:
             _, here, there = np.intersect1d(distinct[own], theirs, True, return_indices=True)
             earlier[own[here]] += their_counts[there]
-    return numbers + earlier[places]
+    return earlier
+
+
+def copy_numbers(hashes: np.ndarray, team: Team) -> np.ndarray:
+    """How many earlier rows have the same hash, with all the workers' rows put end to end."""
+    numbers = _own_copy_numbers(hashes)
+    if team.size == 1:
+        return numbers
+    distinct, places, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    return numbers + _on_earlier_workers(distinct, counts, team)[places]
+
+
+def _count_pairs(hashes: np.ndarray, team: Team) -> float:
+    """Of rows with the same hash, wherever they are."""
+    distinct, counts = np.unique(hashes, return_counts=True)
+    others = (counts - 1) / 2 + _on_earlier_workers(distinct, counts, team)
+    return float(team.sum((counts * others).sum()))
 
 
 class Repeats(NamedTuple):
@@ -78,7 +90,7 @@ def find_repeats(
 
     def pairs(some: Iterable[np.ndarray], start: np.ndarray = start) -> float:
         """The number of pairs of rows that agree in these columns."""
-        return float(team.sum(copy_numbers(row_hashes(some, start), team).sum()))
+        return _count_pairs(row_hashes(some, start), team)
 
     expected = all_pairs = num_rows * (num_rows - 1) / 2
     for values in columns:
