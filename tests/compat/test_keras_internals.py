@@ -28,6 +28,14 @@ def test_a_growing_weight_changes_shape_through_set_weights():
     assert owner.events[-1] == "read"
 
 
+def test_a_growing_weight_can_be_first_used_in_a_graph():
+    weight = growing_weight.GrowingWeight(np.ones((2, 1), np.int32), "table", Owner())
+    total = tf.function(lambda: tf.reduce_sum(weight.value))
+    assert total() == 2
+    weight.assign(np.ones((3, 2), np.int32))
+    assert total() == 6
+
+
 def test_a_checkpoint_restore_tells_the_owner(tmp_path):
     saved, restored = (growing_weight.GrowingWeight(np.empty(0), "w", Owner()) for _ in range(2))
     saved.assign([1.0, 2.0])
@@ -53,6 +61,11 @@ def test_a_quiet_function_is_traced_again_without_a_word(caplog):
     function = tracing.quiet_function(lambda value: tf.constant(value))
     assert [function(value).numpy() for value in range(8)] == list(range(8))
     assert not caplog.records
+
+
+def test_tensors_that_are_kept_apart_keep_their_values():
+    compiled = tf.function(lambda x: tracing.kept_apart(x + 1, x * 3), jit_compile=True)
+    assert [part.numpy() for part in compiled(tf.constant(2.0))] == [3, 6]
 
 
 def test_backup_and_restore_hands_over_its_epoch(tmp_path):

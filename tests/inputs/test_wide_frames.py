@@ -1,4 +1,4 @@
-"""A wide DataFrame is read in one piece by a trained model, and must give what its columns would."""
+"""A trained model reads a wide DataFrame in one piece, and must give what its columns would."""
 
 import numpy as np
 import pandas as pd

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import scipy.sparse
+import tensorflow as tf
 from support import Regressor, fitted, numeric, run_python
 
 from tf_boosted._native import library
@@ -96,6 +97,15 @@ def test_long_work_is_cut_into_short_ops_with_the_same_results(is_sparse, monkey
     for job, whole in zip(jobs, expected, strict=True):
         np.testing.assert_array_equal(job(x), whole)
     assert sizes == ([128] * 7 + [104]) * 3
+
+
+def test_a_large_result_goes_back_to_tensorflow_without_a_copy():
+    tensor = tf.reshape(tf.range(40_000), [200, 200])
+    view = library.as_array(tensor)
+    assert library.as_tensor(view.reshape(200, -1)) is tensor
+    assert not view.flags.writeable
+    for other in (view.T, view[1:], view[::-1], view.ravel(), view.view(np.float32)):
+        np.testing.assert_array_equal(library.as_tensor(other), other)
 
 
 def test_the_exit_waits_for_daemon_threads_to_end():

@@ -1,5 +1,9 @@
 // Partitioning rows, and adding them up into histograms.
+#include <algorithm>
+#include <cmath>
+
 #include "core/cpu/histogram_builder.h"
+#include "core/cpu/row_sampler.h"
 #include "testing.h"
 
 namespace tfbt {
@@ -35,6 +39,36 @@ TEST(APartitionHasTheDrawnRowsInTheirLeavesAsATreeGrows) {
       if (!tree.nodes[node].is_leaf()) continue;
       CHECK(RowsOf(partition, data->table(), node) == expected[node]);
       CHECK(partition.Count(node) == Size(expected[node]));
+    }
+  }
+}
+
+TEST(ASampleByGradientHasItsShareHoweverSkewedTheyAreAndWhateverCameBefore) {
+  const auto data = MakeDataset(MakeMaps(MakeBinning()), MakeExamples(0, kChunkRows));
+  SamplingOptions options;
+  options.share = 0.25, options.by_gradient = true;
+  const auto draw = [&](RowSampler& sampler, int skew, int exponent) {
+    std::vector<float> gradients;
+    for (int row = 0; row < kChunkRows; ++row) {
+      gradients.push_back(std::ldexp(1.f, exponent - int(Hash(3, row) % skew)));
+    }
+    const auto pass = [&] {
+      sampler.StartPass(kChunkRows, 7);
+      sampler.Draw(data->Block(0, kChunkRows), gradients.data(), 1);
+    };
+    Reducer alone;
+    pass();
+    sampler.Settle(kChunkRows, alone, pass);
+    return std::vector<uint8_t>(sampler.drawn(), sampler.drawn() + kChunkRows);
+  };
+  RowSampler used(options);
+  for (int skew : {1, 40, 4}) {
+    for (int exponent : {60, -50, 0, 1}) {
+      RowSampler fresh(options);
+      const std::vector<uint8_t> drawn = draw(used, skew, exponent);
+      CHECK(drawn == draw(fresh, skew, exponent));
+      const double share = std::count(drawn.begin(), drawn.end(), 1) / double{kChunkRows};
+      CHECK(std::abs(share / options.share - 1) < 0.15);
     }
   }
 }

@@ -53,7 +53,7 @@ class QuickStopping(keras.callbacks.EarlyStopping):
     __slots__ = ("_own",)
 
     def __init__(self, callback: keras.callbacks.EarlyStopping) -> None:
-        self.__dict__, self._own = callback.__dict__, callback
+        self.__dict__, self._own = callback.__dict__, callback  # type: ignore[misc]
 
     @property
     def monitor_op(self) -> Callable[[Any, Any], Any]:
