@@ -62,7 +62,7 @@ class ModelWeights:
         """Refuses a valid state too, if it is not one of this kind of model."""
         lent, self._lent = self._lent, None
         if lent is not None and all(_is_same(a, arrays[n]) for n, a in to_arrays(lent).items()):
-            return lent
+            return dataclasses.replace(lent)  # A new state, so nothing is kept from before.
         state = from_arrays({name: np.array(arrays[name]) for name in UNTRAINED_ARRAYS})
         if state.metadata is None:
             return state
