@@ -5,6 +5,7 @@
 
 #include "core/base/errors.h"
 #include "core/base/span.h"
+#include "core/data/copies.h"
 #include "kernels/arguments.h"
 #include "kernels/framework/handles.h"
 
@@ -89,6 +90,13 @@ void HashRows(Call& call) {
 }
 const Op<HashRows> hash_rows(
     {"TfbtDatasetHashRows", Specs{"dataset: int64"} + ThreadsSpec(), {"hashes: int64"}, {}, true});
+
+void CopyNumbers(Call& call) {
+  const Span<int64_t> hashes = call.Vector<int64_t>("hashes");
+  Require(hashes.size() <= INT32_MAX, "There must be fewer than 2^31 hashes.");
+  NumberCopies(hashes, call.Output<int32_t>("numbers", {hashes.size()}));
+}
+const Op<CopyNumbers> copy_numbers({"TfbtCopyNumbers", {"hashes: int64"}, {"numbers: int32"}});
 
 void WithKeys(Call& call) {
   const auto keyed = std::make_shared<DatasetResource>();

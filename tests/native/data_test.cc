@@ -1,6 +1,7 @@
 // Sketches, cuts, bins and data sets.
 #include <algorithm>
 
+#include "core/data/copies.h"
 #include "core/data/cuts.h"
 #include "testing.h"
 
@@ -131,6 +132,18 @@ TEST(RowsHashAlikeUnlessABinLabelOrWeightDiffers) {
   CHECK(hashes[0] == hashes[1]);
   std::sort(hashes.begin(), hashes.end());
   CHECK(std::unique(hashes.begin(), hashes.end()) - hashes.begin() == 5);
+}
+
+TEST(CopiesAreNumberedInOrder) {
+  for (int64_t size : {0, 1, 7, 3000}) {
+    std::vector<int64_t> hashes;
+    for (int64_t i = 0; i < size; ++i) hashes.push_back(Hash(1, i) % (2 * size) - size);
+    std::vector<int32_t> numbers(size, -1);
+    NumberCopies(hashes, numbers.data());
+    for (int64_t i = 0; i < size; ++i) {
+      CHECK(numbers[i] == std::count(hashes.begin(), hashes.begin() + i, hashes[i]));
+    }
+  }
 }
 
 TEST(KeysMakeANewDatasetThatOutlivesTheOldOne) {

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tf_boosted._util.checks import preview
 from tf_boosted.data import columns
@@ -87,7 +88,7 @@ def _class_column(y: Column) -> Categories:
     if not isinstance(y, (Numbers, Categories)):
         raise TypeError("y must hold one class in each row; received sparse or ragged values.")
     if isinstance(y, Numbers) and y.missing is None and ((y.values == 0) | (y.values == 1)).all():
-        return Categories(y.values.astype(np.int64), np.array([0, 1], y.values.dtype).tolist())
+        return Categories(y.values.astype(np.int8), np.array([0, 1], y.values.dtype).tolist())
     found = columns.as_categories(y)
     bad_values = [columns.is_missing(v) or v in (np.inf, -np.inf) for v in found.values]
     bad = np.flatnonzero(np.array([*bad_values, True])[found.codes])
@@ -100,8 +101,9 @@ def _class_column(y: Column) -> Categories:
 
 
 def _present(found: Categories) -> list[Any]:
-    counts = np.bincount(found.codes, minlength=len(found.values))
-    return [plain_label(found.values[code]) for code in np.flatnonzero(counts).tolist()]
+    is_present = np.zeros(len(found.values), bool)
+    is_present[found.codes] = True
+    return [plain_label(found.values[code]) for code in np.flatnonzero(is_present).tolist()]
 
 
 def infer_classes(y: Column, n_classes: int | None) -> tuple[Any, ...]:
@@ -129,20 +131,18 @@ def infer_classes(y: Column, n_classes: int | None) -> tuple[Any, ...]:
     return tuple(present)
 
 
-def class_indices(y: Column, classes: Sequence[Any]) -> np.ndarray:
-    """int64 [rows]."""
+def class_indices(y: Column, classes: Sequence[Any], dtype: DTypeLike = np.int64) -> np.ndarray:
+    """Of the shape [rows]."""
     found = _class_column(y)
     if columns.width_of(y) > 1:
         if columns.width_of(y) != len(classes):
             raise ValueError(
                 f"y is one-hot over {columns.width_of(y)} classes; the model has {len(classes)}."
             )
-        return found.codes
+        return found.codes.astype(dtype)
     # Equal numbers hash alike, so 1, 1.0 and True are one class.
     index_of = {label: index for index, label in enumerate(classes)}
-    indices = np.array([index_of.get(plain_label(v), -1) for v in found.values], np.int64)[
-        found.codes
-    ]
+    indices = np.array([index_of.get(plain_label(v), -1) for v in found.values], dtype)[found.codes]
     if (indices < 0).any():
         unknown = _present(found.take(np.flatnonzero(indices < 0)))
         raise ValueError(

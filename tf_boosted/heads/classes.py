@@ -66,7 +66,7 @@ class ClassHead(Head):
         return self._spec(classes, one_hot=columns.width_of(y) > 1)
 
     def encode(self, y: Column, spec: LabelSpec) -> np.ndarray:
-        return labels.class_indices(y, spec.classes).astype(np.float64)[:, None]
+        return labels.class_indices(y, spec.classes, np.float64)[:, None]
 
     def example_losses(self, y: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         if logits.shape[1] == 1:

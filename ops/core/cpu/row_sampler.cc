@@ -21,6 +21,12 @@ float Uniform(uint32_t key, uint32_t seed) {
   return static_cast<float>(static_cast<int32_t>(Hash32(key ^ seed) >> 8)) * 0x1p-24f;
 }
 
+// Bytes may alias anything, so written in place this loop would not be vectorised.
+template <class IsDrawn>
+void Mark(uint8_t* __restrict drawn, int64_t count, const IsDrawn is_drawn) {
+  for (int64_t i = 0; i < count; ++i) drawn[i] = is_drawn(i);
+}
+
 // The result may be in storage of the calling thread.
 const uint32_t* KeysOf(const RowBlock& rows) {
   if (rows.keys != nullptr) return rows.keys;
@@ -48,7 +54,7 @@ const float* RowSampler::Draw(const RowBlock& rows, const float* gradients, int6
   const float share = static_cast<float>(options_.share);
   if (!options_.by_gradient) {
     WidelyVectorised([=, seed = seed_] {
-      for (int64_t i = 0; i < count; ++i) drawn[i] = Uniform(keys[i], seed) < share;
+      Mark(drawn, count, [=](int64_t i) { return Uniform(keys[i], seed) < share; });
     });
     return weights;
   }
@@ -77,7 +83,7 @@ const float* RowSampler::Draw(const RowBlock& rows, const float* gradients, int6
       const float chance = chance_at(slope, i), inverse = 1 / chance;
       scaled[i] = Uniform(keys[i], seed) < chance ? inverse : 0;
     }
-    for (int64_t i = 0; i < count; ++i) drawn[i] = scaled[i] > 0;
+    Mark(drawn, count, [=](int64_t i) { return scaled[i] > 0; });
     for (int64_t i = 0; weights != nullptr && i < count; ++i) scaled[i] *= weights[i];
   });
   return scaled;

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tf_boosted._native.copies import own_copy_numbers
 from tf_boosted.distribute.team import Team
 
 _MOST_GATHERED_KEYS = 1 << 20
@@ -27,20 +28,6 @@ def row_hashes(columns: Iterable[np.ndarray], start: np.ndarray) -> np.ndarray:
     return start
 
 
-def _own_copy_numbers(hashes: np.ndarray) -> np.ndarray:
-    # Sorting values is far quicker than sorting rows, which is left to those that may be repeats.
-    ordered, shift = np.sort(hashes), np.uint64(44)
-    numbers, repeated = np.zeros(len(hashes), np.int64), ordered[1:][ordered[1:] == ordered[:-1]]
-    if not len(repeated):
-        return numbers
-    suspect = np.zeros(1 << 20, bool)
-    suspect[repeated >> shift] = True
-    rows = np.flatnonzero(suspect[hashes >> shift])
-    rows = rows[np.argsort(hashes[rows], kind="stable")]
-    numbers[rows] = np.arange(len(rows)) - np.searchsorted(hashes[rows], hashes[rows])
-    return numbers
-
-
 def _on_earlier_workers(distinct: np.ndarray, counts: np.ndarray, team: Team) -> np.ndarray:
     """How many of their rows have each of this worker's hashes."""
     earlier = np.zeros(len(distinct), np.int64)
@@ -55,7 +42,7 @@ def _on_earlier_workers(distinct: np.ndarray, counts: np.ndarray, team: Team) ->
 
 def copy_numbers(hashes: np.ndarray, team: Team) -> np.ndarray:
     """How many earlier rows have the same hash, with all the workers' rows put end to end."""
-    numbers = _own_copy_numbers(hashes)
+    numbers = own_copy_numbers(hashes)
     if team.size == 1:
         return numbers
     distinct, places, counts = np.unique(hashes, return_inverse=True, return_counts=True)
@@ -119,4 +106,4 @@ def row_keys(hashes: np.ndarray, splits: np.ndarray | None, team: Team) -> np.nd
         places = np.arange(len(hashes)) - np.repeat(starts, sizes)
         hashes = mixed(hashes + places.view(np.uint64), 0)
         hashes += np.repeat(mixed(np.add.reduceat(hashes, starts), 0), sizes)
-    return hashes + copy_numbers(hashes, team).view(np.uint64)
+    return np.add(hashes, copy_numbers(hashes, team), dtype=np.uint64, casting="unsafe")

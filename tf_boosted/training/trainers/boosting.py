@@ -72,7 +72,8 @@ def binned(
         return data
     with contextlib.closing(data):
         keys = row_keys(data.row_hashes(), rows.group_splits, run.team)
-        return data.with_row_keys(keys + np.uint64(place))
+        keys += np.uint64(place)
+        return data.with_row_keys(keys)
 
 
 def supply_derivatives(
