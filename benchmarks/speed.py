@@ -1,8 +1,8 @@
 """Times tf_boosted beside XGBoost, LightGBM and CatBoost on the same work. Linux only.
 
-Every run is the first call in a new process, from raw input to result, imports excluded. The
-libraries take turns, and ratios are of medians. A peer is stopped and dropped once it has taken
-a fifth longer than the fastest peer, as it can no longer be the one to beat.
+Unless its title says otherwise, a run is the first call in a new process, from raw input to result,
+imports excluded. The libraries take turns, and ratios are of medians. A peer is stopped and dropped
+once it has taken a fifth longer than the fastest peer, as it can no longer be the one to beat.
 """
 
 from __future__ import annotations
@@ -50,6 +50,8 @@ def _run(key: str, name: str, folder: Path, limit: float, goals: list[float], pi
 
     work = WORKS[key]
     fit, raw = _library(work, name), work.data(folder)
+    if work.warm:
+        fit(raw["train"], None)
     added_memory, start = watch_memory(), time.perf_counter()
 
     def give_up() -> None:

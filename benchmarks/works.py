@@ -56,6 +56,7 @@ class Work:
     # "fit"; "reach", our time to a peer's final validation loss; "predict"; "row"; or "frame row".
     timed: str = "fit"
     validates: bool = False
+    warm: bool = False  # Whether each library has done the same fit once before in its process.
     peers: tuple[str, ...] = ("lightgbm-quantised", "lightgbm", "xgboost", "catboost")
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Ours.
 
@@ -66,12 +67,23 @@ class Work:
 _million = functools.partial(dense, 1_000_000, 28)
 _small = functools.partial(dense, 30_000, 28)
 _leaves = Settings(depth=None, leaves=255, classes=0)
-_xgboost = ("xgboost",)
+_xgboost, _quantised = ("xgboost",), ("lightgbm-quantised",)
 
 WORKS = {
     "dense": Work("1M x 28, binary", 3, _million),
     "sampled": Work(
         "1M x 28, with our default row sampling", 5, _million, Settings(own_defaults=True)
+    ),
+    "dense-again": Work(
+        "1M x 28, a second fit in the process", 3, _million, warm=True, peers=_quantised
+    ),
+    "sampled-again": Work(
+        "1M x 28, sampled, a second fit in the process",
+        5,
+        _million,
+        Settings(own_defaults=True),
+        warm=True,
+        peers=_quantised,
     ),
     "large": Work(
         "10M x 28",
