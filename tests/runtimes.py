@@ -1,5 +1,7 @@
 """Runs each kind of export in its own runtime, from nothing but what the files say."""
 
+import bisect
+import datetime
 import json
 
 import numpy as np
@@ -74,7 +76,7 @@ def run_litert(path, x, dump):
         own = [
             f
             for f in dump["features"]
-            if name in (f["name"], f.get("column")) and f["kind"] != "derived"
+            if name in (f["name"], f.get("column")) and f["kind"] in ("category", "set")
         ]
         vocabulary = (
             [f["category"] for f in own] if described["kind"] == "set" else own[0]["categories"]
@@ -85,6 +87,14 @@ def run_litert(path, x, dump):
             [ids.get(t, -1) for t in texts.flat], np.int32
         ).reshape(texts.shape)
     return Interpreter(str(path)).get_signature_runner()(**given)
+
+
+def _calendar_part(feature, nanoseconds):
+    quarters = nanoseconds // (900 * 10**9)
+    quarters += feature["offsets"][bisect.bisect(feature["changes"], quarters)]
+    at = (datetime.datetime(1970, 1, 1) + datetime.timedelta(minutes=15 * quarters)).timetuple()
+    parts = {"hour": at.tm_hour, "weekday": at.tm_wday, "month": at.tm_mon}
+    return (parts | {"day of month": at.tm_mday, "day of year": at.tm_yday})[feature["part"]]
 
 
 def _features_of(dump, columns, row):
@@ -120,8 +130,10 @@ def _features_of(dump, columns, row):
             values.append(known.index(text) if text in known else np.nan)
         elif kind == "set":
             values.append(feature["category"] in value)
-        elif kind == "date" and value == -(2**63):
+        elif kind in ("date", "calendar") and value == -(2**63):
             values.append(np.nan)
+        elif kind == "calendar":
+            values.append(_calendar_part(feature, int(value)))
         else:
             values.append(float(value.item() - feature.get("origin", 0)))
     return values

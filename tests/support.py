@@ -53,6 +53,16 @@ def three_classes(target):
     return np.digitize(target, [-0.7, 0.7])
 
 
+def coin(rng, logits):
+    return (logits + rng.logistic(size=len(logits)) > 0).astype(int)
+
+
+def summary_of(model):
+    lines = []
+    model.summary(print_fn=lines.append)
+    return "\n".join(lines)
+
+
 def fitted(model, *data, **arguments):
     model.fit(*data, verbose=0, **arguments)
     return model

@@ -13,6 +13,7 @@ from tf_boosted.models.combined import (
     DNNBoostedTreeCombinedEstimator,
     DNNBoostedTreeCombinedRegressor,
 )
+from tf_boosted.models.cross_validation import cross_validate
 from tf_boosted.models.estimators import (
     GradientBoostedDecisionTreeClassifier,
     GradientBoostedDecisionTreeEstimator,
@@ -47,6 +48,7 @@ __all__ = [
     "GradientBoostedDecisionTreeRegressor",
     "LearnerConfig",
     "callbacks",
+    "cross_validate",
     "distillation",
     "from_lightgbm",
     "from_xgboost",

@@ -96,6 +96,8 @@ class LearnerConfig:
     bias_tolerance: float | None = None
     dead_node_threshold: float = 0.0
     balance_outputs: bool = True
+    calendar_parts: bool = True
+    choose_num_trees: bool = True
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -165,6 +167,8 @@ class LearnerConfig:
             "bias_tolerance": 0.01,
             "dead_node_threshold": 1e-6,
             "balance_outputs": False,
+            "calendar_parts": False,
+            "choose_num_trees": False,
         }
         return cls().replace(**{**original, **fields})
 

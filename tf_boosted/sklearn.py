@@ -16,10 +16,12 @@ from tf_boosted.config import LearnerConfig
 from tf_boosted.data import slips
 from tf_boosted.data.examples import check_weights
 from tf_boosted.data.readers import library_of
-from tf_boosted.data.table import BARE, index_names, named_columns
+from tf_boosted.data.table import BARE, index_names, named_columns, read_table
+from tf_boosted.distribute.team import Team
 from tf_boosted.features.attribution import user_columns
 from tf_boosted.models import estimators
 from tf_boosted.models.base import trained_model
+from tf_boosted.training.dataset.structure import sorting_column
 
 import_extra("sklearn", "sklearn", "tf_boosted.sklearn")
 
@@ -36,6 +38,9 @@ _MODEL_DEFAULTS = {
     "num_trees": None,
     "center_bias": True,
     "categorical_features": None,
+    "text_features": None,
+    "time_column": None,
+    "group_column": None,
     "sparse_absent": "zero",
     **{field.name: field.default for field in dataclasses.fields(LearnerConfig)},
 }
@@ -186,6 +191,14 @@ class _BoostedTrees(BaseEstimator):
     def _strata(self, y: np.ndarray) -> np.ndarray | None:
         return None
 
+    def _has_structure(self, X: Any) -> bool:
+        """Whether rows are in groups or in time order, which a random split would ignore."""
+        if self.time_column is not None or self.group_column is not None:
+            return True
+        return bool(
+            self.choose_num_trees and _is_table(X) and sorting_column(read_table(X), Team())
+        )
+
     def _split(self, data: _Data, seed: int) -> list[_Data]:
         fraction = check_number("validation_fraction", self.validation_fraction, "(0, 1)")
         rows, strata, seed = np.arange(len(data[1])), self._strata(data[1]), seed % 2**32
@@ -222,20 +235,24 @@ class _BoostedTrees(BaseEstimator):
         return self
 
     def _trained(self, train: _Data, held: _Data | None, seed: int) -> Any:
-        callbacks, factors = [], self._class_weights(*train[1:])
+        callbacks, factors, fraction = [], self._class_weights(*train[1:]), 0.0
         if check_flag("early_stopping", self.early_stopping):
             patience = check_integer("n_iter_no_change", self.n_iter_no_change, 1)
             callbacks = [
                 keras.callbacks.EarlyStopping(patience=patience, restore_best_weights=True)
             ]
-            if held is None:
+            if held is None and self._has_structure(train[0]):
+                fraction = check_number("validation_fraction", self.validation_fraction, "(0, 1)")
+            elif held is None:
                 train, held = self._split(train, seed)
         X, y, weights = _reweighted(train, factors)
         model = self._model_class(seed=seed, dtype="float64", **self._model_arguments())
         if self.loss is not None:
             model.compile(loss=self.loss)
         data = {"sample_weight": weights, "validation_data": held and _reweighted(held, factors)}
-        model.fit(X, y, **data, callbacks=callbacks, verbose=int(self.verbose))
+        model.fit(
+            X, y, **data, validation_split=fraction, callbacks=callbacks, verbose=int(self.verbose)
+        )
         return model
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -254,7 +271,8 @@ class _BoostedTrees(BaseEstimator):
         """Each column's share of the gain."""
         validation.check_is_fitted(self)
         gains, schema = self.model_.feature_importances(), trained_model(self.model_).schema
-        position = {source: index for index, source in enumerate(schema.widths)}
+        sources = schema.widths if self.group_column is None else map(str, self._columns_in)
+        position = {source: index for index, source in enumerate(sources)}
         totals = np.zeros(self.n_features_in_)
         for name, spec, member, _ in user_columns(schema):
             totals[member if spec.source == BARE else position[spec.source]] += gains[name]
@@ -265,9 +283,9 @@ class _BoostedTrees(BaseEstimator):
 class BoostedTreesClassifier(ClassifierMixin, _BoostedTrees):
     """Gradient boosted trees for two or more classes.
 
-    Takes every field of `LearnerConfig`, and `num_trees`, `center_bias`, `categorical_features`
-    and `sparse_absent`, as the Keras model does. `categorical_features` may also hold positions,
-    or be a mask. Besides:
+    Takes every field of `LearnerConfig`, and `num_trees`, `center_bias`, `categorical_features`,
+    `text_features`, `time_column`, `group_column` and `sparse_absent`, as the Keras model does.
+    `categorical_features` may also hold positions, or be a mask. Besides:
 
     Args:
         loss: A Keras loss, or its name, in place of cross-entropy.

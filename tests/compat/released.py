@@ -51,6 +51,8 @@ def labels_for(name):
 
 
 def features_for(name):
+    if name == "text":
+        return table()[0].assign(note=[f"Word{i % 5}, word{i % 7}!" for i in range(240)])
     return table()[0][["size", "query"]] if name.startswith(("xgboost", "lightgbm")) else table()[0]
 
 
@@ -87,6 +89,9 @@ def _each_kind():
             "regressor": Regressor(weak_learner_type="oblivious", average_last_n_trees=2, **SMALL),
             "quantiles": QuantileRegressor(quantiles=[0.1, 0.9], **SMALL),
             "ranker": Ranker(query_column="query", **SMALL),
+            "text": Regressor(
+                text_features=["note"], time_column="day", group_column="query", learning_rate=0.5
+            ),
             "counts": Estimator(head=tfbt.heads.PoissonHead(), dropout_probability=0.5, **SMALL),
         }
     )

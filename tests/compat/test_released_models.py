@@ -19,7 +19,10 @@ from tf_boosted.ensemble.format import FORMAT_VERSION
 
 SAVED = Path(__file__).parent.parent / "saved"
 # Of each folder as it was released. If one differs, restore the files; never change the digest.
-DIGESTS = {"v1": "901d8cd4394eaaed1c8beed2460898e3e9cdea4fec732cc5616ee72f9dbc149f"}
+DIGESTS = {
+    "v1": "901d8cd4394eaaed1c8beed2460898e3e9cdea4fec732cc5616ee72f9dbc149f",
+    "v2": "215f2465bd5c7d38c44bd391e13289e98cd227862c5f03b807375ac9e32e56b3",
+}
 MODELS = sorted(SAVED.rglob("*.keras"))
 each_release = pytest.mark.parametrize(
     "routes", [SAVED / version / "routes" for version in DIGESTS], ids=list(DIGESTS)

@@ -185,6 +185,49 @@ def early_stopping(place):
     return found
 
 
+def visits(rows=900):
+    """In time order, with groups, a category of many values, and text."""
+    (x, y), at = coarse(rows), np.arange(rows)
+    frame = pd.DataFrame(x, columns=list("abcd")).assign(
+        when=pd.Timestamp("2024-01-01", tz="Europe/Oslo") + pd.to_timedelta(at // 9, "D"),
+        who=[f"p{i}" for i in at * 7 % 50],
+        shop=[f"s{i}" for i in at * 11 % 60],
+        note=[f"Word{i % 5}, word{i % 7}" for i in at],
+    )
+    return frame, y + 4 * (at * 11 % 60 % 3) + (at % 7 == 2)
+
+
+def bare(place, left_out, **settings):
+    x, y = visits()
+    model = place.make(Regressor, num_trees=None, text_features=["note"], **settings)
+    return outcome(
+        model, *place.own(x.drop(columns=left_out), y), validation_split=0.2 * bool(settings), on=x
+    )
+
+
+@scenario
+def bare_fit(place):
+    return bare(place, ["when"])
+
+
+@scenario
+def bare_fit_of_sorted_rows(place):
+    return bare(place, [])
+
+
+@scenario
+def bare_fit_by_time_and_group(place):
+    return bare(place, [], time_column="when", group_column="who")
+
+
+@scenario
+def cross_validated(place):
+    x, y = visits()
+    model = place.make(Regressor, num_trees=None, text_features=["note"], group_column="who")
+    found = tfbt.cross_validate(model, *place.own(x.drop(columns="when"), y), 3)
+    return {"arrays": arrays_of(found.model), "history": found.scores}
+
+
 @scenario
 def sampled_copies(place):
     x, target = coarse()

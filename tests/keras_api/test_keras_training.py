@@ -219,7 +219,7 @@ def test_stop_after_too_many_attempts():
 
 
 def test_epochs_and_num_trees():
-    assert fitted(Regressor(max_tree_depth=1), X, Y).num_rounds == 300
+    assert fitted(Regressor(max_tree_depth=1, choose_num_trees=False), X, Y).num_rounds == 300
     assert fitted(Regressor(num_trees=4), X, Y, epochs=10).num_rounds == 4
     with pytest.warns(tfbt.BoostedTreesWarning, match="one boosting round"):
         model = fitted(Regressor(), X, Y, epochs=10)

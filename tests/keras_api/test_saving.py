@@ -123,7 +123,7 @@ def test_restoring_into_a_used_model_drops_its_caches(trained, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("header", "format version 2"), ("values", "damaged"), ("metadata", "damaged")],
+    [("header", "format version 3"), ("values", "damaged"), ("metadata", "damaged")],
 )
 def test_an_altered_file_is_refused_and_nothing_is_lost(trained, name, message, tmp_path):
     path = tmp_path / "model.weights.h5"

@@ -1,6 +1,7 @@
 """The kinds of column that a table can hold, whatever container they came in."""
 
 import dataclasses
+import datetime
 import decimal
 import numbers
 from collections.abc import Iterable, Sequence
@@ -21,19 +22,20 @@ class Numbers:
 
     values: np.ndarray
     missing: np.ndarray | None = None  # For integers; floats use NaN.
-    is_date: bool = False
+    is_date: bool = False  # Or a duration, which has no zone.
+    zone: datetime.tzinfo | None = None  # Whose clocks and calendars give the dates their parts.
 
     @classmethod
-    def of_times(cls, nanoseconds: np.ndarray) -> "Numbers":
+    def of_times(cls, nanoseconds: np.ndarray, zone: datetime.tzinfo | None = None) -> "Numbers":
         missing = nanoseconds == NOT_A_TIME
-        return cls(nanoseconds, missing if missing.any() else None, is_date=True)
+        return cls(nanoseconds, missing if missing.any() else None, True, zone)
 
     def __len__(self) -> int:
         return len(self.values)
 
     def take(self, rows: Rows) -> "Numbers":
         missing = None if self.missing is None else self.missing[rows]
-        return Numbers(self.values[rows], missing, self.is_date)
+        return Numbers(self.values[rows], missing, self.is_date, self.zone)
 
     def with_nan(self, values: np.ndarray | None = None) -> np.ndarray:
         """The values, or others made from them, with NaN for missing."""
@@ -48,12 +50,14 @@ class Categories:
     codes: np.ndarray
     values: Sequence[Any]
     declared: bool = False
+    # What has been worked out from `values`, for every column that is taken from this one.
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def take(self, rows: Rows) -> "Categories":
-        return Categories(self.codes[rows], self.values, self.declared)
+        return Categories(self.codes[rows], self.values, self.declared, self.notes)
 
     def in_use(self) -> "Categories":
         """Without the values that no row holds."""
@@ -187,7 +191,7 @@ def member_of(column: Column, index: int) -> Column:
         return column.members[index]
     if isinstance(column, Numbers) and column.values.ndim == 2:
         missing = None if column.missing is None else column.missing[:, index]
-        return Numbers(column.values[:, index], missing, column.is_date)
+        return Numbers(column.values[:, index], missing, column.is_date, column.zone)
     return column
 
 
@@ -286,7 +290,8 @@ def as_numbers(column: Categories) -> Numbers | None:
     values = [None if gone else value for value, gone in zip(column.values, absent, strict=False)]
     if not all(value is None or is_number(value) for value in values):
         found = times.from_objects([*values, None])
-        return None if found is None else Numbers.of_times(found[column.codes])
+        zone = times.zone_of(values)
+        return None if found is None else Numbers.of_times(found[column.codes], zone)
     table = _number_table([0 if value is None else value for value in (*values, None)])
     if all(isinstance(value, (bool, np.bool_)) for value in values):
         table = table.astype(bool)
@@ -303,7 +308,7 @@ def as_calendar(column: Categories) -> Numbers | None:
     if first is None or times.from_calendar([first]) is None:
         return None
     found = times.from_calendar([*(None if is_missing(v) else v for v in column.values), None])
-    return None if found is None else Numbers.of_times(found[column.codes])
+    return None if found is None else Numbers.of_times(found[column.codes], times.zone_of([first]))
 
 
 def _join_splits(parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -332,7 +337,8 @@ def concatenate(name: str, parts: Sequence[Any]) -> Column:
                 [np.zeros(p.values.shape, bool) if p.missing is None else p.missing for p in parts]
             )
         values = np.concatenate([part.values for part in parts])
-        return Numbers(values, missing, any(part.is_date for part in parts))
+        zone = next((part.zone for part in parts if part.zone), None)
+        return Numbers(values, missing, any(part.is_date for part in parts), zone)
     if kinds == {SparseNumbers}:
         return SparseNumbers(
             _join_splits([part.splits for part in parts]),

@@ -70,7 +70,7 @@ def _from_array(name: str, array: np.ndarray) -> Column:
     if kind in "biuf":
         return Numbers(array)
     if kind in "mM":
-        return Numbers.of_times(times.nanoseconds(array))
+        return Numbers.of_times(times.nanoseconds(array), times.UTC if kind == "M" else None)
     if kind not in "OUST":
         if kind == "V" and np.can_cast(array.dtype, np.float32):  # bfloat16 and its kin
             return Numbers(array.astype(np.float32))
@@ -183,7 +183,8 @@ def _from_pandas(name: str, series: Any) -> Column:
 
         return _from_arrow(name, pa.array(series))
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return _from_array(name, series.to_numpy(f"datetime64[{dtype.unit}]"))
+        moments = series.to_numpy(f"datetime64[{dtype.unit}]")
+        return Numbers.of_times(times.nanoseconds(moments), dtype.tz)
     if isinstance(dtype, pd.SparseDtype):
         return _from_array(name, np.asarray(series))
     if dtype.kind == "f":
@@ -208,6 +209,9 @@ def _from_polars(name: str, series: Any) -> Column:
         return _from_objects(name, series.to_list())
     if series.dtype.is_integer() and series.null_count():
         return Numbers(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
+    if getattr(series.dtype, "time_zone", None):
+        zone = times.zone_of(series.drop_nulls().head(1).to_list())
+        return Numbers.of_times(times.nanoseconds(series.to_numpy()), zone)
     return _from_array(name, series.to_numpy())
 
 
@@ -229,6 +233,9 @@ def _from_arrow(name: str, array: Any) -> Column:
         return _from_objects(name, array.to_pylist())
     if pa.types.is_integer(array.type) and array.null_count:
         return Numbers(array.fill_null(0).to_numpy(), array.is_null().to_numpy(False))
+    if getattr(array.type, "tz", None):
+        zone = times.zone_of(array.drop_null()[:1].to_pylist())
+        return Numbers.of_times(times.nanoseconds(array.to_numpy(zero_copy_only=False)), zone)
     return _from_array(name, array.to_numpy(zero_copy_only=False))
 
 

@@ -1,5 +1,6 @@
 """Warnings about data that can be used, but is probably not what was meant."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -29,6 +30,7 @@ _DISGUISES = (
 _FEWEST_BESIDE_PLACEHOLDER = 10
 _FEWEST_TELLING_ROWS = 20
 _FEW_CATEGORIES = 48
+_PROSE_WORDS = 5  # More than most names have.
 _FEWEST_EXPECTED = 5  # Rows of a class, for their absence to be more than chance.
 
 
@@ -48,6 +50,14 @@ def check_text(name: str, column: Categories) -> None:
                 f"categories. Convert it to {kind}, or list it in categorical_features."
             )
             return
+
+
+def is_prose(counts: Mapping[str, int]) -> bool:
+    """Whether texts, each in so many rows, are mostly different ones of several words."""
+    if len(counts) < _FEWEST_TELLING_ROWS or 4 * len(counts) < sum(counts.values()):
+        return False
+    sample = itertools.islice(counts, 0, None, len(counts) // 256 + 1)
+    return np.median([len(re.findall(r"\w\w+", text)) for text in sample]) >= _PROSE_WORDS
 
 
 def check_unseen(name: str, keys: tuple[Any, ...], column: Categories) -> None:

@@ -1,7 +1,7 @@
 """Dates and durations, of any unit or library, as int64 nanoseconds."""
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from tf_boosted._util.checks import warn
 
 NOT_A_TIME = np.iinfo(np.int64).min
+UTC = datetime.timezone.utc
 _DATES = (datetime.date, np.datetime64)
 _DURATIONS = (datetime.timedelta, np.timedelta64)
 TYPES = (*_DATES, *_DURATIONS)
@@ -45,8 +46,16 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "to_numpy"):  # A pandas scalar, which keeps its nanoseconds.
         return value.to_numpy()
     if isinstance(value, datetime.datetime) and value.tzinfo is not None:
-        return value.astimezone(datetime.timezone.utc).replace(tzinfo=None)
+        return value.astimezone(UTC).replace(tzinfo=None)
     return value
+
+
+def zone_of(values: Iterable[Any]) -> datetime.tzinfo | None:
+    """That of the first that is not None: UTC for a plain date, and None if it is no date."""
+    first = next((value for value in values if value is not None), None)
+    if isinstance(first, _DATES) or type(first).__name__ == "Period":
+        return getattr(first, "tzinfo", None) or UTC
+    return None
 
 
 def from_objects(values: Sequence[Any]) -> np.ndarray | None:

@@ -12,7 +12,7 @@ from tf_boosted._native.sketch import Cuts, Sketches
 from tf_boosted.ensemble.state import Accumulators, Metadata, State
 from tf_boosted.ensemble.trees import ARRAY_NAMES, Ensemble
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It only adds to version 1.
 
 
 def to_arrays(state: State) -> dict[str, np.ndarray]:
@@ -84,10 +84,10 @@ def check_version(header: ArrayLike | None) -> None:
     header = np.asarray(header)
     if header.ndim != 1 or header.dtype != np.int64 or not len(header):
         raise ValueError("These weights are not a tf_boosted model: they lack its header.")
-    if header[0] != FORMAT_VERSION:
+    if not 1 <= header[0] <= FORMAT_VERSION:
         raise ValueError(
             f"This model is in format version {header[0]}, but this release of tf_boosted reads "
-            f"version {FORMAT_VERSION}. If a newer release saved it, upgrade tf_boosted."
+            f"versions 1 to {FORMAT_VERSION}. If a newer release saved it, upgrade tf_boosted."
         )
 
 

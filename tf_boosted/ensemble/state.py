@@ -5,7 +5,7 @@ import functools
 import json
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,14 @@ from tf_boosted._native.sketch import Cuts, Sketches
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.ensemble.trees import Ensemble
 from tf_boosted.features.schema import Schema
+
+
+class Choices(NamedTuple):
+    """What the first `fit` found out and decided, besides the learner's settings."""
+
+    time_column: str | None = None  # What ordered its rows, whether declared or not.
+    num_rounds: int | None = None  # If it was left to choose them.
+    held_out: str = ""  # Then, in words, the rows on which it did.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +33,7 @@ class Metadata:
     weight_unit: float  # The largest weight seen then; streamed sums are in this unit.
     # For each output, or none: the factors of its gradient and its Hessian, and its largest step.
     output_scales: tuple[tuple[float, ...], ...] = ()
+    choices: Choices = Choices()  # noqa: RUF009
 
     @functools.cached_property
     def encoded(self) -> np.ndarray:
@@ -36,6 +45,8 @@ class Metadata:
         }
         if self.output_scales:
             saved["output_scales"] = self.output_scales
+        if any(self.choices):
+            saved["choices"] = self.choices._asdict()
         return np.frombuffer(json.dumps(saved).encode(), np.uint8)
 
     @functools.cached_property
@@ -47,7 +58,8 @@ class Metadata:
         saved = json.loads(encoded.tobytes())
         schema, labels = Schema.from_json(saved["schema"]), LabelSpec.from_json(saved["labels"])
         scales = tuple(tuple(map(float, row)) for row in saved.get("output_scales", ()))
-        return cls(schema, labels, saved["defaults"], float(saved["weight_unit"]), scales)
+        choices = Choices(**saved.get("choices", {}))
+        return cls(schema, labels, saved["defaults"], float(saved["weight_unit"]), scales, choices)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +90,10 @@ class State:
         if self.metadata is None:
             raise ValueError("This model has not been trained. Call fit, or load its weights.")
         return self.metadata
+
+    def with_choices(self, **made: Any) -> "State":
+        metadata = dataclasses.replace(self.known, choices=self.known.choices._replace(**made))
+        return dataclasses.replace(self, metadata=metadata)
 
     @property
     def is_new(self) -> bool:

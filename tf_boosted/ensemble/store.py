@@ -10,6 +10,16 @@ from tf_boosted.ensemble.format import UNTRAINED_ARRAYS, from_arrays, to_arrays
 from tf_boosted.ensemble.state import State
 
 
+class StateHolder:
+    """For a model that has no Keras weights, such as that of a fold."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+    def commit(self, state: State) -> None:
+        self.state = state
+
+
 class StateStore:
     def __init__(self) -> None:
         self._state: State | None = State()  # None after a weight has been assigned.

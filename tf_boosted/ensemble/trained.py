@@ -54,6 +54,7 @@ class TrainedModel:
     labels: LabelSpec
     classes: tuple[Any, ...]  # Those that a prediction chooses among, if any.
     dtype: str
+    names_tokens: bool = False  # Whether explanations credit the tokens of a text, one by one.
 
     @functools.cached_property
     def pipeline(self) -> FeaturePipeline:
@@ -93,7 +94,12 @@ class TrainedModel:
 
     @functools.cached_property
     def attribution(self) -> Attribution:
-        return Attribution(self.schema)
+        return Attribution(
+            self.schema, set(self.ensemble.features.tolist()) if self.names_tokens else None
+        )
+
+    def by_token(self) -> "TrainedModel":
+        return dataclasses.replace(self, names_tokens=True)
 
     def summed_logits(self, table: Table, num_rounds: int | None = None) -> np.ndarray:
         """float64 [rows, outputs]: the bias, the trees and any offsets."""

@@ -150,6 +150,29 @@ class Ensemble:
             by_node = self.nodes[:size], self.thresholds[:size], self.node_stats[:size]
             yield Ensemble(*by_tree, *by_node, self.values[:size], keys, self._storage)
 
+    def _moved(self, nodes: int, rounds: int) -> dict[str, np.ndarray]:
+        """Its arrays, as if so many more nodes and rounds came before."""
+        moved = self.nodes + np.outer(self.features >= 0, [0, nodes, 0]).astype(np.int32)
+        trees = self.trees + np.array([nodes, 0, rounds, 0, 0], np.int32)
+        return self.arrays | {
+            "trees": trees,
+            "nodes": moved,
+            "categories": self.categories + (nodes << 32),
+        }
+
+    def one_round(self, index: int) -> "Ensemble":
+        before, through = self.first_of_each([self.count_in(index), self.count_in(index + 1)])
+        own = {name: array[len(before.arrays[name]) :] for name, array in through.arrays.items()}
+        return Ensemble(**Ensemble(**own)._moved(-len(before.nodes), -index))  # type: ignore[arg-type]
+
+    @classmethod
+    def joined(cls, parts: Iterable["Ensemble"]) -> "Ensemble":
+        """End to end. All must be finished."""
+        whole = cls()
+        for part in parts:
+            whole = whole.with_round(part._moved(len(whole.nodes), whole.num_rounds), np.empty(0))
+        return whole
+
     def with_round(
         self, added: Mapping[str, np.ndarray], earlier_weights: np.ndarray
     ) -> "Ensemble":

@@ -59,6 +59,7 @@ def _reading(spec: ColumnSpec) -> str:
     return {
         "category": f"category ({len(spec.keys):,} known)",
         "set": f"set of categories ({len(spec.keys):,} known)",
+        "text": f"text ({len(spec.keys):,} tokens known)",
         "sparse": f"sparse numbers ({len(spec.keys):,} dimensions seen)",
         "empty": "nothing: it has held only missing values",
     }.get(spec.kind, spec.kind)
@@ -79,7 +80,10 @@ def _listing(header: tuple[str, str], rows: Sequence[tuple[str, str]], noun: str
 def summary_lines(model: TrainedModel, size: int) -> list[str]:
     """`size` is that of the saved arrays, in bytes."""
     schema, labels = model.schema, model.labels
-    readings = [(spec.name, _reading(spec)) for spec in schema.columns]
+    parts = {
+        schema.dense[c.feature].name: f", with its {', '.join(c.parts)}" for c in schema.calendars
+    }
+    readings = [(spec.name, _reading(spec) + parts.get(spec.name, "")) for spec in schema.columns]
     lines = _listing(("Column", "Read as"), readings, "columns")
     if schema.derived:
         sources = [

@@ -13,6 +13,7 @@ from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.explaining.charts import PLAIN, axes_for, shortened
 from tf_boosted.explaining.summary import output_names, value_text
 from tf_boosted.features.attribution import feature_label
+from tf_boosted.features.schema import SET_KINDS
 
 _FONT_POINTS = 9
 # In inches, at that size.
@@ -78,7 +79,7 @@ class _Describer:
         threshold, children = float(self._trees.thresholds[node]), list(box.children)
         label, spec = feature_label(self._schema, feature)
         name, box.missing_side = shortened(label, 2 * _LINE_CHARACTERS), 1 - missing_left
-        if spec.kind == "set":
+        if spec.kind in SET_KINDS:
             item = shortened(spec.keys[spec.features.index(feature)], _LINE_CHARACTERS)
             test, box.children, box.missing_side = f"has {item}", children[::-1], None
         elif spec.kind == "category":

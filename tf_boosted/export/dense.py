@@ -20,6 +20,11 @@ def check_expressible(format: str, model: TrainedModel, inputs: Sequence[Input])
             f"format={format!r} holds only trees, but this model has {preview(parts)}. Export a "
             "SavedModel."
         )
+    if texts := [spec.name for spec in model.schema.sparse if spec.kind == "text"]:
+        raise ValueError(
+            f"format={format!r} cannot tokenise this model's text_features ({preview(texts)}). "
+            "Export a SavedModel."
+        )
     usual = {item.column: item for item in infer_inputs(model)}
     for item in inputs:
         like = usual.pop(item.column, None)

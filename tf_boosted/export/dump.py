@@ -10,7 +10,7 @@ from tf_boosted._native.batch import Kind
 from tf_boosted.data.table import BARE
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.export.signature import MATRIX, Input, describe_inputs
-from tf_boosted.features.schema import ColumnSpec, Schema
+from tf_boosted.features.schema import SET_KINDS, ColumnSpec, Schema
 from tf_boosted.features.transforms.columns import NO_RULE, Rule
 
 DUMP_VERSION = 1
@@ -62,12 +62,17 @@ def _features(schema: Schema, rules: Sequence[Rule]) -> list[dict[str, Any]]:
         given = rules[feature] if rules else NO_RULE
         rule = {k: v for k, v in given._asdict().items() if v is not None}
         found[feature] = read_from(spec, spec.index, **more, **rule)
+    for calendar in schema.calendars:
+        spec = schema.dense[calendar.feature]
+        for part in calendar.parts:
+            reading = read_from(spec, spec.index, part=part, **vars(calendar.clock))
+            found[len(found)] = reading | {"kind": "calendar"}
     for number, table in enumerate(schema.derived):
         for index in range(table.width):
             found[len(found)] = {"kind": "derived", "table": number, "index": index}
     for spec in schema.sparse:
         for key, feature in zip(spec.keys, spec.features, strict=True):
-            is_set = spec.kind == "set"
+            is_set = spec.kind in SET_KINDS
             found[feature] = read_from(spec, None, category=key) if is_set else read_from(spec, key)
     return [{"name": name, **found[feature]} for feature, name in enumerate(schema.names)]
 

@@ -62,6 +62,8 @@ def _float64_features(model: TrainedModel) -> set[int]:
 def _dtype_of(spec: ColumnSpec, precise: set[int], feature: int, in_matrix: bool) -> tf.DType:
     if spec.kind == "date" or spec.origin:
         return tf.int64
+    if spec.kind == "text":
+        return tf.string
     if spec.kind not in ("category", "set"):
         return tf.float64 if precise & {feature, *spec.features} else tf.float32
     if in_matrix:  # Codes stay in the matrix that they came in.

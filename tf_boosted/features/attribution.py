@@ -1,10 +1,11 @@
 """From the features that trees test to the columns that the user passed."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
 
-from tf_boosted.features.schema import ColumnSpec, Schema
+from tf_boosted.features.schema import SET_KINDS, ColumnSpec, Schema
 
 
 class UserColumn(NamedTuple):
@@ -14,15 +15,24 @@ class UserColumn(NamedTuple):
     features: tuple[int, ...]  # Its own, without derived ones. Only a set has other than one.
 
 
-def user_columns(schema: Schema) -> list[UserColumn]:
-    """In the order of the training table. A sparse matrix has one for each dimension seen."""
+def user_columns(schema: Schema, named_tokens: Container[int] | None = None) -> list[UserColumn]:
+    """In the order of the training table. A sparse matrix has one for each dimension seen.
+
+    A text has one for each of `named_tokens`, which are features, and one for the rest.
+    """
     found, dense = [], iter(range(len(schema.dense)))
     for spec in schema.columns:
         if spec.kind == "sparse":
             for key, feature in sorted(zip(spec.keys, spec.features, strict=True)):
                 found.append(UserColumn(schema.names[feature], spec, key, (feature,)))
+        elif spec.kind == "text" and named_tokens is not None:
+            for key, feature in zip(spec.keys, spec.features, strict=True):
+                if feature in named_tokens:
+                    found.append(UserColumn(f"{spec.name}: {key}", spec, None, (feature,)))
+            rest = tuple(feature for feature in spec.features if feature not in named_tokens)
+            found.append(UserColumn(f"{spec.name} (other tokens)", spec, None, rest))
         else:
-            features = spec.features if spec.kind == "set" else (next(dense),)
+            features = spec.features if spec.kind in SET_KINDS else (next(dense),)
             found.append(UserColumn(spec.name, spec, spec.index, features))
     return found
 
@@ -33,8 +43,8 @@ class Attribution:
     The first players are the columns themselves, and the rest are combinations of them.
     """
 
-    def __init__(self, schema: Schema) -> None:
-        self.columns = user_columns(schema)
+    def __init__(self, schema: Schema, named_tokens: Container[int] | None = None) -> None:
+        self.columns = user_columns(schema, named_tokens)
         self.names = [column.name for column in self.columns]
         self.specs = tuple(column.spec for column in self.columns)
         self.is_sparse = np.array([spec.kind == "sparse" for spec in self.specs], bool)
@@ -42,8 +52,9 @@ class Attribution:
         self.players[[feature for column in self.columns for feature in column.features]] = (
             np.repeat(np.arange(len(self.columns)), [len(c.features) for c in self.columns])
         )
+        self.players[: schema.num_primary] = self.players[schema.origins]
         combinations: dict[tuple[int, ...], int] = {}
-        first = len(schema.dense)
+        first = schema.num_primary
         for table in schema.derived:
             sources = tuple(sorted({int(self.players[member.feature]) for member in table.members}))
             player = sources[0]

@@ -10,13 +10,15 @@ from tf_boosted._util.checks import preview, suggest, warn
 from tf_boosted.data import columns, slips
 from tf_boosted.data.columns import Categories, Column, Numbers, Sets, SparseNumbers
 from tf_boosted.data.table import BARE, Table, describe
-from tf_boosted.features.matching import conformed, sources_of
+from tf_boosted.features.matching import as_text, conformed, sources_of
 from tf_boosted.features.schema import MAX_CATEGORIES, SPARSE_KINDS, ColumnSpec, Schema
 
 # In a column of more categories than this, those seen only once say nothing about any other row.
 MANY_LISTED_CATEGORIES = 1024
 # The same for a stream, where once means once in its batch.
 _MANY_STREAMED_CATEGORIES = 8192
+# A text keeps its commonest tokens, of those that are in enough rows.
+MOST_TOKENS, _FEWEST_ROWS_OF_TOKEN = 10_000, 3
 
 
 def _members(table: Table) -> Iterator[tuple[str, int | None, Column]]:
@@ -29,14 +31,25 @@ def _members(table: Table) -> Iterator[tuple[str, int | None, Column]]:
                 yield source, index, columns.member_of(column, index)
 
 
-def _origin_of(column: Numbers) -> int:
+def distinct_sample(column: Numbers) -> np.ndarray:
+    """Of its 64-bit integers. The sample of several parts' samples is that of the whole."""
+    values = column.values if column.missing is None else column.values[~column.missing]
+    distinct = np.unique(values)
+    draws = distinct.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    draws = (draws ^ draws >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
+    return (
+        distinct if len(draws) <= 4096 else distinct[np.sort(np.argpartition(draws, 4096)[:4096])]
+    )
+
+
+def origin_of(column: Numbers) -> int:
     values = column.values if column.missing is None else column.values[~column.missing]
     if values.dtype.kind not in "iu" or values.itemsize < 8 or not len(values):
         return 0
     if max(int(values.max()), -int(values.min())) <= 2**53:
         return 0
     # The middle of the distinct values, which a sentinel cannot drag away from the rest.
-    distinct = np.unique(values)
+    distinct = distinct_sample(column)
     middle = int(distinct[len(distinct) // 2])
     return middle if abs(middle) > 2**53 else 0
 
@@ -67,7 +80,15 @@ def _spec_of(source: str, index: int | None, column: Column, categorical: bool) 
         column = column if ordered is None else ordered
     if isinstance(column, Numbers) and not categorical:
         kind = "date" if column.is_date else "number"
-        return dataclasses.replace(spec, kind=kind, origin=_origin_of(column))
+        return dataclasses.replace(spec, kind=kind, origin=origin_of(column))
+    return spec
+
+
+def _text_spec(source: str, index: int | None, column: Column) -> ColumnSpec:
+    spec = ColumnSpec(source, index, "text")
+    if index is not None:
+        raise TypeError(f"text_features names {spec.name!r}. Pass text as a named column.")
+    as_text(spec, column)
     return spec
 
 
@@ -77,12 +98,14 @@ def infer_schema(
     categorical: Sequence[str] | None,
     absent_is_zero: bool,
     selector: str = "feature_columns",
+    texts: Sequence[str] = (),
 ) -> Schema:
     """A schema that has seen no categories or sparse dimensions yet."""
-    table = table.without(table.index - {*(selected or ()), *(categorical or ())})
+    table = table.without(table.index - {*(selected or ()), *(categorical or ()), *texts})
     members = [(ColumnSpec(s, i, "").name, s, i, column) for s, i, column in _members(table)]
     known = {name for member in members for name in member[:2]} - {BARE}
-    for argument, names in ((selector, selected), ("categorical_features", categorical)):
+    arguments = {selector: selected, "categorical_features": categorical, "text_features": texts}
+    for argument, names in arguments.items():
         if unknown := [name for name in names or () if name not in known]:
             raise ValueError(
                 f"{argument} names {preview(unknown)}, but x has no such column."
@@ -90,7 +113,9 @@ def infer_schema(
             )
     chosen, as_category = set(known if selected is None else selected), set(categorical or ())
     specs = tuple(
-        _spec_of(source, index, column, bool({name, source} & as_category))
+        _text_spec(source, index, column)
+        if name in texts or source in texts
+        else _spec_of(source, index, column, bool({name, source} & as_category))
         for name, source, index, column in members
         if {name, source} & chosen
     )
@@ -105,7 +130,13 @@ def _new_categories(spec: ColumnSpec, counts: Mapping[str, int], whole_data: boo
     many = len(counts if whole_data else spec.keys) > most
     fewest = 2 if many else 1
     new = sorted(k for k, count in counts.items() if count >= fewest and k not in spec.positions)
-    if whole_data and many and not spec.keys and 100 * sum(counts[k] for k in new) < len(counts):
+    is_useless = whole_data and many and 100 * sum(counts[k] for k in new) < len(counts)
+    if spec.kind == "category" and not spec.keys and slips.is_prose(counts):
+        warn(
+            f"Column {spec.name!r} looks like free text, such as {next(iter(counts))[:40]!r}, but "
+            "each whole text is read as one category. To use its words, list it in text_features."
+        )
+    elif is_useless and not spec.keys:
         warn(
             f"Column {spec.name!r} is of no use, as {'hardly any' if new else 'none'} of its "
             f"values, such as {next(iter(counts))[:40]!r}, occurs twice. Drop it, or replace it "
@@ -120,6 +151,12 @@ def _new_categories(spec: ColumnSpec, counts: Mapping[str, int], whole_data: boo
             )
         new = sorted(sorted(new, key=lambda key: -counts[key])[:room])
     return new
+
+
+def _new_tokens(spec: ColumnSpec, counts: Mapping[str, int]) -> list[str]:
+    new = (k for k, n in counts.items() if n >= _FEWEST_ROWS_OF_TOKEN and k not in spec.positions)
+    commonest = sorted(new, key=lambda token: (-counts[token], token))
+    return sorted(commonest[: MOST_TOKENS - len(spec.keys)])
 
 
 def settle_kinds(schema: Schema, sources: Mapping[str, Column]) -> Schema:
@@ -156,7 +193,11 @@ def tally_keys(schema: Schema, found: Sequence[Column]) -> list[Mapping[Any, int
 def with_keys(schema: Schema, tallies: Sequence[Mapping[Any, int]], whole_data: bool) -> Schema:
     specs, next_feature, changed = [], schema.num_features, False
     for spec, tally in zip(schema.columns, tallies, strict=True):
-        new = sorted(tally) if spec.kind == "sparse" else _new_categories(spec, tally, whole_data)
+        if spec.kind == "text":
+            new = _new_tokens(spec, tally)
+        else:
+            is_sparse = spec.kind == "sparse"
+            new = sorted(tally) if is_sparse else _new_categories(spec, tally, whole_data)
         if new:
             count = len(new) if spec.kind in SPARSE_KINDS else 0
             features = (*spec.features, *range(next_feature, next_feature + count))

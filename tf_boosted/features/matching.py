@@ -11,6 +11,7 @@ from tf_boosted.data import columns, times
 from tf_boosted.data.columns import Categories, Column, Numbers, Sets, SparseNumbers
 from tf_boosted.data.table import BARE, Table, check_present, describe
 from tf_boosted.features.schema import ColumnSpec, Schema
+from tf_boosted.features.tokens import tokens_of
 
 T = TypeVar("T")
 
@@ -111,6 +112,15 @@ def _as_matrix(column: Column, width: int) -> Column:
     return column
 
 
+def as_text(spec: ColumnSpec, column: Column) -> Categories:
+    if isinstance(column, Categories):
+        return column
+    if isinstance(column, Numbers) and columns.is_all_missing(column):
+        return Categories(np.full(len(column), -1), [])
+    held = "numbers or dates" if isinstance(column, Numbers) else "lists or arrays"
+    raise TypeError(f"Column {spec.name!r} is among the text_features, but holds {held}.")
+
+
 def _conform(spec: ColumnSpec, source: Column, absent: float) -> Column:
     """The column as the kind that it had in training."""
     column = source
@@ -118,6 +128,8 @@ def _conform(spec: ColumnSpec, source: Column, absent: float) -> Column:
         return Numbers(np.full(len(source), np.nan, np.float32))
     if spec.kind == "set":
         column = _as_sets(source)
+    elif spec.kind == "text":
+        return tokens_of(as_text(spec, columns.member_of(source, spec.index or 0)))
     elif spec.kind == "sparse":
         if not isinstance(source, (SparseNumbers, Sets)):
             members = [columns.member_of(source, i) for i in range(columns.width_of(source))]

@@ -2,12 +2,13 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from tf_boosted.features.schema import Schema
 from tf_boosted.features.transforms.base import Matrix, Operations
+from tf_boosted.features.transforms.calendar import CalendarParts
 from tf_boosted.features.transforms.columns import (
     COLUMN_TRANSFORMS,
     NO_RULE,
@@ -20,7 +21,7 @@ from tf_boosted.features.transforms.tables import TableLookup
 
 @dataclasses.dataclass(frozen=True)
 class FeaturePipeline:
-    """A transform for each dense column, and then those that read the columns' features."""
+    """A transform for each dense column and calendar, then those that read their features."""
 
     schema: Schema
     rules: Sequence[Rule] = ()  # By dense column, where the prelude has not applied them.
@@ -43,6 +44,10 @@ class FeaturePipeline:
         other = [spec.positions.get(str(OTHER_CODE), np.nan) for spec in transform.specs]
         return transform.rule.apply(ops, encoded, raw, np.array(other, np.float64))
 
+    def calendar_features(self, ops: Operations, dates: Mapping[int, Matrix]) -> list[Matrix]:
+        """Each calendar's parts, from the raw column of its feature."""
+        return [ops.apply(CalendarParts(c), dates[c.feature]) for c in self.schema.calendars]
+
     def with_derived(self, ops: Operations, columns: Matrix) -> Matrix:
         tables = self.schema.derived
         return ops.join([columns, ops.apply(TableLookup(tables), columns)]) if tables else columns
@@ -55,11 +60,14 @@ class FeaturePipeline:
         Like columns go through the same ops, because each op is slow to trace, save and load.
         """
         blocks, order = [], list[int]()
+        dated, dates = {calendar.feature for calendar in self.schema.calendars}, {}
         for matrix, feature_of in inputs:
             alike = collections.defaultdict(list)
             for column, feature in enumerate(feature_of):
                 if feature is not None:
                     alike[self._likeness(feature)].append((column, feature))
+                    if feature in dated:
+                        dates[feature] = ops.take(matrix, [column])
             for group in alike.values():
                 columns, features = zip(*group, strict=True)
                 raw = matrix if len(columns) == len(feature_of) else ops.take(matrix, columns)
@@ -67,4 +75,5 @@ class FeaturePipeline:
                 order += features
         joined = ops.join(blocks)
         joined = joined if order == sorted(order) else ops.take(joined, np.argsort(order).tolist())
+        joined = ops.join([joined, *self.calendar_features(ops, dates)]) if dates else joined
         return self.with_derived(ops, joined)

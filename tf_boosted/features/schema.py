@@ -1,8 +1,8 @@
 """What a model knows about its input: which columns it reads, and as what.
 
-Features are numbered dense columns first, then derived features. Each dimension of a sparse column,
-and each category of a set-valued one, becomes a sparse feature when it is first seen. Once there
-is a tree, numbers never change.
+Features are numbered dense columns first, then the calendar parts of dates, then derived features.
+Each dimension of a sparse column, each category of a set-valued one and each token of a text
+becomes a sparse feature when it is first seen. Once there is a tree, numbers never change.
 """
 
 import dataclasses
@@ -15,11 +15,13 @@ from numpy.typing import DTypeLike
 
 from tf_boosted._native.batch import Kind
 from tf_boosted.data.table import BARE
+from tf_boosted.features.calendar import Calendar
 from tf_boosted.features.derived import Derived
 
 # An "empty" column has held nothing but missing values, and takes its kind from its first value.
 DENSE_KINDS = ("number", "date", "category", "empty")
-SPARSE_KINDS = ("sparse", "set")
+SET_KINDS = ("set", "text")  # A text is the set of its tokens.
+SPARSE_KINDS = ("sparse", *SET_KINDS)
 MAX_CATEGORIES = 65533
 _ALIASES = {"0": "False", "1": "True", "False": "0", "True": "1"}
 
@@ -42,6 +44,8 @@ class ColumnSpec:
     @functools.cached_property
     def positions(self) -> dict[Any, int]:
         positions = {key: position for position, key in enumerate(self.keys)}
+        if self.kind == "text":
+            return positions
         aliases = {alias: positions[key] for alias, key in _ALIASES.items() if key in positions}
         return aliases | positions
 
@@ -64,6 +68,7 @@ class Schema:
     absent_is_zero: bool
     complete: bool  # Whether those were all of that table's features, so that positions match.
     derived: tuple[Derived, ...] = ()  # All of one width.
+    calendars: tuple[Calendar, ...] = ()
 
     @property
     def absent(self) -> float:
@@ -72,6 +77,16 @@ class Schema:
     @functools.cached_property
     def dense(self) -> tuple[ColumnSpec, ...]:
         return tuple(spec for spec in self.columns if spec.kind in DENSE_KINDS)
+
+    @functools.cached_property
+    def origins(self) -> list[int]:
+        """For each dense feature that is not derived, that of the column that it comes from."""
+        return [*range(len(self.dense)), *(c.feature for c in self.calendars for _ in c.parts)]
+
+    @property
+    def num_primary(self) -> int:
+        """Dense features that are not derived: the columns, and the calendar parts."""
+        return len(self.origins)
 
     @functools.cached_property
     def sparse(self) -> tuple[ColumnSpec, ...]:
@@ -104,22 +119,23 @@ class Schema:
     @functools.cached_property
     def num_dense(self) -> int:
         """Dense features, the derived ones included."""
-        return len(self.dense) + sum(table.width for table in self.derived)
+        return self.num_primary + sum(table.width for table in self.derived)
 
-    def with_derived(self, derived: tuple[Derived, ...]) -> "Schema":
-        added = sum(table.width for table in derived)
+    def with_features(self, **made: Any) -> "Schema":
+        """With other `calendars` or `derived` tables, after which the sparse features move up."""
+        added = dataclasses.replace(self, **made).num_dense - self.num_dense
         specs = (
             dataclasses.replace(spec, features=tuple(f + added for f in spec.features))
             for spec in self.columns
         )
-        return dataclasses.replace(self, columns=tuple(specs), derived=derived)
+        return dataclasses.replace(self, columns=tuple(specs), **made)
 
     @functools.cached_property
     def num_features(self) -> int:
         return self.num_dense + sum(len(spec.keys) for spec in self.sparse)
 
     def _by_feature(self, dtype: DTypeLike, value_of: Callable[[ColumnSpec], object]) -> np.ndarray:
-        """Derived features get 0, which is also Kind.NUMBER."""
+        """Calendar parts and derived features get 0, which is also Kind.NUMBER."""
         values = np.zeros(self.num_features, dtype)
         values[: len(self.dense)] = [value_of(spec) for spec in self.dense]
         for spec in self.sparse:
@@ -129,13 +145,15 @@ class Schema:
     @functools.cached_property
     def kinds(self) -> np.ndarray:
         sparse = Kind.SPARSE_ZERO if self.absent_is_zero else Kind.SPARSE_MISSING
-        kinds = {"category": Kind.CATEGORY, "sparse": sparse, "set": Kind.SPARSE_ZERO}
+        kinds = {"category": Kind.CATEGORY, "sparse": sparse} | dict.fromkeys(
+            SET_KINDS, Kind.SPARSE_ZERO
+        )
         return self._by_feature(np.int32, lambda spec: kinds.get(spec.kind, Kind.NUMBER))
 
     @functools.cached_property
     def is_indicator(self) -> np.ndarray:
         """Which features say whether a set holds a category."""
-        return self._by_feature(bool, lambda spec: spec.kind == "set")
+        return self._by_feature(bool, lambda spec: spec.kind in SET_KINDS)
 
     @functools.cached_property
     def num_categories(self) -> np.ndarray:
@@ -148,9 +166,11 @@ class Schema:
         for spec in self.sparse:
             if spec.kind == "sparse":
                 names[list(spec.features)] = [_member_name(spec.source, k) for k in spec.keys]
-        sources = names[: len(self.dense)].tolist()
+        parts = [f"{names[c.feature]} ({part})" for c in self.calendars for part in c.parts]
+        names[len(self.dense) : self.num_primary] = parts
+        sources = names[: self.num_primary].tolist()
         derived = [name for table in self.derived for name in table.names(sources)]
-        names[len(self.dense) : self.num_dense] = derived
+        names[self.num_primary : self.num_dense] = derived
         return names.tolist()
 
     def has_sparse_dimension(self, name: str) -> bool:
@@ -172,8 +192,9 @@ class Schema:
         for spec in self.sparse:
             if spec.kind == "sparse":
                 ids[list(spec.features)] += np.array(spec.keys, np.int64)
-        # One column's statistics count as that column, and a combination's as a new one.
-        ids[len(self.dense) : self.num_dense] = [
+        # One column's parts and statistics count as that column, and a combination's as a new one.
+        ids[: self.num_primary] = ids[self.origins]
+        ids[self.num_primary : self.num_dense] = [
             starts[-1] + index if table.members[1:] else ids[table.members[0].feature]
             for index, table in enumerate(self.derived)
             for _ in range(table.width)
@@ -188,6 +209,7 @@ class Schema:
             "absent_is_zero": self.absent_is_zero,
             "complete": self.complete,
             "derived": [table.to_json() for table in self.derived],
+            **({"calendars": [c.to_json() for c in self.calendars]} if self.calendars else {}),
         }
 
     @classmethod
@@ -196,10 +218,14 @@ class Schema:
             ColumnSpec(**{**spec, "keys": tuple(spec["keys"]), "features": tuple(spec["features"])})
             for spec in saved["columns"]
         )
-        is_category = [spec.kind == "category" for spec in specs if spec.kind in DENSE_KINDS]
+        kinds = [spec.kind for spec in specs if spec.kind in DENSE_KINDS]
+        is_date = [kind == "date" for kind in kinds]
+        calendars = tuple(Calendar.from_json(c, is_date) for c in saved.get("calendars", ()))
+        kinds += [part for calendar in calendars for part in calendar.parts]
+        is_category = [kind == "category" for kind in kinds]
         derived = tuple(Derived.from_json(table, is_category) for table in saved["derived"])
         widths = dict(saved["widths"])
-        schema = cls(specs, widths, saved["absent_is_zero"], saved["complete"], derived)
+        schema = cls(specs, widths, saved["absent_is_zero"], saved["complete"], derived, calendars)
         features = sorted(feature for spec in schema.sparse for feature in spec.features)
         if (
             len(schema.dense) + len(schema.sparse) != len(specs)

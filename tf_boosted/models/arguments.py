@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -58,6 +59,26 @@ def column_names(argument: str, names: Any) -> tuple[str, ...] | None:
     if isinstance(names, (str, Mapping)) or not isinstance(names, Iterable):
         raise TypeError(f"{argument} must be a list of column names; received {names!r}.")
     return tuple(str(name) for name in names)
+
+
+def _column_name(argument: str, name: Any) -> str | None:
+    if not isinstance(name, str | numbers.Integral | None):
+        raise TypeError(f"{argument} must be the name of one column; received {name!r}.")
+    return None if name is None else str(name)
+
+
+def column_roles(categorical: Any, texts: Any, time: Any, group: Any) -> dict[str, Any]:
+    """The settings that say what columns are."""
+    categorical = column_names("categorical_features", categorical)
+    texts = column_names("text_features", texts)
+    if both := sorted({*(categorical or ())} & {*(texts or ())}):
+        raise ValueError(f"{both[0]!r} is in both categorical_features and text_features.")
+    return {
+        "categorical_features": categorical,
+        "text_features": texts,
+        "time_column": _column_name("time_column", time),
+        "group_column": _column_name("group_column", group),
+    }
 
 
 def own_settings(

@@ -14,12 +14,18 @@ from tf_boosted._compat.strategies import make_local, outside_strategy
 from tf_boosted._native.counter import Counter
 from tf_boosted._util import configs
 from tf_boosted._util.callables import check_callable
-from tf_boosted._util.checks import check_choice, check_integer, check_optional_integer, warn
+from tf_boosted._util.checks import (
+    check_choice,
+    check_flag,
+    check_integer,
+    check_optional_integer,
+    warn,
+)
 from tf_boosted._util.given_layers import GivenLayers
 from tf_boosted._util.shutdown import delays_exit
 from tf_boosted.callbacks import StopAfterNTrees
 from tf_boosted.config import LearnerConfig
-from tf_boosted.data.labels import LabelSpec, class_array
+from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.streams import finite_batches, is_stream
 from tf_boosted.data.table import Table
 from tf_boosted.distribute.collectives import team_of
@@ -32,10 +38,15 @@ from tf_boosted.explaining import charts, perturbation, tree_plot
 from tf_boosted.explaining.shapley import Explanation, explain_rows, explanation
 from tf_boosted.explaining.summary import output_names, printable, split_importances, summary_lines
 from tf_boosted.export import formats
-from tf_boosted.features.runtimes.arrays import ArrayOperations
 from tf_boosted.models import arguments
 from tf_boosted.models.arguments import ASSIGNABLE, remedy_for
-from tf_boosted.models.prediction import each_batch, traced_outputs, untrained_outputs
+from tf_boosted.models.prediction import (
+    class_probabilities,
+    decided_classes,
+    each_batch,
+    traced_outputs,
+    untrained_outputs,
+)
 from tf_boosted.models.weights import ModelWeights, replacing_file
 from tf_boosted.training.dataset.sources import ExampleSource, FitData
 from tf_boosted.training.evaluation import loss_by_table
@@ -44,6 +55,7 @@ from tf_boosted.training.fit.loop import Schedule
 from tf_boosted.training.losses.compiled_metrics import resolve_metric
 from tf_boosted.training.run import BoostingRate, Logs, Run
 from tf_boosted.training.settings import Settings
+from tf_boosted.training.start.defaults import choice_lines
 
 
 def _flat_list(name: str, given: Any) -> tuple[Any, ...]:
@@ -77,6 +89,9 @@ class BoostedTreesModel(keras.Model):
         *,
         num_trees: int | None = None,
         categorical_features: Sequence[Any] | None = None,
+        text_features: Sequence[Any] | None = None,
+        time_column: str | None = None,
+        group_column: str | None = None,
         sparse_absent: str = "zero",
         weight_column_name: str | None = None,
         feature_engineering_fn: Callable[..., Any] | None = None,
@@ -96,8 +111,8 @@ class BoostedTreesModel(keras.Model):
             settings,
             prelude=prelude,
             config=settings.config.replace(**fields),
-            categorical_features=arguments.column_names(
-                "categorical_features", categorical_features
+            **arguments.column_roles(
+                categorical_features, text_features, time_column, group_column
             ),
             sparse_absent=check_choice("sparse_absent", sparse_absent, ("zero", "missing")),
             seed=check_integer("seed", seed, 0),
@@ -232,6 +247,9 @@ class BoostedTreesModel(keras.Model):
             output_width=self._output_width(),
             seed=settings.seed,
             categorical_features=settings.categorical_features,
+            text_features=settings.text_features,
+            time_column=settings.time_column,
+            group_column=settings.group_column,
             sparse_absent=settings.sparse_absent,
             weight_column_name=settings.prelude.weight_column,
             feature_engineering_fn=settings.prelude.feature_engineering_fn,
@@ -355,7 +373,7 @@ class BoostedTreesModel(keras.Model):
         validation_batch_size: int | None = None,
         validation_freq: int | Container[int] = 1,
     ) -> keras.callbacks.History:
-        """Adds trees until `num_trees` or `epochs` is reached; with neither, a default number.
+        """Adds trees until `num_trees` or `epochs` is reached; with neither, as many as do best.
 
         In memory an epoch is one boosting round, a dataset is read once, and `batch_size` and
         `shuffle` have no effect. With `examples_per_layer` an epoch is one pass over the data.
@@ -484,14 +502,27 @@ class BoostedTreesModel(keras.Model):
             model, x, steps, lambda table: model.logits(table, rounds).astype(model.dtype)
         )
 
-    def predict_classes(
+    def predict_proba(
         self, x: Any, *, num_trees: int | None = None, steps: int | None = None
     ) -> np.ndarray:
-        """The likeliest class of each row, as the label that it had in training, `[rows]`."""
+        """Each class's probability, `[rows, classes]`, with two columns for two classes."""
         logits, model = self.predict_logits(x, num_trees=num_trees, steps=steps), self._as_trained()
-        if not model.classes:
-            raise ValueError("This model has no classes. Use predict.")
-        return model.likeliest(ArrayOperations(), logits, class_array(model.classes))
+        return class_probabilities(model, logits)
+
+    def predict_classes(
+        self,
+        x: Any,
+        *,
+        threshold: float | None = None,
+        num_trees: int | None = None,
+        steps: int | None = None,
+    ) -> np.ndarray:
+        """The likeliest class of each row, as the label that it had in training, `[rows]`.
+
+        With a `threshold`, the second of two classes wherever its probability is above that.
+        """
+        logits, model = self.predict_logits(x, num_trees=num_trees, steps=steps), self._as_trained()
+        return decided_classes(model, logits, threshold)
 
     def predict_leaf_index(
         self, x: Any, *, num_trees: int | None = None, steps: int | None = None
@@ -534,13 +565,20 @@ class BoostedTreesModel(keras.Model):
     # Explaining.
 
     def explain(
-        self, x: Any, *, num_trees: int | None = None, steps: int | None = None
+        self,
+        x: Any,
+        *,
+        num_trees: int | None = None,
+        steps: int | None = None,
+        tokens: bool = False,
     ) -> Explanation:
         """Each column's exact Shapley value (path-dependent TreeSHAP) in each row's logits.
 
         `num_trees` uses only the first rounds, and `steps` only the first batches of a dataset.
+        With `tokens`, each token that the trees use stands in place of its text column.
         """
         rounds, model = check_optional_integer("num_trees", num_trees, 0), self._as_trained()
+        model = model.by_token() if check_flag("tokens", tokens) else model
         return explanation(
             model, *each_batch(model, x, steps, lambda t: explain_rows(model, t, rounds))
         )
@@ -555,6 +593,7 @@ class BoostedTreesModel(keras.Model):
         sample_weight: Any = None,
         repeats: int = 3,
         seed: int = 0,
+        tokens: bool = False,
     ) -> dict[str, float]:
         """By column, largest first.
 
@@ -562,11 +601,16 @@ class BoostedTreesModel(keras.Model):
             kind: "gain" is the sum of gain times tree weight, and "count" the number of splits.
                 "permutation" is the rise in the loss on `x`, `y` and `sample_weight` when the
                 column is shuffled: the mean of `repeats` shuffles, drawn from `seed`.
+            tokens: Whether each token that the trees use stands in place of its text column.
         """
         if check_choice("kind", kind, charts.IMPORTANCE_LABELS) != "permutation":
             if not (x is None and y is None and sample_weight is None):
                 raise ValueError(f"kind={kind!r} uses no data. Leave it out, or use 'permutation'.")
-            return split_importances(self._as_trained(), by_gain=kind == "gain")
+            model = self._as_trained()
+            model = model.by_token() if check_flag("tokens", tokens) else model
+            return split_importances(model, by_gain=kind == "gain")
+        if tokens:
+            raise ValueError("kind='permutation' shuffles whole columns, so it takes no tokens.")
         repeats, seed = check_integer("repeats", repeats, 1), check_integer("seed", seed, 0)
         if x is None:
             raise ValueError("kind='permutation' needs x and y, best those of unseen rows.")
@@ -631,11 +675,12 @@ class BoostedTreesModel(keras.Model):
     def summary(
         self, line_length: Any = None, positions: Any = None, print_fn: Any = None, **kwargs: Any
     ) -> None:
-        """Prints how each column is read, and the size of the ensemble."""
+        """Prints how each column is read, the size of the ensemble, and what `fit` chose."""
         state, lines = self._learned(), ["Not trained yet."]
         if state.metadata is not None:
-            lines = summary_lines(
-                self._as_trained(), sum(a.nbytes for a in to_arrays(state).values())
+            size = sum(array.nbytes for array in to_arrays(state).values())
+            lines = summary_lines(self._as_trained(), size) + choice_lines(
+                state.known, self._chosen
             )
         (print_fn or print)("\n".join([f'Model: "{printable(self.name)}"', *lines]))
 

@@ -8,14 +8,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted._util.checks import check_optional_integer
+from tf_boosted._util.checks import check_number, check_optional_integer
 from tf_boosted._util.shutdown import delays_exit
+from tf_boosted.data.labels import class_array
 from tf_boosted.data.streams import finite_batches, is_stream
 from tf_boosted.data.table import Table, read_table
 from tf_boosted.ensemble.graph import graph_leaves, graph_logits
 from tf_boosted.ensemble.graph_tables import live_tables
 from tf_boosted.ensemble.store import StateStore
 from tf_boosted.ensemble.trained import TrainedModel
+from tf_boosted.features.runtimes.arrays import ArrayOperations
 
 T = TypeVar("T")
 
@@ -47,6 +49,27 @@ def each_batch(
             raise ValueError("The dataset has no batches, so there is nothing to predict.")
         return compute(model.read([]))
     return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *results)
+
+
+def class_probabilities(model: TrainedModel, logits: np.ndarray) -> np.ndarray:
+    if not model.classes:
+        raise ValueError("This model has no classes. Use predict.")
+    if logits.shape[1] > 1:
+        return model.link(logits)
+    # Not 1 - p, which would lose the digits of a small probability.
+    return np.hstack([model.link(-logits), model.link(logits)])
+
+
+def decided_classes(model: TrainedModel, logits: np.ndarray, threshold: float | None) -> np.ndarray:
+    if not model.classes:
+        raise ValueError("This model has no classes. Use predict.")
+    labels = class_array(model.classes)
+    if threshold is None:
+        return model.likeliest(ArrayOperations(), logits, labels)
+    threshold = check_number("threshold", threshold, "[0, 1]")
+    if len(labels) > 2:
+        raise ValueError(f"threshold is for two classes, but this model has {len(labels)}.")
+    return np.resize(labels, 2)[(class_probabilities(model, logits)[:, 1] > threshold).astype(int)]
 
 
 def traced_outputs(store: StateStore, model: TrainedModel, x: Any, with_leaves: bool) -> Any:

@@ -14,7 +14,6 @@ from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import Table
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.links import IDENTITY
-from tf_boosted.features.inference import infer_schema
 from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.features.runtimes.tensors import encode_tensors
 from tf_boosted.features.schema import Schema
@@ -76,9 +75,7 @@ class TabularNetwork(Network):
 
     def describe(self, rows: EncodedRows, settings: Settings, spec: LabelSpec) -> dict[str, Any]:
         table, team = rows.table.without(settings.prelude.reserved_columns), self._team
-        absent_is_zero = settings.sparse_absent == "zero"
-        named = self._columns, settings.categorical_features
-        schema = infer_schema(table, *named, absent_is_zero, "dnn_feature_columns")
+        schema = settings.schema_of(table, self._columns, "dnn_feature_columns")
         schema = agreement.extended_schema(team, agreement.common_schema(team, schema), table, True)
         some = np.arange(0, table.num_rows, table.num_rows // _SAMPLE_ROWS + 1)
         numbers = EncodedTable(schema, table).batch(some).dense[:, self._is_number(schema)]

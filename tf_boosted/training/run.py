@@ -14,7 +14,7 @@ from tf_boosted._native.library import read_scalar
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.state import State
-from tf_boosted.ensemble.store import StateStore
+from tf_boosted.ensemble.store import StateHolder, StateStore
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.heads.objective import Objective
 from tf_boosted.training.losses.choice import choose_objective
@@ -57,6 +57,17 @@ class Run:
     def with_settings(self, **changes: object) -> "Run":
         settings = dataclasses.replace(self.settings, **changes)  # type: ignore[arg-type]
         return Run(settings, self.store, self.rate, self.steps, self.team)
+
+    def apart(self, state: State, rate: float, final_round: int) -> "Run":
+        """For another model of the same kind, which logs only its loss and has no callbacks."""
+        other = self.with_settings(metrics=(), weighted_metrics=())
+        other.store = StateHolder(state)  # type: ignore[assignment]
+        other.final_round, other._fixed_rate, other._objectives = (
+            final_round,
+            rate,
+            self._objectives,
+        )
+        return other
 
     def objective(self, spec: LabelSpec) -> Objective:
         if spec not in self._objectives:

@@ -1,7 +1,7 @@
 """Everything that the user has chosen, through a model's constructor and `compile`."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from tf_boosted.config import LearnerConfig
 from tf_boosted.data.examples import EncodedRows, Examples
 from tf_boosted.data.grouping import Grouping
 from tf_boosted.data.labels import LabelSpec
-from tf_boosted.data.table import Table
+from tf_boosted.data.table import Table, check_present
 from tf_boosted.ensemble.links import IDENTITY
 from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.trained import Averaging, TrainedModel
@@ -47,6 +47,9 @@ class Settings:
     grouping: Grouping = dataclasses.field(default_factory=Grouping)
     distillation: Distillation | None = None
     categorical_features: tuple[str, ...] | None = None
+    text_features: tuple[str, ...] | None = None
+    time_column: str | None = None
+    group_column: str | None = None
     sparse_absent: str = "zero"
     seed: int = 0
     dtype: str = "float32"
@@ -71,11 +74,23 @@ class Settings:
 
     def blank_schema(self, table: Table, selector: str = "feature_columns") -> Schema:
         """The columns that the trees may use, before their categories are known."""
-        selected, is_zero = self.feature_columns, self.sparse_absent == "zero"
+        selected = self.feature_columns
         if selected is not None and self.prelude.network and NETWORK_FEATURES in table.columns:
             selected = (*selected, NETWORK_FEATURES)
-        table = table.without(self.prelude.reserved_columns)
-        return infer_schema(table, selected, self.categorical_features, is_zero, selector)
+        return self.schema_of(table, selected, selector)
+
+    def schema_of(self, table: Table, selected: Sequence[str] | None, selector: str) -> Schema:
+        """Of the selected columns, or all that are features."""
+        for argument, name in {
+            "time_column": self.time_column,
+            "group_column": self.group_column,
+        }.items():
+            check_present(filter(None, [name]), table.columns, f"for {argument}")
+        unused = {self.group_column} - {None, *(selected or ())}
+        table = table.without([*self.prelude.reserved_columns, *map(str, unused)])
+        categorical = [name for name in self.categorical_features or () if name not in unused]
+        is_zero, texts = self.sparse_absent == "zero", self.text_features or ()
+        return infer_schema(table, selected, categorical, is_zero, selector, texts)
 
     def encode(
         self, examples: Examples, spec: LabelSpec, weight_unit: float | None = None

@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,6 +12,7 @@ from tf_boosted._native.lookup import Lookup
 from tf_boosted.data import columns, slips
 from tf_boosted.data.columns import Categories, Numbers, Rows, Sets, SparseNumbers
 from tf_boosted.data.table import BARE, Table
+from tf_boosted.data.times import NOT_A_TIME
 from tf_boosted.features.derived import Derived
 from tf_boosted.features.matching import conformed, sources_of
 from tf_boosted.features.pipeline import FeaturePipeline
@@ -81,7 +82,7 @@ class ArrayOperations(Operations):
             values = [None if code < 0 else values[code] for code in used.tolist()]
         texts = [value if type(value) is str else columns.category_text(value) for value in values]
         places = np.array([*map(spec.positions.get, texts, itertools.repeat(-1)), -1])[codes]
-        if self._warns and len(places) > 2 and places.max() < 0:
+        if self._warns and spec.kind != "text" and len(places) > 2 and places.max() < 0:
             slips.check_unseen(spec.name, spec.keys, raw)
         return places
 
@@ -109,15 +110,24 @@ def _narrowest_float(dtypes: Iterable[np.dtype]) -> type:
     return np.float32 if all(np.can_cast(dtype, np.float32) for dtype in dtypes) else np.float64
 
 
+def _nanoseconds(dates: Numbers) -> np.ndarray:
+    """A column that holds no date at all may be of any type."""
+    return dates.values if dates.is_date else np.full(len(dates), NOT_A_TIME)
+
+
 class EncodedTable:
     """Converts rows only as they are asked for, so a large input is never copied whole.
 
-    `derived`, if given, is a column for each derived feature, in place of looking them up.
+    `given` holds dense features in place of the table's own: any columns, and all derived or none.
     `warns` is whether to warn of a column that holds only unknown categories.
     """
 
     def __init__(
-        self, schema: Schema, table: Table, derived: Sequence[np.ndarray] = (), warns: bool = True
+        self,
+        schema: Schema,
+        table: Table,
+        given: Mapping[int, np.ndarray] | None = None,
+        warns: bool = True,
     ) -> None:
         self.num_rows = table.num_rows
         self.schema, self._pipeline = schema, FeaturePipeline(schema)
@@ -133,9 +143,12 @@ class EncodedTable:
         if schema.is_plain_matrix and isinstance(matrix, (Numbers, SparseNumbers)):
             self._matrix = matrix
             return
+        dates = {}
         for spec, column in zip(schema.columns, conformed(schema, sources), strict=True):
             if isinstance(column, Numbers):
-                values = self._pipeline.column_features(ops, [next(dense)], column.values)
+                values = self._pipeline.column_features(ops, [at := next(dense)], column.values)
+                if spec.kind == "date":
+                    dates[at] = _nanoseconds(column)[:, None]
                 self._dense.append(_narrowed(column.with_nan(values)))
             elif isinstance(column, Categories):
                 self._dense.append(self._pipeline.column_features(ops, [next(dense)], column))
@@ -147,12 +160,23 @@ class EncodedTable:
             elif isinstance(column, SparseNumbers):
                 features = _sparse_features(spec, column)
                 self._sparse.append(SparseNumbers(column.splits, features, column.values, 0))
-        self._dense += derived
+        for parts in self._pipeline.calendar_features(ops, dates):
+            self._dense += list(parts.T)
+        if given:
+            self._dense = [
+                column for _, column in sorted((dict(enumerate(self._dense)) | dict(given)).items())
+            ]
 
     @property
     def dense_columns(self) -> list[np.ndarray]:
-        """The dense features that are not derived. Not for a plain matrix."""
-        return self._dense[: len(self.schema.dense)]
+        """The dense features that are not derived. There are none for a sparse matrix."""
+        if isinstance(self._matrix, Numbers):
+            return list(self._matrix.with_nan().reshape(self.num_rows, self.schema.num_features).T)
+        return self._dense[: self.schema.num_primary]
+
+    @property
+    def sparse_columns(self) -> list[SparseNumbers]:
+        return [self._matrix] if isinstance(self._matrix, SparseNumbers) else self._sparse
 
     def batch(self, rows: Rows) -> Batch:
         if self._matrix is not None:
@@ -173,6 +197,7 @@ class EncodedTable:
 
     def _with_plain(self, plain: np.ndarray, others: np.ndarray) -> np.ndarray:
         is_plain, dtype = self.schema.is_plain, _narrowest_float([plain.dtype, others.dtype])
+        is_plain = np.pad(is_plain, (0, self.schema.num_primary - len(is_plain)))
         if is_plain.all():
             return np.ascontiguousarray(plain, dtype)
         by_column: np.ndarray = np.empty((len(is_plain), len(plain)), dtype)

@@ -13,7 +13,8 @@ from numpy.typing import DTypeLike
 from tf_boosted.data.table import BARE, describe
 from tf_boosted.features.matching import match_inputs
 from tf_boosted.features.pipeline import FeaturePipeline
-from tf_boosted.features.schema import ColumnSpec, Schema
+from tf_boosted.features.schema import SET_KINDS, ColumnSpec, Schema
+from tf_boosted.features.tokens import tokenise
 from tf_boosted.features.transforms.base import Matrix, Operations, typed_keys
 
 _LAST = np.iinfo(np.int64).max
@@ -170,6 +171,10 @@ def _matrices(
 
 def _entries(spec: ColumnSpec, tensor: tf.Tensor, schema: Schema) -> tuple[tf.Tensor, ...]:
     """A sparse or set-valued column's rows, features (-1 if unknown) and values."""
+    if spec.kind == "text":
+        if not tf.is_tensor(tensor) or tensor.dtype != tf.string:
+            raise TypeError(f"Column {spec.name!r} held text in training, so it must be strings.")
+        tensor = tokenise(tf.reshape(tensor, [tf.shape(tensor)[0]]))
     if isinstance(tensor, tf.RaggedTensor):
         tensor = tensor.to_sparse()
     if isinstance(tensor, list):
@@ -179,7 +184,7 @@ def _entries(spec: ColumnSpec, tensor: tf.Tensor, schema: Schema) -> tuple[tf.Te
     else:
         matrix = tensor[:, None] if tensor.shape.rank == 1 else tensor
         indices, values = tf.where(tf.ones_like(matrix, tf.bool)), tf.reshape(matrix, [-1])
-    if spec.kind == "set":
+    if spec.kind in SET_KINDS:
         keys, positions = typed_keys(spec, values.dtype)
         features = _find(keys, np.array(spec.features, np.int64)[positions], values)
         return indices[:, 0], features, tf.ones_like(features, tf.float64)

@@ -12,7 +12,14 @@ from tf_boosted.data.columns import Categories, Column, Numbers
 from tf_boosted.data.labels import MAX_OUTPUTS, LabelSpec
 from tf_boosted.data.table import Table
 from tf_boosted.distribute.team import Team
-from tf_boosted.features.inference import extend_schema, settle_kinds, tally_keys, with_keys
+from tf_boosted.features.inference import (
+    distinct_sample,
+    extend_schema,
+    origin_of,
+    settle_kinds,
+    tally_keys,
+    with_keys,
+)
 from tf_boosted.features.matching import conformed, sources_of
 from tf_boosted.features.schema import ColumnSpec, Schema
 from tf_boosted.heads.base import Head
@@ -60,6 +67,22 @@ def common_schema(team: Team, schema: Schema) -> Schema:
         common = _common_column([versions[key] for versions, _ in found])
         specs.append(dataclasses.replace(own[key], kind=common.kind, origin=common.origin))
     return dataclasses.replace(schema, columns=tuple(specs), widths=found[0][1])
+
+
+def with_common_origins(team: Team, schema: Schema, table: Table) -> Schema:
+    """Those that one worker would find in all the rows, so that sharding changes no feature."""
+    if team.size == 1 or not any(spec.origin for spec in schema.dense):
+        return schema
+    specs = []
+    for spec, column in zip(
+        schema.columns, conformed(schema, sources_of(schema, table)), strict=True
+    ):
+        if spec.origin and isinstance(column, Numbers):
+            samples = team.gather(distinct_sample(column))
+            whole = [sample for sample in samples if len(sample) and sample.dtype.kind in "iu"]
+            spec = dataclasses.replace(spec, origin=origin_of(Numbers(np.concatenate(whole))))
+        specs.append(spec)
+    return dataclasses.replace(schema, columns=tuple(specs))
 
 
 def extended_schema(team: Team, schema: Schema, table: Table, whole_data: bool) -> Schema:

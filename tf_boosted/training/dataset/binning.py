@@ -75,7 +75,7 @@ def _with_rare_values(
     """Adds what a sample has missed, to the features that have a bin to spare for each value."""
     schema, most_values = table.schema, num_bins(config) - 1
     is_watched = (np.diff(sketches.splits) <= most_values) & (schema.kinds != Kind.CATEGORY)
-    is_watched[len(schema.dense) : schema.num_dense] = False
+    is_watched[schema.num_primary : schema.num_dense] = False
     if not (is_watched & ~schema.is_indicator).any():
         return sketches
     rare, has_missing = Sketches(splits=np.zeros_like(sketches.splits)), np.zeros_like(is_watched)
@@ -195,8 +195,14 @@ def category_capacity(schema: Schema) -> np.ndarray:
     return np.where(schema.kinds == Kind.CATEGORY, capacity, 0).astype(np.int32)
 
 
+def coarsened(cuts: np.ndarray, num_bins: int) -> np.ndarray:
+    """One feature's finite cuts, or as many as make these bins, evenly spread among them."""
+    cuts = cuts[np.isfinite(cuts)]
+    return cuts if len(cuts) < num_bins else cuts[np.arange(1, num_bins) * len(cuts) // num_bins]
+
+
 def without_derived(bins: Binning, schema: Schema) -> Binning:
     """Bins on which new trees cannot test the derived features."""
-    begin, end = bins.cut_splits[len(schema.dense)], bins.cut_splits[schema.num_dense]
+    begin, end = bins.cut_splits[schema.num_primary], bins.cut_splits[schema.num_dense]
     splits = bins.cut_splits - np.clip(bins.cut_splits - begin, 0, end - begin)
     return bins._replace(cuts=np.delete(bins.cuts, slice(begin, end)), cut_splits=splits)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tf_boosted._native.copies import own_copy_numbers
 from tf_boosted.distribute.team import Team
+from tf_boosted.features.runtimes.arrays import EncodedTable
 
 _MOST_GATHERED_KEYS = 1 << 20
 _FEWEST_COPIES = 0.01  # As a share of the rows. Fewer do no harm.
@@ -19,6 +20,11 @@ def mixed(keys: np.ndarray, salt: int) -> np.ndarray:
     return keys ^ keys >> np.uint64(32)
 
 
+def is_drawn(hashes: np.ndarray, salt: int, share: float) -> np.ndarray:
+    """True for about that share of the distinct hashes."""
+    return (mixed(mixed(hashes, salt), 7) >> np.uint64(11)).view(np.int64) < share * 2**53
+
+
 def row_hashes(columns: Iterable[np.ndarray], start: np.ndarray) -> np.ndarray:
     """Adds each row's values, as float32, to the uint64 hashes in `start`."""
     for values in columns:
@@ -26,6 +32,23 @@ def row_hashes(columns: Iterable[np.ndarray], start: np.ndarray) -> np.ndarray:
             bits = np.where(values == values, values.astype(np.float32) + 0, np.float32("nan"))
         start = mixed(start + bits.view(np.uint32), 1)
     return start
+
+
+def content_columns(table: EncodedTable) -> list[np.ndarray]:
+    """The dense features, and numbers that stand for the sparse ones."""
+    found = list(table.dense_columns)
+    for column in table.sparse_columns:
+        cells = row_hashes([column.values], mixed(column.indices.astype(np.uint64), 0))
+        sums = np.r_[np.uint64(0), np.cumsum(cells * (column.indices >= 0), dtype=np.uint64)]
+        hashes = np.diff(sums[column.splits])
+        found += [hashes >> np.uint64(shift) & np.uint64(0xFFFFFF) for shift in (16, 40)]
+    return found
+
+
+def separated(hashes: np.ndarray, others: Iterable[np.ndarray], team: Team) -> np.ndarray:
+    """Different for every row, and still the same in any order. `others` are labels and weights."""
+    hashes = row_hashes(others, hashes)
+    return mixed(hashes + copy_numbers(hashes, team).astype(np.uint64), 3)
 
 
 def _on_earlier_workers(distinct: np.ndarray, counts: np.ndarray, team: Team) -> np.ndarray:

@@ -18,6 +18,7 @@ from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.features.schema import Schema
 from tf_boosted.training.dataset import agreement
 from tf_boosted.training.dataset.copies import find_repeats
+from tf_boosted.training.dataset.dates import with_calendars
 from tf_boosted.training.losses.choice import implied_link
 from tf_boosted.training.run import Run
 from tf_boosted.training.start import defaults
@@ -61,6 +62,7 @@ def _largest_weight(examples: Examples) -> float:
 def _first_schema(run: Run, encoded: EncodedRows, whole_data: bool) -> Schema:
     team = run.team
     blank = agreement.common_schema(team, run.settings.blank_schema(encoded.table))
+    blank = agreement.with_common_origins(team, blank, encoded.table)
     schema = agreement.extended_schema(team, blank, encoded.table, whole_data)
     if not whole_data or not schema.num_categories.any():
         return schema
@@ -82,6 +84,7 @@ def _first_schema(run: Run, encoded: EncodedRows, whole_data: bool) -> Schema:
 
 def _first_state(run: Run, spec: LabelSpec, encoded: EncodedRows, whole_data: bool) -> State:
     schema = _first_schema(run, encoded, whole_data)
+    schema = with_calendars(schema, encoded.table, run) if whole_data else schema
     found = conformed(schema, sources_of(schema, encoded.table))
     made = [NETWORK_FEATURES] if run.settings.prelude.network else []
     plain = {s.name for s in schema.dense if s.kind in ("number", "category")}

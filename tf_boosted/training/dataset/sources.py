@@ -12,11 +12,14 @@ import tensorflow as tf
 from tf_boosted._compat.strategies import is_split_by_strategy, local_dataset
 from tf_boosted._util.checks import check_number, check_optional_integer
 from tf_boosted.data import slips, streams
+from tf_boosted.data.columns import Rows
 from tf_boosted.data.examples import Examples
 from tf_boosted.distribute import shards
 from tf_boosted.distribute.team import Team
 from tf_boosted.features.prelude import Prelude
 from tf_boosted.features.schema import Schema
+from tf_boosted.training.dataset.structure import read_structure
+from tf_boosted.training.holdout.folds import later_folds, usable
 from tf_boosted.training.settings import Settings
 
 
@@ -70,6 +73,10 @@ class ExampleSource:
         # Sharding can hide that a dataset has no end.
         self._is_endless = streams.is_endless(x) or streams.is_endless(self.stream)
 
+    @property
+    def is_common_array(self) -> bool:
+        return self._is_common and self.arrays is not None
+
     def for_validation(self, data: Any, steps: int | None) -> "ExampleSource":
         if isinstance(data, list) and data and all(map(_is_labelled_set, data)):
             if len(data) > 1:
@@ -82,7 +89,7 @@ class ExampleSource:
         return ExampleSource(self._settings, self._team, *parts, steps, "validation_steps")
 
     def split_off(self, fraction: float) -> "ExampleSource":
-        """Gives up its last rows, as Keras's `validation_split` does."""
+        """Gives up its last rows, as Keras's `validation_split` does, or its latest, or groups."""
         check_number("validation_split", fraction, "(0, 1)")
         if self.arrays is None:
             raise ValueError("validation_split needs arrays. With a dataset, pass validation_data.")
@@ -91,11 +98,25 @@ class ExampleSource:
             raise ValueError(
                 f"validation_split={fraction} of {len(self.arrays)} rows leaves one side empty."
             )
-        tail, sides = copy.copy(self), self._grouping.hold_out(self.arrays, kept)
+        tail, sides = copy.copy(self), self._hold_out(self.arrays, kept, fraction)
         tail.steps, (self.arrays, tail.arrays) = None, map(self.arrays.take, sides)
         if self._settings.head.has_classes and (self._team.size == 1 or self._is_common):
             slips.check_held_out(self.arrays.labels, tail.arrays.labels)
         return tail
+
+    def _hold_out(self, examples: Examples, num_kept: int, fraction: float) -> tuple[Rows, Rows]:
+        team, settings = Team() if self._is_common else self._team, self._settings
+        structure = read_structure(settings, examples.table, team)
+        is_declared = settings.time_column is not None or structure.groups is not None
+        if not is_declared and (structure.times is None or self._grouping.spans_examples):
+            return self._grouping.hold_out(examples, num_kept)
+        folds = usable(later_folds(structure, np.array([1 - fraction]), settings.seed, team), team)
+        if not folds:
+            raise ValueError(
+                f"validation_split={fraction} finds no groups to hold out that go on later than "
+                "the others begin. Pass validation_data, or leave out time_column or group_column."
+            )
+        return folds[0]
 
     def through(self, prelude: Prelude) -> "ExampleSource":
         """The same data, with the columns that a prelude's network adds to it."""

@@ -2,8 +2,8 @@
 
 A training row gets the mean over the other folds only, so no row sees its own label. Folds come
 from a hash of the features, so neither does a copy of it, but rows that only happen to have the
-same features are spread over the folds. All sums are exact, so neither order nor sharding changes
-them.
+same features are spread over the folds. A group lies in one fold, and where rows are in time order,
+each sees only earlier ones. All sums are exact, so neither order nor sharding changes them.
 """
 
 import functools
@@ -12,17 +12,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tf_boosted.data.examples import EncodedRows
 from tf_boosted.ensemble.state import State
 from tf_boosted.features.derived import Derived, Member
-from tf_boosted.features.runtimes.arrays import ArrayOperations, EncodedTable
+from tf_boosted.features.runtimes.arrays import ArrayOperations
 from tf_boosted.features.transforms.tables import member_codes
 from tf_boosted.training.dataset.combinations import CombinationSearch, on_grid
-from tf_boosted.training.dataset.copies import copy_numbers, find_repeats, mixed, row_hashes
+from tf_boosted.training.dataset.copies import find_repeats, mixed, row_hashes, separated
+from tf_boosted.training.dataset.structure import time_blocks
+from tf_boosted.training.dataset.training_rows import TrainingRows
+from tf_boosted.training.dataset.unseen import Tabulated, with_unseen_rows
 from tf_boosted.training.run import Run
 from tf_boosted.training.start import centring
 
-_FOLDS = 8
+_FOLDS, _TIME_BLOCKS = 8, 16
 _SMOOTHING = 8.0  # In rows of typical weight.
 # Fewer with several outputs, or with over a million values in all of their features.
 _FEWEST_COMBINATIONS, _MOST_COMBINATIONS = 6, 32
@@ -34,7 +36,8 @@ _SEARCH_ROWS = 1 << 15
 class TargetStatistics:
     """The training rows, as the statistics see them."""
 
-    def __init__(self, state: State, run: Run, encoded: EncodedRows, table: EncodedTable) -> None:
+    def __init__(self, state: State, run: Run, rows: TrainingRows) -> None:
+        encoded, table, (times, groups, _) = rows.encoded, rows.table, rows.structure
         self._team = team = run.team
         self._columns = table.dense_columns
         self._codes: dict[Member, np.ndarray] = {}
@@ -51,6 +54,10 @@ class TargetStatistics:
             self._weights = np.maximum(on_grid(encoded.weights.astype(np.float64)), 2.0**-22)
         if are_chance:
             self._hashes = self._separate_hashes
+        self._group_hashes = None if groups is None else mixed(groups, run.settings.seed)
+        self._blocks = None
+        if times is not None:
+            self._blocks = time_blocks(times, np.arange(1, _TIME_BLOCKS) / _TIME_BLOCKS, team)
         logits = centring.constant_logits(state.bias, encoded)
         slopes = run.objective(state.known.labels).derive(logits, encoded).gradients.T
         scales = team.max(np.abs(slopes).max(axis=1, initial=1e-30)).astype(np.float64)
@@ -61,14 +68,24 @@ class TargetStatistics:
         spreads = team.sum(on_grid(residuals**2 * self._weights).sum(axis=1))
         self._residuals = residuals[np.sort(np.argsort(-spreads, kind="stable")[:_MOST_OUTPUTS])]
         self._weighted = on_grid(self._residuals * self._weights)
+        self._variance = float(team.sum(on_grid(self._residuals**2 * self._weights).sum()))
         self._typical_weight = weight / self.count
         self.width = len(self._residuals) + 1
 
     @functools.cached_property
     def _separate_hashes(self) -> np.ndarray:
-        """Different for every row, and still the same in any order."""
-        hashes = row_hashes([*self._labels.T, self._weights], self._hashes)
-        return mixed(hashes + copy_numbers(hashes, self._team).view(np.uint64), 3)
+        return separated(self._hashes, [*self._labels.T, self._weights], self._team)
+
+    def training_features(self, made: Sequence[Tabulated], first: int) -> dict[int, np.ndarray]:
+        return with_unseen_rows(made, self._columns, self._hashes, first)
+
+    def _halves(self, draws: np.ndarray) -> np.ndarray:
+        """A combination has to hold from one to the other."""
+        if self._blocks is not None:
+            return 2 * self._blocks // int(self._team.max(self._blocks.max(initial=0)) + 1)
+        return (
+            draws if self._group_hashes is None else self._group_hashes.view(np.int64) >> 40
+        ) & 1
 
     def codes(self, member: Member) -> np.ndarray:
         if member not in self._codes:
@@ -88,7 +105,7 @@ class TargetStatistics:
             {feature: member.size for feature, member in members.items()},
             self._residuals[:, rows],
             self._weights[rows],
-            draws[rows] & 1,
+            self._halves(draws)[rows],
             self._typical_weight,
         )
         count = int(np.clip(1e6 / self.count, _FEWEST_COMBINATIONS, _MOST_COMBINATIONS))
@@ -113,35 +130,77 @@ class TargetStatistics:
         known = np.unique(np.concatenate(self._team.gather(own[: _MOST_KEYS + 1])))
         return known, np.searchsorted(known, own)[groups]
 
-    def _fold_sums(
-        self, hashes: np.ndarray, members: Sequence[Member], groups: np.ndarray, num_keys: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's fold and key as one index, and the sums by [statistic, fold, key]."""
+    def _folds(self, members: Sequence[Member], hashes: np.ndarray) -> tuple[np.ndarray, int]:
+        """Each row's, and how many there are."""
+        if self._group_hashes is None and self._blocks is not None:
+            return self._blocks, _TIME_BLOCKS
         # Each table has folds of its own, so that their noise averages out.
         salt = sum(member.feature * 1009**place for place, member in enumerate(members)) % 2**32
+        hashes = hashes if self._group_hashes is None else self._group_hashes
         folds = (mixed(hashes, salt) >> np.uint64(40)).view(np.int64) % _FOLDS
-        cells, size = folds * num_keys + groups, _FOLDS * num_keys
-        sums = [np.bincount(cells, values, size) for values in (*self._weighted, self._weights)]
-        return cells, self._team.sum(np.stack(sums)).reshape(self.width, -1, num_keys)
+        if self._blocks is None:
+            return folds, _FOLDS
+        return self._blocks * _FOLDS + folds, _TIME_BLOCKS * _FOLDS
 
-    def tabulate(self, members: tuple[Member, ...]) -> tuple[Derived, np.ndarray] | None:
-        """A table and its features for these rows, [width, rows]; None if it is too large."""
+    def _fold_sums(
+        self, folds: tuple[np.ndarray, int], groups: np.ndarray, num_keys: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's fold and key as one index, and the sums by [statistic, fold, key].
+
+        After the residuals come the weight and, where a row may not see all others, the count.
+        """
+        cells, size = folds[0] * num_keys + groups, folds[1] * num_keys
+        summed = [*self._weighted, self._weights, *[self._counted] * self._is_structured]
+        sums = np.stack([np.bincount(cells, values, size) for values in summed])
+        return cells, self._team.sum(sums).reshape(len(summed), -1, num_keys)
+
+    @property
+    def _is_structured(self) -> bool:
+        return self._blocks is not None or self._group_hashes is not None
+
+    def _visible(self, sums: np.ndarray) -> np.ndarray:
+        """For each fold, the sums of those that its rows may see."""
+        if self._blocks is None:
+            return sums.sum(axis=1, keepdims=True) - sums
+        by_block = sums.reshape(len(sums), _TIME_BLOCKS, -1, sums.shape[-1])
+        earlier = np.cumsum(by_block, axis=1) - by_block
+        if self._group_hashes is not None:
+            earlier = earlier.sum(axis=2, keepdims=True) - earlier
+        return earlier.reshape(sums.shape)
+
+    def tabulate(self, members: tuple[Member, ...]) -> Tabulated | None:
+        """None if the table is too large."""
         keys, groups = self._groups(members)
-        if len(keys) > _MOST_KEYS:
+        folds, at = self._folds(members, self._hashes), self.width - 1
+        if len(keys) * folds[1] > _MOST_KEYS * max(_FOLDS, min(folds[1], _TIME_BLOCKS)):
             return None
-        cells, sums = self._fold_sums(self._hashes, members, groups, len(keys))
+        cells, sums = self._fold_sums(folds, groups, len(keys))
         totals = sums.sum(axis=1)
         # Rows with the same features share a fold, which leaves a key of no others without a mean.
-        alone = (totals[-1] > 2.5 * self._typical_weight) & (sums[-1].max(axis=0) == totals[-1])
-        if not self._has_copies and totals[-1, alone].sum() > totals[-1].sum() / 4:
-            cells, sums = self._fold_sums(self._separate_hashes, members, groups, len(keys))
-        smoothing = _SMOOTHING * self._typical_weight
-        others = totals[:, None] - sums
-        means = (others[:-1] / (others[-1] + smoothing)).astype(np.float32)
+        alone = (totals[at] > 2.5 * self._typical_weight) & (sums[at].max(axis=0) == totals[at])
+        is_free = not (self._has_copies or self._is_structured)
+        if is_free and totals[at, alone].sum() > totals[at].sum() / 4:
+            folds = self._folds(members, self._separate_hashes)
+            cells, sums = self._fold_sums(folds, groups, len(keys))
+        smoothing, visible = _SMOOTHING * self._typical_weight, self._visible(sums)
+        means = (visible[:at] / (visible[at] + smoothing)).astype(np.float32)
+        means = means.reshape(at, -1)[:, cells]
         # A count includes the row itself: in training it is there, and later one more is added.
         counts = self._team.sum(np.bincount(groups, self._counted, len(keys))).astype(np.float32)
+        own_counts = visible[-1].ravel()[cells] + 1 if self._is_structured else counts[groups]
         values = np.zeros((len(keys) + 1, self.width), np.float32)
-        values[:-1] = np.vstack([totals[:-1] / (totals[-1] + smoothing), counts]).T
+        values[:-1] = np.vstack([totals[:at] / (totals[at] + smoothing), counts]).T
         values[:, -1] += 1
-        features = np.vstack([means.reshape(self.width - 1, -1)[:, cells], counts[groups]])
-        return Derived(members, keys, values), features
+        features = np.vstack([means, own_counts], dtype=np.float32)
+        table, strength = Derived(members, keys, values), self._strength(means)
+        return Tabulated(table, features, strength, groups, self.count / len(keys))
+
+    def _strength(self, means: np.ndarray) -> float:
+        """The share of the residuals' variance that the best multiple of the means explains."""
+        terms = (means * self._weighted, means**2 * self._weights)
+        agreement, size = self._team.sum([on_grid(values).sum() for values in terms]).tolist()
+        return (
+            agreement**2 / size / self._variance
+            if min(agreement, size, self._variance) > 0
+            else 0.0
+        )

@@ -12,11 +12,14 @@ from tf_boosted._util.checks import check_integer, check_optional_integer, warn
 from tf_boosted.callbacks import StopAfterNTrees
 from tf_boosted.data.examples import Examples
 from tf_boosted.training.fit import chief
+from tf_boosted.training.fit.best_round import resume_stoppers, with_best_round_backups
 from tf_boosted.training.fit.listeners import Listeners, are_quiet, are_stock
 from tf_boosted.training.fit.progress import TreeProgress
+from tf_boosted.training.holdout.round_choice import choose_rounds
 from tf_boosted.training.run import Logs, Run
+from tf_boosted.training.trainers.memory import MemoryTrainer
 
-# Rounds that one `fit` adds when neither `num_trees` nor `epochs` is given.
+# Rounds that one `fit` adds when neither `num_trees` nor `epochs` is given, and none were chosen.
 DEFAULT_ROUNDS = 300
 DEFAULT_ROUNDS_OF_A_STREAM = 150  # Or after a network. A stream slows as its trees add up.
 DEFAULT_ROUNDS_WITH_EARLY_STOPPING = 2000
@@ -56,6 +59,13 @@ class TreePhase:
             self._trainer = self._make_trainer()
             self._trainer.start()
         return self._trainer
+
+    def start_and_choose(self, run: Run, verbose: int) -> None:
+        """Starts, and notes in the model how many rounds do best on held-out rows."""
+        trainer = self._trainer = self._make_trainer()
+        assert isinstance(trainer, MemoryTrainer)
+        if choices := choose_rounds(run, *trainer.start_new(), verbose):
+            trainer.amend(run.store.state.with_choices(**choices._asdict()))
 
     def train(self, loop: "FitLoop", epoch: int) -> None:
         trainer = self.start()
@@ -109,12 +119,13 @@ class FitLoop:
         if verbose not in ("auto", 0, 1, 2):
             raise ValueError(f"verbose must be 'auto', 0, 1 or 2; received {verbose!r}.")
         self._verbose = 1 if verbose == "auto" else int(verbose)
-        self.callbacks = chief.own_callbacks(run.team, schedule.callbacks)
+        self.callbacks = with_best_round_backups(chief.own_callbacks(run.team, schedule.callbacks))
         self._has_users_code = not are_stock(self.callbacks)
         self.logs: Logs = {}
         self.limits = [c for c in self.callbacks if isinstance(c, StopAfterNTrees)]
         if schedule.limit is not None:
             self._add_limit(schedule.limit)
+        self._is_left_to_choose = False
         if not self.limits and epochs is None:
             stops_early = any(isinstance(c, keras.callbacks.EarlyStopping) for c in self.callbacks)
             by_limit = self._streaming or after_network
@@ -124,6 +135,7 @@ class FitLoop:
                 self._add_limit(StopAfterNTrees(self.num_rounds() + budget))
             else:
                 self.last_epoch = self.first_epoch + budget
+                self._is_left_to_choose = run.config.choose_num_trees and not stops_early
         for limit in self.limits:
             limit.set_model(model)
         run.team.agree(
@@ -203,18 +215,31 @@ class FitLoop:
             for bar in bars:  # It cannot take None, and shows no count of epochs for 1.
                 bar.set_params({**self.listeners.params, "epochs": 1})
 
+    def _choose_rounds(self, phase: Phase) -> None:
+        """A model that has trees has seen its rows, so it adds as many as it chose at first."""
+        assert isinstance(phase, TreePhase)
+        if not self.num_rounds():
+            phase.start_and_choose(self.run, self._verbose)
+        if (rounds := self.run.store.state.known.choices.num_rounds) is not None:
+            self.last_epoch = self.first_epoch + rounds
+
     def run_phases(
         self, phases: Sequence[Phase], has_validation: bool, follow_chief: Callable[[bool], None]
     ) -> None:
         store, team, self._has_validation = self.run.store, self.run.team, has_validation
         was_new = store.state.num_attempts == 0
+        if self._is_left_to_choose:
+            self._choose_rounds(phases[0])
         self._prepare_callbacks(phases[0].start().steps_per_epoch)
         self.model.stop_training = False
         try:
             before = store.state
             self.listeners.on_train_begin()
             follow_chief(store.state is not before)
-            epoch = team.gather(take_resumed_epoch(self.model))[0] or self.first_epoch
+            resumed = team.gather(take_resumed_epoch(self.model))[0]
+            epoch = resumed or self.first_epoch
+            if resumed:
+                resume_stoppers(self.callbacks, epoch, self._validates, team)
             for phase in phases:
                 if (following := phase.train(self, epoch)) is None:
                     break

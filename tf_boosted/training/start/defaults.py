@@ -6,8 +6,12 @@ from typing import Any
 import numpy as np
 
 from tf_boosted.config import MAX_DEPTH, LearnerConfig
+from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import LabelSpec
+from tf_boosted.distribute.team import Team
+from tf_boosted.ensemble.state import Metadata
 from tf_boosted.features.schema import Schema
+from tf_boosted.training.settings import Settings
 from tf_boosted.training.start.centring import BestConstant
 
 # In examples of typical weight and curvature.
@@ -16,6 +20,7 @@ IN_EXAMPLES = {"l2": 1.0, "min_node_weight": 1e-3, "category_smoothing": 10.0}
 _PLAIN = {"max_tree_depth": 6, "subsample": 1.0, "split_noise": 0.0}
 _LEAF_WISE_DEPTH = 14  # Deeper trees gain little, and slow the exported graphs.
 _NOISE, _FEWEST_NOISY_ROWS, _MOST_NOISY_VALUES = 0.8, 200, 4_000_000
+_ROWS_FOR_A_RARE_ONE = 8
 _FEWEST_SAMPLED_ROWS, _SAMPLE_ROWS = 50_000, 250_000
 
 
@@ -32,15 +37,26 @@ def _example_weight(start: BestConstant) -> float:
     return weight * encoded.weight_unit * curvature
 
 
-def _by_size(num_rows: int, num_columns: int, spec: LabelSpec) -> dict[str, float]:
+def telling_rows(spec: LabelSpec, encoded: EncodedRows, team: Team) -> float:
+    """The number of rows, or less if nearly all are of one class, or have the label zero."""
+    labels = encoded.labels
+    if spec.classes and labels.shape[1] == 1:
+        counts = team.sum(np.bincount(labels[:, 0].astype(np.intp), minlength=len(spec.classes)))
+        num_rows, others = counts.sum(), counts.sum() - counts.max()
+    else:
+        num_rows, others = team.sum([len(labels), int(labels.any(axis=1).sum())])
+    return float(min(num_rows, _ROWS_FOR_A_RARE_ONE * max(others, 1)))
+
+
+def _by_size(num_rows: int, telling: float, num_columns: int, spec: LabelSpec) -> dict[str, float]:
     """Small tables need their variance cut, and large ones their time."""
     # A tree that serves several outputs needs more leaves to tell them apart, but each costs more.
-    leaves = min(num_rows**0.5 / 2, 64) if spec.num_outputs > 1 else min(num_rows**0.5 / 3.5, 128)
+    leaves = min(telling**0.5 / 2, 64) if spec.num_outputs > 1 else min(telling**0.5 / 3.5, 128)
     noisy = num_rows >= _FEWEST_NOISY_ROWS and num_rows * num_columns <= _MOST_NOISY_VALUES
     # With under a quarter of the rows, the loss at convergence begins to rise.
     share = min(max(_SAMPLE_ROWS / num_rows, 0.25), 0.5)
     return {
-        "max_leaves": max(int(leaves), 16),
+        "max_leaves": int(max(leaves, 6, 16 * (telling / num_rows) ** 0.5)),
         "split_noise": _NOISE if noisy else 0.0,
         "subsample": share if num_rows >= _FEWEST_SAMPLED_ROWS else 1.0,
     }
@@ -51,7 +67,11 @@ def choose(start: BestConstant, schema: Schema, whole_data: bool) -> dict[str, f
     example, num_rows = _example_weight(start), run.team.count(len(start.encoded.labels))
     chosen = {name: count * example for name, count in IN_EXAMPLES.items()}
     if whole_data:
-        chosen |= _by_size(num_rows, sum(schema.widths.values()), spec)
+        telling = telling_rows(spec, start.encoded, run.team)
+        chosen |= _by_size(num_rows, telling, sum(schema.widths.values()), spec)
+        # Rows of a rare class start with next to no Hessian, and must still be able to fill a leaf.
+        chosen["min_node_weight"] *= telling / num_rows
+        chosen["category_smoothing"] *= max(telling / num_rows, 0.2)
     run.objective(spec).adjust_defaults(chosen, num_rows, example)
     return chosen
 
@@ -70,3 +90,22 @@ def resolved(config: LearnerConfig, chosen: Mapping[str, float], streaming: bool
     if config.sampling_method == "uniform":
         values["subsample"] = 1.0
     return config.replace(**{k: v for k, v in values.items() if getattr(config, k) is None})
+
+
+def choice_lines(metadata: Metadata, settings: Settings) -> list[str]:
+    """For `summary`: what the first `fit` took from the data."""
+    given, (time_column, rounds, held_out) = settings.config, metadata.choices
+    used = resolved(given, metadata.defaults, streaming=settings.examples_per_layer is not None)
+    values = {
+        name: getattr(used, name) for name in metadata.defaults if getattr(given, name) is None
+    }
+    chosen = ", ".join(f"{name}={value:.3g}" for name, value in values.items() if value is not None)
+    lines = [f"Chosen from the data: {chosen}"] if chosen else []
+    if rounds is not None:
+        lines.append(f"Number of trees: {rounds:,}, chosen on {held_out}")
+    if time_column is not None:
+        reason = "" if time_column == settings.time_column else ", as the rows were sorted by it"
+        lines.append(f"Ordered in time by {time_column!r}{reason}")
+    if settings.group_column is not None:
+        lines.append(f"Grouped by {settings.group_column!r}")
+    return lines

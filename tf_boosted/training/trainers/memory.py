@@ -8,12 +8,12 @@ import numpy as np
 
 from tf_boosted._native.booster import BinnedDataset, Booster
 from tf_boosted.data.columns import Rows
-from tf_boosted.data.examples import EncodedRows
+from tf_boosted.data.examples import EncodedRows, Examples
 from tf_boosted.ensemble.state import State
 from tf_boosted.features.runtimes.arrays import EncodedTable
-from tf_boosted.training.dataset import binning, derivation
-from tf_boosted.training.dataset.preparation import prepare
+from tf_boosted.training.dataset import derivation
 from tf_boosted.training.dataset.sources import FitData
+from tf_boosted.training.dataset.training_rows import TrainingRows
 from tf_boosted.training.losses.compiled_metrics import METRIC_SAMPLE_ROWS, Measured
 from tf_boosted.training.run import Logs, Run
 from tf_boosted.training.start import centring
@@ -26,20 +26,31 @@ class _Rows(NamedTuple):
     binned: BinnedDataset
 
 
+class HeldOut(NamedTuple):
+    """A part of some rows that have been read already, and another to validate on."""
+
+    training: TrainingRows
+    validation: Examples
+
+
 class MemoryTrainer:
     steps_per_epoch: int | None = 1
 
-    def __init__(self, run: Run, data: FitData) -> None:
-        self._run, self._store = run, run.store
-        self._examples, self._class_weight = data.source.whole(), data.class_weight
-        self._validation = None if data.validation is None else data.validation.whole()
+    def __init__(self, run: Run, data: FitData | HeldOut) -> None:
+        self._run, self._store, self._data = run, run.store, data
+        self._validation: Examples | None
+        if isinstance(data, HeldOut):
+            self._num_examples, self._validation = len(data.training.examples), data.validation
+        else:
+            self._num_examples = len(data.source.whole())
+            self._validation = None if data.validation is None else data.validation.whole()
         if self._validation is not None and not run.team.count(len(self._validation.labelled())):
             raise ValueError("validation_data has no rows with a label.")
         self._state: State | None = None  # What the booster's rows and logits reflect.
         self._booster: Booster | None = None
         self._rows: dict[str, _Rows] = {}  # "training", and any "validation" or metrics' "sample".
         self._derived_loss: float | None = None  # Set while the booster has the next derivatives.
-        self._validates_always = data.validates_always
+        self._validates_always = isinstance(data, HeldOut) or data.validates_always
         self._ahead: RoundsAhead | None = None  # If set, it has charge of the booster.
         self._validated: list[Measured] = []  # What it measured with the latest round.
 
@@ -54,18 +65,31 @@ class MemoryTrainer:
         self._rows, self._validated = {}, []
 
     def start(self) -> Booster:
-        """Bins the data, unless that is done and no one has assigned the weights since.
-
-        The model changes only once all of the data has been accepted.
-        """
+        """Bins the data, unless that is done and no one has assigned the weights since."""
         if self._booster is not None and self._store.state is self._state:
             return self._booster
+        return self._start_on(self._read())[0]
+
+    def start_new(self) -> tuple[TrainingRows, derivation.Prepared]:
+        """Also gives what was learned from the rows, which is otherwise let go."""
+        rows = self._read()
+        return rows, self._start_on(rows)[1]
+
+    def amend(self, state: State) -> None:
+        """Takes a state that differs in nothing that the booster knows."""
+        self._commit(state)
+
+    def _read(self) -> TrainingRows:
         self.close()
-        run, is_new = self._run, self._store.state.is_new
-        state, examples, encoded = prepare(
-            self._store.state, run, self._examples, self._class_weight, whole_data=True
-        )
-        schema, spec = state.known.schema, state.known.labels
+        if isinstance(data := self._data, HeldOut):
+            return data.training
+        given = data.source.whole(), data.class_weight
+        return TrainingRows.read(self._run, self._store.state, *given)
+
+    def _start_on(self, training: TrainingRows) -> tuple[Booster, derivation.Prepared]:
+        """The model changes only once all of the data has been accepted."""
+        run, examples, encoded = self._run, training.examples, training.encoded
+        state, spec = training.state, training.state.known.labels
         # Each set of rows, and which of the training rows they are.
         sets: dict[str, tuple[EncodedRows, Rows | None]] = {"training": (encoded, slice(None))}
         if self._validation is not None:
@@ -75,18 +99,15 @@ class MemoryTrainer:
             share = -(-METRIC_SAMPLE_ROWS * len(examples) // num_rows)
             rows = next(run.settings.grouping.batches(examples, share, np.random.default_rng(0)))
             sets["sample"] = run.settings.encode(examples.take(rows), spec), rows
-        table = EncodedTable(schema, encoded.table)
-
-        sketches = binning.sketch_whole(table, encoded.weights, run.config, run.team)
-        cuts = sketches.cuts(binning.num_bins(run.config))
         if centring.is_centring(state, run):
             state = centring.centre_in_memory(state, run, encoded)
-        state, bins, derived = derivation.prepare_features(state, run, encoded, table, cuts, is_new)
-        booster = boosting.start_booster(state, run, bins, in_memory=encoded)
+        prepared = derivation.prepare_features(state, run, training)
+        state, table, is_fold = prepared.state, training.table, isinstance(self._data, HeldOut)
+        booster = boosting.start_booster(state, run, prepared.bins, in_memory=encoded)
         for name, (loaded, among) in sets.items():
-            own = [] if among is None else [values[among] for values in derived]
+            own = {} if among is None else {f: v[among] for f, v in prepared.features.items()}
             if name != "training" or own:
-                table = EncodedTable(state.known.schema, loaded.table, own)
+                table = EncodedTable(state.known.schema, loaded.table, own, warns=not is_fold)
             binned = boosting.binned(booster, run, table, loaded, 0 if name == "training" else None)
             self._rows[name] = _Rows(loaded, binned)
         if run.objective(spec).native and ("sample" in sets or not run.metrics(spec)):
@@ -96,7 +117,7 @@ class MemoryTrainer:
         self._booster = booster
         self._commit(state)
         self._ahead = self._rounds_ahead(booster)
-        return booster
+        return booster, prepared
 
     def _rounds_ahead(self, booster: Booster) -> RoundsAhead | None:
         """None if a round needs Python, or other workers."""
@@ -105,7 +126,7 @@ class MemoryTrainer:
         is_plain = run.objective(spec).native and not run.config.dropout_probability
         if native is None or not is_plain or run.team.size > 1:
             return None
-        parts = [(rows["training"], rows.get("sample", rows["training"]), len(self._examples))]
+        parts = [(rows["training"], rows.get("sample", rows["training"]), self._num_examples)]
         if self._validation is not None:
             if run.trained().averaging or not self._validates_always:
                 return None
@@ -141,7 +162,7 @@ class MemoryTrainer:
         self._commit(state)
         if objective.logs_what_it_derives and not run.config.dropout_probability:
             self._derived_loss = boosting.supply_derivatives(booster, objective, *rows, True)
-        return self._logs(rows, self._rows.get("sample", rows), len(self._examples), None)
+        return self._logs(rows, self._rows.get("sample", rows), self._num_examples, None)
 
     def _held(self, measured: Measured) -> Logs:
         logs, sums = measured

@@ -1,0 +1,80 @@
+"""`cross_validate`, and what it returns."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from tf_boosted.distribute.team import Team
+from tf_boosted.models.estimators import TreeModel
+from tf_boosted.training.dataset.sources import ExampleSource
+from tf_boosted.training.holdout.cross_validation import validate
+from tf_boosted.training.run import Run
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class CrossValidation:
+    """What `cross_validate` returns.
+
+    Attributes:
+        predictions: Shaped as `predict`'s, each row's from the fold that held it out. NaN for a
+            row that none did, as the earliest are in folds by time.
+        scores: For "loss" and each compiled metric, its value on each fold's held-out rows.
+        best_round: The number of rounds after which the held-out loss was lowest.
+        model: The folds as one ordinary model, whose logits are the mean of theirs.
+    """
+
+    predictions: np.ndarray
+    scores: dict[str, np.ndarray]
+    best_round: int
+    model: TreeModel
+
+
+def _untrained_like(model: TreeModel) -> TreeModel:
+    """Without a limit or averaging, which the folds' trees have had already."""
+    config = model.get_config()
+    config["num_trees"] = None
+    config["learner_config"] |= dict.fromkeys(
+        ["average_last_n_trees", "average_last_percent_trees"]
+    )
+    with model.distribute_strategy.scope():
+        other = type(model).from_config(config)
+    settings = model._chosen
+    other.compile(
+        None, model.loss, None, settings.metrics, settings.weighted_metrics, settings.run_eagerly
+    )
+    other.optimizer.learning_rate = model._fitter.run.learning_rate()
+    return other
+
+
+def cross_validate(
+    model: TreeModel, x: Any, y: Any = None, folds: Any = 5, *, sample_weight: Any = None
+) -> CrossValidation:
+    """Trains a new model with these settings on each fold. `model` is left as it is.
+
+    With `num_trees`, each fold grows that many rounds. Without, all stop at `best_round`.
+
+    Args:
+        folds: A number, or a scikit-learn splitter. Numbered folds are stratified, keep groups,
+            queries and copies of a row together, and in time order train only on earlier rows.
+    """
+    if not isinstance(model, TreeModel):
+        raise TypeError(
+            f"cross_validate takes a model of trees alone; received {type(model).__name__}."
+        )
+    if model.examples_per_layer is not None:
+        raise ValueError(
+            "cross_validate trains in memory, so the model takes no examples_per_layer."
+        )
+    merged, own = _untrained_like(model), model._fitter.run
+    with merged._fitter.together(merged, folds=folds):
+        source = ExampleSource(own.settings, own.team, x, y, sample_weight)
+        # Workers who were all given the same rows each need all of the predictions.
+        team, examples = (
+            (Team(), source.arrays) if source.is_common_array else (own.team, source.whole())
+        )
+        assert examples is not None
+        run = Run(own.settings, merged._fitter.run.store, own.rate, own.steps, team)
+        *results, state = validate(run, examples, folds, model.num_trees, (x, y))
+        run.store.commit(state)
+    return CrossValidation(*results, merged)  # type: ignore[arg-type, call-arg]
