@@ -63,6 +63,15 @@ def test_its_model_exports(with_statistics, format, tmp_path):
     assert_agrees(model, exported(model, format, tmp_path)(x), x)
 
 
+def test_a_model_may_hold_lambdas():
+    doubled = Regressor(feature_engineering_fn=lambda x: {"count": x["count"] * 2}, **EXACT)
+    doubled.compile(loss=lambda y, p: (y - p) ** 2)
+    models = doubled, Regressor(**EXACT)
+    found, plain = (tfbt.cross_validate(m, X[["count"]], Y, KFold(2)) for m in models)
+    np.testing.assert_allclose(found.predictions, plain.predictions, atol=1e-4)
+    np.testing.assert_allclose(found.model.predict(X[["count"]]), plain.model.predict(X), atol=1e-4)
+
+
 @pytest.mark.parametrize("folds", [4, GroupKFold(4)])
 def test_no_label_of_a_held_out_group_is_seen(folds):
     rng = np.random.default_rng(0)

@@ -57,7 +57,7 @@ def is_prose(counts: Mapping[str, int]) -> bool:
     if len(counts) < _FEWEST_TELLING_ROWS or 4 * len(counts) < sum(counts.values()):
         return False
     sample = itertools.islice(counts, 0, None, len(counts) // 256 + 1)
-    return np.median([len(re.findall(r"\w\w+", text)) for text in sample]) >= _PROSE_WORDS
+    return np.median([len(re.findall(r"[^\W\d]\w+", text)) for text in sample]) >= _PROSE_WORDS
 
 
 def check_unseen(name: str, keys: tuple[Any, ...], column: Categories) -> None:

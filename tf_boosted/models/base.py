@@ -235,25 +235,26 @@ class BoostedTreesModel(keras.Model):
         """Rounds begun, with the bias, a stream's warm-up, and rounds that found no split."""
         return self._learned().num_attempts
 
-    def get_config(self) -> dict[str, Any]:
+    def _shared_arguments(self) -> dict[str, Any]:
         settings = self._chosen
-        return arguments.serialized(
-            name=self.name,
-            dtype=settings.dtype,
-            trainable=self.trainable,
-            num_trees=self.num_trees,
-            output_leaf_index=self.output_leaf_index,
-            override_global_step_value=self.override_global_step_value,
-            output_width=self._output_width(),
-            seed=settings.seed,
-            categorical_features=settings.categorical_features,
-            text_features=settings.text_features,
-            time_column=settings.time_column,
-            group_column=settings.group_column,
-            sparse_absent=settings.sparse_absent,
-            weight_column_name=settings.prelude.weight_column,
-            feature_engineering_fn=settings.prelude.feature_engineering_fn,
-        )
+        return {
+            "dtype": settings.dtype,
+            "num_trees": self.num_trees,
+            "output_leaf_index": self.output_leaf_index,
+            "override_global_step_value": self.override_global_step_value,
+            "seed": settings.seed,
+            "categorical_features": settings.categorical_features,
+            "text_features": settings.text_features,
+            "time_column": settings.time_column,
+            "group_column": settings.group_column,
+            "sparse_absent": settings.sparse_absent,
+            "weight_column_name": settings.prelude.weight_column,
+            "feature_engineering_fn": settings.prelude.feature_engineering_fn,
+        }
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"name": self.name, "trainable": self.trainable, "output_width": self._output_width()}
+        return arguments.serialized(**own, **self._shared_arguments())
 
     def _head_config(self) -> dict[str, Any]:
         """Most models take their head's arguments as their own."""

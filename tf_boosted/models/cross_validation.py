@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tf_boosted.distribute.team import Team
+from tf_boosted.models.base import BoostedTreesModel
 from tf_boosted.models.estimators import TreeModel
 from tf_boosted.training.dataset.sources import ExampleSource
 from tf_boosted.training.holdout.cross_validation import validate
@@ -31,15 +32,15 @@ class CrossValidation:
 
 
 def _untrained_like(model: TreeModel) -> TreeModel:
-    """Without a limit or averaging, which the folds' trees have had already."""
-    config = model.get_config()
-    config["num_trees"] = None
-    config["learner_config"] |= dict.fromkeys(
-        ["average_last_n_trees", "average_last_percent_trees"]
-    )
+    """Without a limit or averaging, which the folds' trees have had already.
+
+    It does not go by the config, which cannot hold a lambda.
+    """
+    settings, other = model._chosen, type(model).__new__(type(model))
+    config = settings.config.replace(average_last_n_trees=None, average_last_percent_trees=None)
+    arguments = model._shared_arguments() | {"num_trees": None}
     with model.distribute_strategy.scope():
-        other = type(model).from_config(config)
-    settings = model._chosen
+        BoostedTreesModel.__init__(other, dataclasses.replace(settings, config=config), **arguments)
     other.compile(
         None, model.loss, None, settings.metrics, settings.weighted_metrics, settings.run_eagerly
     )
