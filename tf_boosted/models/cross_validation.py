@@ -38,7 +38,7 @@ def _untrained_like(model: TreeModel) -> TreeModel:
     """
     settings, other = model._chosen, type(model).__new__(type(model))
     config = settings.config.replace(average_last_n_trees=None, average_last_percent_trees=None)
-    arguments = model._shared_arguments() | {"num_trees": None}
+    arguments: dict[str, Any] = {**model._shared_arguments(), "num_trees": None}
     with model.distribute_strategy.scope():
         BoostedTreesModel.__init__(other, dataclasses.replace(settings, config=config), **arguments)
     other.compile(
