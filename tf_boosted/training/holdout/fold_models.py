@@ -72,13 +72,15 @@ def race(
     patience: int | None,
     watch: Callable[[int, float], None] = lambda rounds, loss: None,
 ) -> Race:
-    """Without `patience` it grows all the rounds."""
+    """Without `patience` it grows all the rounds. A long race gains slowly, and so gets more."""
     parts = [HeldOut(rows.part(run, f.training), rows.examples.take(f.held)) for f in folds]
     runs = [run.apart(part.training.state, rate, most_rounds) for part in parts]
     shares = run.team.sum([len(fold.held) for fold in folds])
     shares, losses, best, states = (shares / shares.sum()).tolist(), list[float](), 0, []
     with _trainers(runs, parts) as trainers:
-        while len(losses) < most_rounds and len(losses) - best <= (patience or most_rounds):
+        while len(losses) < most_rounds and len(losses) - best <= max(
+            patience or most_rounds, 0.3 * best
+        ):
             loss = 0.0
             for trainer, share in zip(trainers, shares, strict=True):
                 trainer.step()

@@ -96,7 +96,7 @@ def choose_rounds(run: Run, rows: TrainingRows, prepared: Prepared, verbose: int
     bar.update(bar.target, [("held_out_loss", float(found.losses[found.best_round - 1]))])
     # More rows bear more rounds.
     share = run.team.count(sum(len(fold.training) for fold in folds)) / (len(folds) * num_rows)
-    rounds = round(found.best_round * haste * min(share**-0.5, 1.5))
+    rounds = round(found.best_round * haste * min(1 / share, 1.5))
     if verbose:
         print(f"Training {_counted(rounds, 'tree')} on all rows.")
     return Choices(rows.structure.time_column, rounds, held_out)
