@@ -58,6 +58,14 @@ def dataset_from_function(place):
     return outcome(place.make(Classifier, None, 1200, num_trees=2), data, steps_per_epoch=4, on=x)
 
 
+@scenario
+def text(place):
+    x, y = coarse()
+    notes = {"note": [f"Level{a:.0f}, level{a:.0f} side{b > 0}" for a, b in x[:, :2] + [2, 0]]}
+    model = place.make(Regressor, None, 1200, num_trees=1, text_features=["note"])
+    return outcome(model, notes, y, batch_size=len(y))
+
+
 def errors(place):
     x, y = coarse()
     late = batched(x, y, size=600).repeat(12).concatenate(batched(x, y * np.nan, size=600))
