@@ -62,7 +62,7 @@ def test_callbacks_and_history_see_only_the_final_trees(model, capsys):
 def test_the_choice_is_saved_and_a_second_fit_adds_as_many(model, tmp_path):
     model.save(tmp_path / "m.keras")
     loaded, count = keras.saving.load_model(tmp_path / "m.keras"), model.num_rounds
-    assert f"Number of trees: {count}, chosen on 5 held-out fifths" in summary_of(loaded)
+    assert f"Number of trees: {count:,}, chosen on 5 held-out fifths" in summary_of(loaded)
     assert fitted(loaded, X, Y).num_rounds == 2 * count
     np.testing.assert_array_equal(loaded.predict(X, num_trees=count), model.predict(X))
 
