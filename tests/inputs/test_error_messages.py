@@ -102,7 +102,6 @@ def test_bad_arguments(model, arguments, message):
         ({}, {"x": FRAME.to_dict("records")}, "a record in each row"),
         ({}, {"x": [(X, Y)]}, "A list is read as rows"),
         ({}, {"x": DATASET.batch(8)}, "y and sample_weight must be None"),
-        ({}, {"x": DATASET.batch(8), "y": None, "validation_split": 0.2}, "needs arrays"),
         ({}, {"x": DATASET.batch(8).repeat(), "y": None, "epochs": 2}, "never ends"),
     ],
 )

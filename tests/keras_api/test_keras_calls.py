@@ -146,7 +146,7 @@ def test_trees_stay_on_the_first_cpu_under_another_device():
             model = fitted(Regressor(num_trees=2), x, y)
             graph = tf.function(model).get_concrete_function(tf.constant(x)).graph
         assert all(weight.value.device.endswith("CPU:0") for weight in model.weights)
-        loops = [op for op in graph.get_operations() if "While" in op.type]
+        loops = [op for op in graph.get_operations() if op.type.endswith(("While", "If"))]
         assert loops and all(op.device.endswith("CPU:0") for op in loops)
         assert not model.supports_jit and not model.jit_compile
     """)

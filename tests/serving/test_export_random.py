@@ -6,13 +6,15 @@ import itertools
 
 import numpy as np
 import pytest
+import scipy.sparse
 import tensorflow as tf
 from runtimes import assert_agrees, exported
 from support import Regressor, fitted
 
-from tf_boosted.ensemble.graph import add_leaves, find_leaves
-from tf_boosted.ensemble.graph_tables import fixed_tables, packed_tables
+from tf_boosted.data.table import read_table
+from tf_boosted.ensemble.stock import predictor
 from tf_boosted.ensemble.trees import Ensemble
+from tf_boosted.features.runtimes.tensors import encode_tensors, named_tensors
 
 # Each column's number of categories, or 0 for numbers. 70 is over two words of bits.
 COLUMNS = {"mixed": (0, 0, 5, 70), "few categories": (3, 6), "many categories": (40, 200)}
@@ -104,6 +106,15 @@ def drawn(columns, outputs, seed, count=None):
     return model, random_rows(rng, sizes, thresholds, ("float32", "float64")[seed % 2])
 
 
+def assert_stock_ops_agree(model, x):
+    trained = model._as_trained()
+    trees = predictor.StockTrees.of(trained).map_arrays(tf.constant)
+    rows = encode_tensors(trained.schema, named_tensors(x))
+    np.testing.assert_allclose(trees.logits(rows), model.predict_logits(x), atol=1e-5)
+    leaves = trees.leaves(rows, trained.has_bias_tree)
+    np.testing.assert_array_equal(leaves, model.predict_leaf_index(x))
+
+
 def assert_exports_alike(model, x, format, folder):
     signature = tf.TensorSpec([None, x.shape[1]], x.dtype)
     assert_agrees(model, exported(model, format, folder, input_signature=signature)(x), x)
@@ -116,20 +127,29 @@ def test_onnx(columns, outputs, tmp_path):
         assert_exports_alike(*drawn(columns, outputs, seed), "onnx", tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:No value of column")  # Of three rows.
 @every_shape
 @every_table
-def test_stock_ops_on_the_tables_of_an_export(columns, outputs):
+def test_stock_ops_on_the_tables_of_an_export(columns, outputs, monkeypatch):
     for seed in range(24):
+        monkeypatch.setattr(predictor, "_routing_pays", lambda t, _, s=seed: t.depth and s % 4)
         model, x = drawn(columns, outputs, seed)
-        trained = model._as_trained()
-        tables = fixed_tables(trained)
-        tables = packed_tables(tables) if x.dtype == np.float32 else tables
-        features = x.astype(np.float64)
-        for column in np.flatnonzero(COLUMNS[columns]):
-            ids = {int(key): at for at, key in enumerate(trained.schema.dense[column].keys)}
-            features[:, column] = [ids.get(value, np.nan) for value in x[:, column].tolist()]
-        leaves = find_leaves(tables, tf.constant(features[:, tables.features]))
-        np.testing.assert_allclose(add_leaves(tables, leaves), model.predict_logits(x), atol=1e-5)
+        assert_stock_ops_agree(model, x[:3] if seed % 4 == 1 else x)
+
+
+@pytest.mark.parametrize("absent", ["zero", "missing"])
+@pytest.mark.parametrize("leaves", [5, 300])  # Past 256, a leaf's number takes two bytes.
+def test_stock_ops_on_sparse_columns_and_large_trees(absent, leaves):
+    rng = np.random.default_rng(0)
+    sparse = scipy.sparse.random(2500, 30, 0.3, "csr", random_state=0, data_rvs=rng.standard_normal)
+    sparse.data[::17] = np.nan
+    tags = [rng.choice(list("abcdefg"), rng.integers(3)).tolist() for _ in range(2500)]
+    x = {"s": sparse, "tags": tags, "dense": rng.normal(size=2500)}
+    model = Regressor(num_trees=6, max_leaves=leaves, sparse_absent=absent, output_leaf_index=True)
+    fitted(model, x, np.nan_to_num(sparse.toarray()).sum(axis=1) + [len(t) for t in tags])
+    assert predictor.StockTrees.of(model._as_trained()).bit_tables.leaves.shape[0] >= leaves
+    for rows in (slice(None), slice(5), slice(0)):  # Two blocks, a few rows, and none.
+        assert_stock_ops_agree(model, read_table(x).take(rows).to_tensors())
 
 
 @every_shape

@@ -1,10 +1,12 @@
 """The private attributes of Keras's layers, models and metrics that have no public route."""
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 from keras.src.trainers.compile_utils import MetricsList
 from keras.src.utils.python_utils import pythonify_logs
 
@@ -20,6 +22,24 @@ def accept_raw_inputs(layer: keras.layers.Layer) -> None:
 def sublayers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
     """What `Model.layers` is, for any layer."""
     return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
+def is_building() -> bool:
+    """Whether Keras is tracing only to learn shapes."""
+    return in_symbolic_scope()
+
+
+def export_arguments() -> dict[str, Any] | None:
+    """The format and further keywords of the parent's `export` that is tracing, if one is.
+
+    Keras tells the layers nothing, and drops the keywords that it does not know.
+    """
+    frame, export = inspect.currentframe(), inspect.unwrap(keras.Model.export).__code__
+    while frame is not None and frame.f_code is not export:
+        frame = frame.f_back
+    if frame is None:
+        return None
+    return {"format": frame.f_locals["format"], **frame.f_locals["kwargs"]}
 
 
 def take_resumed_epoch(model: keras.Model) -> int | None:

@@ -21,9 +21,10 @@ class Numbers:
     """`values` is [rows] or [rows, width], of any real type. Dates are int64 nanoseconds."""
 
     values: np.ndarray
-    missing: np.ndarray | None = None  # For integers; floats use NaN.
+    missing: np.ndarray | None = None  # For integers and optional numbers. Other floats use NaN.
     is_date: bool = False  # Or a duration, which has no zone.
     zone: datetime.tzinfo | None = None  # Whose clocks and calendars give the dates their parts.
+    form: str = ""  # "sparse" or "ragged" for an optional number: one value a row, or none.
 
     @classmethod
     def of_times(cls, nanoseconds: np.ndarray, zone: datetime.tzinfo | None = None) -> "Numbers":
@@ -35,7 +36,7 @@ class Numbers:
 
     def take(self, rows: Rows) -> "Numbers":
         missing = None if self.missing is None else self.missing[rows]
-        return Numbers(self.values[rows], missing, self.is_date, self.zone)
+        return Numbers(self.values[rows], missing, self.is_date, self.zone, self.form)
 
     def with_nan(self, values: np.ndarray | None = None) -> np.ndarray:
         """The values, or others made from them, with NaN for missing."""
@@ -338,7 +339,7 @@ def concatenate(name: str, parts: Sequence[Any]) -> Column:
             )
         values = np.concatenate([part.values for part in parts])
         zone = next((part.zone for part in parts if part.zone), None)
-        return Numbers(values, missing, any(part.is_date for part in parts), zone)
+        return Numbers(values, missing, any(part.is_date for part in parts), zone, parts[0].form)
     if kinds == {SparseNumbers}:
         return SparseNumbers(
             _join_splits([part.splits for part in parts]),

@@ -24,7 +24,7 @@ class Examples:
             if values is not None and len(values) != len(self):
                 raise ValueError(
                     f"x has {len(self)} rows, but {name} has {len(values)}. A list is read as "
-                    "rows; pass several inputs as a dict."
+                    "rows, unless it holds arrays that each have a row for every label."
                 )
 
     def __len__(self) -> int:

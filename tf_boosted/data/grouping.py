@@ -2,8 +2,8 @@
 
 import dataclasses
 import zlib
-from collections.abc import Iterator
-from typing import ClassVar, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -11,12 +11,15 @@ import tensorflow as tf
 from tf_boosted._native.batch import blocks
 from tf_boosted._util.checks import preview, warn
 from tf_boosted.data import columns
-from tf_boosted.data.columns import Categories, Numbers, Rows
+from tf_boosted.data.columns import Categories, Column, Numbers, Rows
 from tf_boosted.data.examples import Examples
 from tf_boosted.data.labels import LabelSpec, real_labels
-from tf_boosted.data.table import Table, check_present
+from tf_boosted.data.lists import Lists
+from tf_boosted.data.table import BARE, Table, check_present, named_columns
 
 Logits = TypeVar("Logits", np.ndarray, tf.Tensor)
+T = TypeVar("T")
+Data = tuple[Any, Any, Any]
 _MOST_WATCHED_QUERIES = 1 << 14
 
 
@@ -32,6 +35,14 @@ class Grouping:
     def column_names(self) -> tuple[str, ...]:
         """Those that say which rows belong together, and so are no features."""
         return ()
+
+    def as_rows(self, data: Data, batch: int) -> tuple[Data, Table | None]:
+        """Features, labels and weights with a row for each example, and any columns to add."""
+        return data, None
+
+    def by_item(self, x: Any, make: Callable[[Any], tuple[Table, Table]]) -> tuple[Table, Table]:
+        """Applies to training's columns what was written for those of one item."""
+        return make(x)
 
     def arrange(self, examples: Examples, spec: LabelSpec) -> tuple[Examples, np.ndarray | None]:
         """The rows that the trees score, and where any groups begin among them."""
@@ -73,24 +84,35 @@ class Pairs(Grouping):
     rows_per_example: ClassVar[int] = 2
     is_relative: ClassVar[bool] = True
 
-    def _sides(self, table: Table) -> list[Table]:
+    def _sides(self, found: Mapping[str, T]) -> list[dict[str, T]]:
         prefixes = tuple(f"{key}." for key in self.keys)
-        shared = {k: v for k, v in table.columns.items() if not k.startswith(prefixes)}
+        shared = {k: v for k, v in found.items() if not k.startswith(prefixes)}
         sides = [
-            {k.removeprefix(prefix): v for k, v in table.columns.items() if k.startswith(prefix)}
+            {k.removeprefix(prefix): v for k, v in found.items() if k.startswith(prefix)}
             for prefix in prefixes
         ]
         if not sides[0] or sides[0].keys() != sides[1].keys():
             raise ValueError(
                 f"With ranking_model_pair_keys={self.keys}, x needs the same columns named "
-                f"'{prefixes[0]}<name>' and '{prefixes[1]}<name>'; it has {preview(table.columns)}."
+                f"'{prefixes[0]}<name>' and '{prefixes[1]}<name>'; it has {preview(found)}."
             )
-        return [Table({**shared, **side}, table.num_rows, table.index) for side in sides]
+        return [shared | side for side in sides]
+
+    def by_item(self, x: Any, make: Callable[[Any], tuple[Table, Table]]) -> tuple[Table, Table]:
+        found = {str(name): values for name, values in named_columns(x) or [(BARE, x)]}
+        made, passed = dict[str, Column](), dict[str, Column]()
+        for key, side in zip(self.keys, self._sides(found), strict=True):
+            outputs, kept = make(side)
+            made |= {f"{key}.{name}": column for name, column in outputs.columns.items()}
+            passed |= {n if n in found else f"{key}.{n}": c for n, c in kept.columns.items()}
+        return Table(made, outputs.num_rows), Table(passed, outputs.num_rows)
 
     def arrange(self, examples: Examples, spec: LabelSpec) -> tuple[Examples, np.ndarray | None]:
         if spec.num_outputs != 1:
             raise ValueError(f"A ranker has one logit, but these labels need {spec.num_outputs}.")
-        sides = [dataclasses.replace(examples, table=side) for side in self._sides(examples.table)]
+        table = examples.table
+        tables = (Table(side, table.num_rows, table.index) for side in self._sides(table.columns))
+        sides = [dataclasses.replace(examples, table=side) for side in tables]
         alternating = np.arange(2 * len(examples)).reshape(2, -1).T.ravel()
         return Examples.concatenate(sides).take(alternating), 2 * np.arange(len(examples) + 1)
 
@@ -108,6 +130,15 @@ class Queries(Grouping):
     @property
     def column_names(self) -> tuple[str, ...]:
         return (self.query_column,)
+
+    def as_rows(self, data: Data, batch: int) -> tuple[Data, Table | None]:
+        """Each list of a listwise batch is a query of its own, whatever ids it comes with."""
+        x, y, weights = data
+        if (lists := Lists.of_labels(x, y, self.query_column)) is None:
+            return data, None
+        weights = None if weights is None else lists.rows_of("sample_weight", weights)
+        ids = Table({self.query_column: Numbers(lists.queries + (batch << 32))}, len(lists.items))
+        return (lists.features_of(x), lists.rows_of("y", y), weights), ids
 
     def _ids(self, table: Table) -> Categories:
         check_present([self.query_column], table.columns, "for query_column")

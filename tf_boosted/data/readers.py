@@ -105,8 +105,8 @@ def _stack(name: str, rows: Any) -> np.ndarray:
         return np.asarray(rows)
     except ValueError:
         raise ValueError(
-            f"The rows of {name} differ in shape. A list is read as rows: pass several inputs as "
-            "a dict, and batches as an iterator of tuples (x, y)."
+            f"The rows of {name} differ in shape. A list is read as rows, unless it holds arrays "
+            "of one length. Pass batches as an iterator of tuples (x, y)."
         ) from None
 
 
@@ -191,6 +191,8 @@ def _from_pandas(name: str, series: Any) -> Column:
         return Numbers(series.to_numpy(dtype.numpy_dtype, na_value=np.nan))
     if dtype.kind in "biu":
         return Numbers(series.to_numpy(dtype.numpy_dtype, na_value=0), np.asarray(pd.isna(series)))
+    if isinstance(dtype, pd.StringDtype) and not series.count():
+        return Categories(np.full(len(series), -1), [])
     if len(series) < 256:  # pandas's own factorize takes longer to start than this to finish.
         return _from_objects(name, series.tolist())
     try:
@@ -258,6 +260,13 @@ def _items(name: str, values: np.ndarray) -> Categories:
     return columns.as_categories(column)
 
 
+def _optional(splits: np.ndarray, stored: np.ndarray, form: str) -> Numbers:
+    absent = np.diff(splits) == 0
+    values = np.full(len(absent), np.nan, np.result_type(stored, np.float32))
+    values[~absent] = stored
+    return Numbers(values, absent, form=form)
+
+
 def _from_sparse_tensor(name: str, tensor: tf.SparseTensor, bare: bool) -> Column:
     shape, indices, values = (
         t.numpy() for t in (tensor.dense_shape, tensor.indices, tensor.values)
@@ -273,15 +282,20 @@ def _from_sparse_tensor(name: str, tensor: tf.SparseTensor, bare: bool) -> Colum
         if (np.diff(indices, axis=0) == 0).all(axis=1).any():
             raise ValueError(f"{name} stores two values at one index. Sum or drop the repeats.")
     splits = columns.splits_of(indices[:, 0], shape[0])
+    if tensor.dtype.is_floating and not bare and shape[1] <= 1:
+        return _optional(splits, values, "sparse")
     if tensor.dtype.is_floating or (bare and tensor.dtype != tf.string):
         return SparseNumbers(splits, indices[:, 1], values, int(shape[1]))
     return Sets(splits, _items(name, values))
 
 
-def _from_ragged_tensor(name: str, tensor: tf.RaggedTensor) -> Sets:
-    if tensor.shape.rank != 2 or tensor.dtype.is_floating:
+def _from_ragged_tensor(name: str, tensor: tf.RaggedTensor) -> Column:
+    splits = tensor.row_splits.numpy().astype(np.int64)
+    if tensor.shape.rank != 2 or (tensor.dtype.is_floating and (np.diff(splits) > 1).any()):
         raise TypeError(
-            f"{name} is ragged, so it must hold a flat list of integers or strings in each row; "
-            f"received {tensor.dtype.name} of shape {tensor.shape}."
+            f"{name} is ragged, so it must hold a flat list of integers or strings in each row, "
+            f"or at most one float; received {tensor.dtype.name} of shape {tensor.shape}."
         )
-    return Sets(tensor.row_splits.numpy().astype(np.int64), _items(name, tensor.values.numpy()))
+    if tensor.dtype.is_floating:
+        return _optional(splits, tensor.values.numpy(), "ragged")
+    return Sets(splits, _items(name, tensor.values.numpy()))

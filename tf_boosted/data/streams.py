@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted._util import cgroups
+from tf_boosted.data import nests
 from tf_boosted.data.columns import Group
 from tf_boosted.data.examples import Examples
 
@@ -69,8 +70,12 @@ def batches_of(stream: Any) -> Iterator[tuple[Any, Any, Any]]:
         _check_batched(stream)
     elif isinstance(stream, keras.utils.PyDataset):
         stream = _py_dataset_batches(stream)
+    is_several = None  # Once known, as a batch may happen to have as many rows as inputs.
     for batch in stream:
-        yield unpack(batch, "A batch")
+        x, y, weights = unpack(batch, "A batch")
+        x = x if y is None else nests.marked(x, nests.num_rows(y), is_several)
+        is_several = isinstance(x, nests.Several) or None
+        yield x, y, weights
 
 
 def finite_batches(x: Any, steps: int | None, argument: str) -> Iterator[tuple[Any, Any, Any]]:

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted._util.checks import preview, suggest
-from tf_boosted.data import columns
+from tf_boosted.data import columns, nests
 from tf_boosted.data.columns import Categories, Column, Numbers, Rows, Sets, SparseNumbers
 from tf_boosted.data.readers import library_of, read_column
 
@@ -54,6 +54,10 @@ class Table:
         kept = {k: v for k, v in self.columns.items() if k not in names}
         return Table(kept, self.num_rows, self.index)
 
+    def beside(self, other: "Table") -> "Table":
+        """With the other's columns too, in place of any of the same name."""
+        return Table({**self.columns, **other.columns}, self.num_rows, self.index)
+
     def declared_like(self, other: "Table") -> "Table":
         """Restores what tensors forget: which columns were declared categorical, or an index."""
         found = dict(self.columns)
@@ -69,7 +73,7 @@ class Table:
 
     def to_tensors(self) -> Any:
         """A dict of tensors, or one tensor if the input had no names."""
-        tensors = {name: _to_tensor(name, column) for name, column in self.columns.items()}
+        tensors = {name: column_tensor(name, column) for name, column in self.columns.items()}
         if not self.is_bare:
             return tensors
         return tensors[BARE][:, None] if tensors[BARE].shape.rank == 1 else tensors[BARE]
@@ -131,8 +135,11 @@ def index_names(x: Any, names: Iterable[str]) -> frozenset[str]:
 def named_columns(x: Any) -> list[tuple[Any, Any]] | None:
     if isinstance(x, np.ndarray):
         return [(name, x[name]) for name in x.dtype.names] if x.dtype.names else None
+    if isinstance(x, nests.Several):
+        parts = (dict(named) if (named := named_columns(part)) else part for part in x)
+        return list(nests.leaves(nests.Several(parts)))
     if isinstance(x, Mapping):
-        return list(x.items())
+        return list(nests.leaves(x))
     library = library_of(x)
     if library == "pandas" and hasattr(x, "columns"):
         return _frame_columns(x)
@@ -160,14 +167,23 @@ def read_table(x: Any, wanted: Iterable[str] | None = None) -> Table:
         counts = collections.Counter([BARE, *(name for name, _ in pairs)])
         repeated = [name for name, count in counts.items() if count > 1]
         raise ValueError(f"Column names must be distinct, but x repeats {preview(repeated)}.")
-    lengths = {len(column): name for name, column in read.items()}
-    if len(lengths) > 1:
-        sizes = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
+    count = common_length({name: len(column) for name, column in read.items()})
+    return Table(read, count, index_names(x, read))
+
+
+def common_length(lengths: Mapping[str, int]) -> int:
+    examples = {length: name for name, length in lengths.items()}
+    if len(examples) > 1:
+        sizes = ", ".join(f"{name!r} has {length}" for length, name in examples.items())
         raise ValueError(f"All columns must have the same number of rows, but {sizes}.")
-    return Table(read, next(iter(lengths)), index_names(x, read))
+    return next(iter(examples))
 
 
-def _to_tensor(name: str, column: Column) -> Any:
+def column_tensor(name: str, column: Column) -> Any:
+    if isinstance(column, Numbers) and column.form:
+        rows = np.arange(len(column)) if column.missing is None else np.flatnonzero(~column.missing)
+        held = tf.SparseTensor(np.c_[rows, rows * 0], column.values[rows], [len(column), 1])
+        return held if column.form == "sparse" else tf.RaggedTensor.from_sparse(held)
     if isinstance(column, Numbers):
         return tf.constant(column.values if column.is_date else column.with_nan())
     if isinstance(column, Categories):
@@ -180,8 +196,8 @@ def _to_tensor(name: str, column: Column) -> Any:
     if isinstance(column, columns.Arrays):
         return tf.constant(column.values)
     if isinstance(column, Sets):
-        return tf.RaggedTensor.from_row_splits(_to_tensor(name, column.items), column.splits)
-    members = [_to_tensor(name, member) for member in column.members]
+        return tf.RaggedTensor.from_row_splits(column_tensor(name, column.items), column.splits)
+    members = [column_tensor(name, member) for member in column.members]
     if len({member.dtype for member in members}) > 1:
         raise TypeError(f"{describe(name)} mixes types, so it is no tensor. Pass named columns.")
     return tf.stack(members, axis=1)

@@ -12,6 +12,7 @@ import numpy as np
 from tf_boosted._native.sketch import Cuts, Sketches
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.ensemble.trees import Ensemble
+from tf_boosted.features.layout import Layout
 from tf_boosted.features.schema import Schema
 
 
@@ -33,6 +34,7 @@ class Metadata:
     weight_unit: float  # The largest weight seen then; streamed sums are in this unit.
     # For each output, or none: the factors of its gradient and its Hessian, and its largest step.
     output_scales: tuple[tuple[float, ...], ...] = ()
+    layout: Layout | None = None  # Of the raw columns, if there is preprocessing.
     choices: Choices = Choices()  # noqa: RUF009
 
     @functools.cached_property
@@ -45,6 +47,8 @@ class Metadata:
         }
         if self.output_scales:
             saved["output_scales"] = self.output_scales
+        if self.layout is not None:
+            saved["layout"] = self.layout.to_json()
         if any(self.choices):
             saved["choices"] = self.choices._asdict()
         return np.frombuffer(json.dumps(saved).encode(), np.uint8)
@@ -59,7 +63,9 @@ class Metadata:
         schema, labels = Schema.from_json(saved["schema"]), LabelSpec.from_json(saved["labels"])
         scales = tuple(tuple(map(float, row)) for row in saved.get("output_scales", ()))
         choices = Choices(**saved.get("choices", {}))
-        return cls(schema, labels, saved["defaults"], float(saved["weight_unit"]), scales, choices)
+        layout = Layout.from_json(saved["layout"]) if "layout" in saved else None
+        unit = float(saved["weight_unit"])
+        return cls(schema, labels, saved["defaults"], unit, scales, layout, choices)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,3 +109,7 @@ class State:
     @property
     def has_bias_tree(self) -> bool:
         return self.centred or self.stream.bias_flushes > 0
+
+    @property
+    def num_leaf_columns(self) -> int:
+        return len(self.ensemble) + self.has_bias_tree

@@ -70,6 +70,7 @@ class TrainedModel:
     def tensorflow_parts(self) -> list[str]:
         """Those that are TensorFlow code, which only a SavedModel can hold."""
         parts = {
+            "preprocessing": self.prelude.preprocessing is not None,
             "dnn": self.prelude.network is not None,
             "feature_engineering_fn": self.prelude.engineers,
             "logits_modifier_function": self.prelude.logits_modifier_function is not None,
@@ -139,7 +140,7 @@ class TrainedModel:
         self, x: Any, run_trees: Callable[[TensorRows], tf.Tensor]
     ) -> tuple[tf.Tensor, TensorRows]:
         """All that lies between raw tensors and logits, and the features that the trees saw."""
-        inputs, shape = self.prelude.read_tensors(x), [None, len(self.bias)]
+        inputs, shape = self.prelude.read_tensors(x, self.schema), [None, len(self.bias)]
         rows = encode_tensors(self.schema, inputs)
         logits = tf.ensure_shape(run_trees(rows), shape)
         name = self.prelude.offset_column  # AutoGraph cannot read `:=`.

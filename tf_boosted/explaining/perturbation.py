@@ -145,8 +145,8 @@ def partial_dependence(
     """Up to `count` of the column's values, and the mean prediction with each in every row."""
     if not batches:
         raise ValueError("The dataset has no batches, so there is nothing to predict.")
-    schema = None if model.prelude.network else model.schema
-    parts = [model.prelude.without_network().read_features(batch, schema) for batch in batches]
+    prelude, whole = model.prelude.without_network(), model.prelude.network is not None
+    parts = [prelude.read_features(batch, model.schema, whole) for batch in batches]
     subject = Subject.of(model, parts[0] if len(parts) == 1 else Table.concatenate(parts))
     if name not in subject.places:
         raise ValueError(

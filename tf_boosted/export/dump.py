@@ -10,8 +10,8 @@ from tf_boosted._native.batch import Kind
 from tf_boosted.data.table import BARE
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.export.signature import MATRIX, Input, describe_inputs
-from tf_boosted.features.schema import SET_KINDS, ColumnSpec, Schema
-from tf_boosted.features.transforms.columns import NO_RULE, Rule
+from tf_boosted.features.pipeline import FeaturePipeline
+from tf_boosted.features.schema import SET_KINDS, ColumnSpec
 
 DUMP_VERSION = 1
 
@@ -51,7 +51,9 @@ def listed_trees(model: TrainedModel) -> list[dict[str, Any]]:
     ]
 
 
-def _features(schema: Schema, rules: Sequence[Rule]) -> list[dict[str, Any]]:
+def _features(pipeline: FeaturePipeline) -> list[dict[str, Any]]:
+    schema = pipeline.schema
+
     def read_from(spec: ColumnSpec, index: int | None, **more: Any) -> dict[str, Any]:
         column = MATRIX if spec.source == BARE else spec.source
         return {"kind": spec.kind, "column": column, "index": index, **more}
@@ -59,7 +61,7 @@ def _features(schema: Schema, rules: Sequence[Rule]) -> list[dict[str, Any]]:
     found = {}
     for feature, spec in enumerate(schema.dense):
         more = {"categories": spec.keys} if spec.kind == "category" else {"origin": spec.origin}
-        given = rules[feature] if rules else NO_RULE
+        given = pipeline.rule_of(feature)
         rule = {k: v for k, v in given._asdict().items() if v is not None}
         found[feature] = read_from(spec, spec.index, **more, **rule)
     for calendar in schema.calendars:
@@ -94,7 +96,7 @@ def dump_bytes(model: TrainedModel, inputs: Sequence[Input], with_leaves: bool) 
         "omitted": model.tensorflow_parts,
         "inputs": describe_inputs(inputs),
         "sparse_absent": "zero" if schema.absent_is_zero else "missing",
-        "features": _features(schema, model.pipeline.rules),
+        "features": _features(model.pipeline),
         "tables": [
             {
                 "members": [member._asdict() for member in table.members],

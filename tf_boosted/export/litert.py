@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.ensemble.graph import add_leaves, find_leaves, leaf_index
-from tf_boosted.ensemble.graph_tables import Tables, fixed_tables
+from tf_boosted.ensemble.stock.walk import add_leaves, find_leaves, leaf_index
+from tf_boosted.ensemble.stock.walk_tables import Tables, fixed_tables
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.export.dense import check_expressible, feature_matrix
 from tf_boosted.export.signature import Input, all_thresholds, class_labels, results_of

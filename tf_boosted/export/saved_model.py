@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -11,15 +12,18 @@ from tf_boosted._util import files
 from tf_boosted._util.callables import layer_behind
 from tf_boosted._util.checks import preview, warn
 from tf_boosted._util.given_layers import lookup_tables
+from tf_boosted.data.columns import category_text
 from tf_boosted.data.table import BARE
-from tf_boosted.ensemble.graph import graph_leaves, graph_logits
-from tf_boosted.ensemble.graph_tables import Tables, fixed_tables, packed_tables
+from tf_boosted.ensemble.stock.predictor import StockTrees
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.explaining.summary import split_importances
-from tf_boosted.export import examples
+from tf_boosted.export import examples, warmup
+from tf_boosted.export.like import EarlierExport
 from tf_boosted.export.native import native_arrays, native_logits
 from tf_boosted.export.signature import (
     MATRIX,
+    SPARSE_RECORD,
+    UNUSED,
     Input,
     class_labels,
     component_names,
@@ -27,6 +31,10 @@ from tf_boosted.export.signature import (
     results_of,
 )
 from tf_boosted.features.runtimes.tensors import Members, TensorRows
+
+
+def _read(inputs: Sequence[Input]) -> list[Input]:
+    return [item for item in inputs if item.kind != UNUSED]
 
 
 def _as_trained(item: Input, value: tf.Tensor, absent: float) -> tf.Tensor:
@@ -69,52 +77,44 @@ def _composite_spec(item: Input) -> tf.TypeSpec:
     if isinstance(item.spec, tf.TensorSpec) and item.spec.shape.rank == 2:
         if item.kind == "set":
             return tf.RaggedTensorSpec([None, None], item.spec.dtype, ragged_rank=1)
-        if item.kind == "sparse":
+        if SPARSE_RECORD in item.records and item.spec.dtype.is_floating:
             return tf.SparseTensorSpec(item.spec.shape, item.spec.dtype)
     return item.spec
 
 
-def _variables(arrays: Mapping[str, tf.Tensor]) -> dict[str, tf.Variable]:
-    """Not constants, so that the graph stays small, and a model may exceed protobuf's 2 GB."""
-    held = ((name, array) for name, array in arrays.items() if isinstance(array, np.ndarray))
-    return {name: tf.Variable(array, trainable=False, name=name) for name, array in held}
+def _variable(array: np.ndarray) -> tf.Variable:
+    """Not a constant, so that the graph stays small, and a model may exceed protobuf's 2 GB."""
+    return tf.Variable(array, trainable=False)
 
 
 class SavedModelWriter:
     def __init__(self, model: TrainedModel, with_leaves: bool, native_op: bool) -> None:
         self._model = model
         self._with_leaves = with_leaves
-        self._tables = fixed_tables(model)
-        self._native = _variables(native_arrays(model)) if native_op else None
+        self._native = tf.nest.map_structure(_variable, native_arrays(model)) if native_op else None
+        if with_leaves or not native_op:
+            self._stock = StockTrees.of(model).map_arrays(_variable)
         self._shared: tf.types.experimental.Callable = None
 
     def _results(
         self, inputs: Sequence[Input], columns: Mapping[str, tf.Tensor]
     ) -> dict[str, tf.Tensor]:
         absent = self._model.schema.absent
-        values = [_as_trained(item, columns[item.column], absent) for item in inputs]
+        values = [_as_trained(item, columns[item.column], absent) for item in _read(inputs)]
         return self._shared(values)
 
     def _function(self, inputs: Sequence[Input]) -> tf.types.experimental.Callable:
-        tables, prelude = self._tables, self._model.prelude
-        is_narrow = all(item.spec.dtype in (tf.float32, tf.string) for item in inputs)
-        is_narrow &= not any(spec.origin for spec in self._model.schema.dense)
-        if is_narrow and not prelude.engineers and prelude.network is None:
-            tables = packed_tables(tables)
-        # Each variable costs a call some microseconds, and these two do not follow the trees.
-        stock = _variables(tables._replace(features=None, bias=None)._asdict())
-
-        def read_tables() -> Tables:
-            return tables._replace(**{name: v.read_value() for name, v in stock.items()})
-
         def compute(values: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
-            return self._compute(inputs, values, read_tables)
+            return self._compute(inputs, values)
 
         # AutoGraph is slow, and only the user's own code can need it.
         return tf.function(compute, autograph=bool(self._model.tensorflow_parts))
 
+    def _trees(self) -> StockTrees:
+        return self._stock.map_arrays(lambda variable: variable.read_value(), tf.Variable)
+
     def _compute(
-        self, inputs: Sequence[Input], values: Sequence[tf.Tensor], tables: Callable[[], Tables]
+        self, inputs: Sequence[Input], values: Sequence[tf.Tensor]
     ) -> dict[str, tf.Tensor]:
         model, x = self._model, dict[str, tf.Tensor]()
         schema = model.schema
@@ -130,13 +130,13 @@ class SavedModelWriter:
 
         def run_trees(rows: TensorRows) -> tf.Tensor:
             if self._native is None:
-                return graph_logits(tables(), rows)
+                return self._trees().logits(rows)
             return native_logits(self._native, rows)
 
         logits, rows = model.traced_logits(x.get(BARE, x), run_trees)
         results = results_of(model, logits, class_labels(model))
         if self._with_leaves:
-            results["leaf_index"] = graph_leaves(tables(), rows, model.has_bias_tree)
+            results["leaf_index"] = self._trees().leaves(rows, model.has_bias_tree)
         return results
 
     def _by_column(self, inputs: Sequence[Input]) -> tf.types.experimental.Callable:
@@ -153,7 +153,7 @@ class SavedModelWriter:
 
     def _by_example(self, inputs: Sequence[Input]) -> tf.types.experimental.Callable:
         def serving_examples(records: tf.Tensor) -> dict[str, tf.Tensor]:
-            return self._results(inputs, examples.parse(inputs, records))
+            return self._results(inputs, examples.parse(_read(inputs), records))
 
         spec = tf.TensorSpec([None], tf.string, "examples")
         return tf.function(serving_examples, autograph=False).get_concrete_function(spec)
@@ -181,7 +181,8 @@ class SavedModelWriter:
         columns, and the ones that it makes itself are dropped.
         """
         prelude = self._model.prelude
-        if not prelude.engineers and prelude.logits_modifier_function is None:
+        is_known = not prelude.engineers and prelude.logits_modifier_function is None
+        if is_known or prelude.preprocessing is not None:
             return list(guessed)
         specs = [_composite_spec(item) for item in guessed]
         try:
@@ -204,24 +205,39 @@ class SavedModelWriter:
         )
         return used
 
-    def write(self, path: str, inputs: Sequence[Input]) -> None:
-        # One function for all signatures, so that vocabularies are stored once.
-        self._shared = self._function(inputs)
-        signatures = {
-            "serving_default": self._by_column(inputs),
-            "serving_examples": self._by_example(inputs),
-        }
-        root = tf.Module()
-        root.serve = self._endpoint(inputs)
-        root.weights = list(signatures["serving_default"].variables)
+    def _resources(self) -> list[Any]:
         prelude = self._model.prelude
         functions = prelude.feature_engineering_fn, prelude.logits_modifier_function
         layers = [layer_behind(function) for function in (*functions, self._model.link.of_tensor)]
-        layers += [prelude.network.layer] if prelude.network else []
-        root.resources = [t for layer in layers if layer is not None for t in lookup_tables(layer)]
-        tf.saved_model.save(root, path, signatures)
-        importances = {k: split_importances(self._model, k == "gain") for k in ("gain", "count")}
+        layers += [part.layer for part in (prelude.preprocessing, prelude.network) if part]
+        return [table for layer in layers if layer is not None for table in lookup_tables(layer)]
+
+    def _extras(self, inputs: Sequence[Input]) -> dict[str, Any]:
+        model = self._model
+        importances = {kind: split_importances(model, kind == "gain") for kind in ("gain", "count")}
         extras = {"columns": describe_inputs(inputs), "feature_importances": importances}
-        for name, content in extras.items():
-            text = json.dumps(content, indent=1)
-            files.write(os.path.join(path, "assets.extra", f"{name}.json"), text.encode())
+        return extras | ({"classes": [*map(category_text, model.classes)]} if model.classes else {})
+
+    def write(
+        self, path: str, inputs: Sequence[Input], like: EarlierExport | None, warmup_data: Any
+    ) -> None:
+        # One function for all signatures, so that vocabularies are stored once.
+        self._shared = self._function(_read(inputs))
+        signatures = {"serving_default": self._by_column(inputs)}
+        if like is not None:
+            like.check_outputs(self._model, signatures["serving_default"].structured_outputs)
+        if all(map(examples.can_hold, inputs)):
+            signatures["serving_examples"] = self._by_example(inputs)
+        root = tf.Module()
+        root.serve = self._endpoint(inputs)
+        root.weights = list(signatures["serving_default"].variables)
+        root.resources = self._resources()
+        tf.saved_model.save(root, path, signatures)
+        folder = os.path.join(path, "assets.extra")
+        for name, content in self._extras(inputs).items():
+            files.write(
+                os.path.join(folder, f"{name}.json"), json.dumps(content, indent=1).encode()
+            )
+        if warmup_data is not None:
+            requests = warmup.requests_for(self._model, inputs, warmup_data)
+            warmup.write(os.path.join(folder, warmup.FILE_NAME), requests, signatures)

@@ -24,6 +24,17 @@ from tf_boosted.features.transforms.base import typed_keys
 
 MATRIX = "inputs"  # The name of an input that had none.
 OUTPUT_NAMES = ("predictions", "logits", "classes", "leaf_index")
+UNUSED = "unused"  # The kind of an input that is there only because an earlier export had it.
+# Besides types of list, a record may hold `.indices` and `.values`, or a list that is empty.
+SPARSE_RECORD, EMPTY_RECORD = "sparse", "empty"
+_RECORDS = {
+    "integers": {"int64_list"},
+    "numerals": {"float_list", "int64_list"},
+    "text": {"float_list"},  # Without a value in training, a column takes either.
+    "sparse": {"float_list", SPARSE_RECORD},
+    "ragged": {"float_list", EMPTY_RECORD},
+}
+_NUMERAL = re.compile(r"-?(\d+(\.\d+)?(e-\d+)?|inf)|True|False")
 _ALLOWED = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 
 
@@ -35,6 +46,7 @@ class Input:
     index: int | None = None  # For a column of a matrix that mixes types, and so comes apart.
     key: str = ""  # The name in the signature.
     holds_ids: bool = False  # Whether it takes positions in the vocabulary in place of text.
+    records: frozenset[str] = frozenset()  # What an Example may hold, besides the list of its type.
 
     @property
     def column(self) -> str:
@@ -62,7 +74,7 @@ def _float64_features(model: TrainedModel) -> set[int]:
 def _dtype_of(spec: ColumnSpec, precise: set[int], feature: int, in_matrix: bool) -> tf.DType:
     if spec.kind == "date" or spec.origin:
         return tf.int64
-    if spec.kind == "text":
+    if spec.kind == "text" or (spec.kind, spec.stored) == ("empty", "text"):
         return tf.string
     if spec.kind not in ("category", "set"):
         return tf.float64 if precise & {feature, *spec.features} else tf.float32
@@ -71,6 +83,17 @@ def _dtype_of(spec: ColumnSpec, precise: set[int], feature: int, in_matrix: bool
             if len(set(typed_keys(spec, dtype)[1])) == len(spec.keys):
                 return dtype
     return tf.string
+
+
+def _stored(spec: ColumnSpec) -> str:
+    if spec.kind in ("category", "set") and all(map(_NUMERAL.fullmatch, spec.keys)):
+        return "numerals"
+    return "sparse" if spec.kind == "sparse" else spec.stored
+
+
+def _records(specs: Iterable[ColumnSpec]) -> frozenset[str]:
+    """What all columns of an input take."""
+    return frozenset.intersection(*(frozenset(_RECORDS.get(_stored(spec), ())) for spec in specs))
 
 
 def _schema_inputs(schema: Schema, precise: set[int]) -> Iterator[Input]:
@@ -84,24 +107,41 @@ def _schema_inputs(schema: Schema, precise: set[int]) -> Iterator[Input]:
         dtypes = {tf.float64} if dtypes == {tf.float32, tf.float64} else dtypes
         if len(dtypes) > 1:
             for spec, dtype in members[source]:
-                yield Input(source, spec.kind, tf.TensorSpec([None], dtype), spec.index)
+                own = tf.TensorSpec([None], dtype)
+                yield Input(source, spec.kind, own, spec.index, records=_records([spec]))
             continue
         kind, shape = first.kind, [None, None if first.kind == "set" else width]
         if first.index is None and kind not in ("set", "sparse"):
             shape = [None]
         elif len({spec.kind for spec, _ in members[source]}) > 1:
             kind = "number"
-        yield Input(source, kind, tf.TensorSpec(shape, dtypes.pop()))
+        records = _records(spec for spec, _ in members[source])
+        yield Input(source, kind, tf.TensorSpec(shape, dtypes.pop()), records=records)
 
 
 def _network_inputs(network: NetworkStage) -> Iterable[Input]:
     read = network.inputs()
     if isinstance(read, tuple):
         return _schema_inputs(*read)
-    return (Input(k, "category" if v.dtype == tf.string else "number", v) for k, v in read.items())
+    return itertools.starmap(_plain_input, read.items())
+
+
+def _plain_input(name: str, spec: tf.TypeSpec) -> Input:
+    return Input(name, "category" if spec.dtype == tf.string else "number", spec)
 
 
 def infer_inputs(model: TrainedModel, codes_as_text: bool = False) -> list[Input]:
+    """What any preprocessing reads, and what goes around it; or else what comes after."""
+    later, layout = _later_inputs(model, codes_as_text), model.prelude.layout
+    if layout is None:
+        return later
+    found = {name: _plain_input(name, spec) for name, spec in layout.specs.items()}
+    for name in layout.integers:
+        found[name] = dataclasses.replace(found[name], records=frozenset(_RECORDS["integers"]))
+    return list((found | {i.source: i for i in later if i.source in layout.passed}).values())
+
+
+def _later_inputs(model: TrainedModel, codes_as_text: bool) -> list[Input]:
     """What the trees, any network and the offsets read."""
     prelude, schema = model.prelude, model.schema
     trees = list(_schema_inputs(schema, _float64_features(model)))
@@ -123,6 +163,7 @@ def infer_inputs(model: TrainedModel, codes_as_text: bool = False) -> list[Input
         if item.source in (NETWORK_FEATURES, *prelude.reserved_columns):
             continue
         known = found.setdefault(item.column, item)
+        found[item.column] = dataclasses.replace(known, records=known.records | item.records)
         if (known.spec.dtype, item.spec.dtype) == (tf.float32, tf.float64) or item.kind == "date":
             spec = tf.TensorSpec(known.spec.shape, item.spec.dtype)
             found[item.column] = dataclasses.replace(item, spec=spec)
@@ -154,8 +195,7 @@ def with_signature(inferred: Sequence[Input], signature: Any, is_whole: bool) ->
         known = {i.source: i for i in inferred if i.index is None}
     found = {} if is_whole else dict(known)
     for name, spec in given.items():
-        plain = Input(name, "category" if spec.dtype == tf.string else "number", spec)
-        found[name] = dataclasses.replace(known.get(name, plain), spec=spec)
+        found[name] = dataclasses.replace(known.get(name) or _plain_input(name, spec), spec=spec)
     return list(found.values())
 
 
@@ -207,6 +247,7 @@ def describe_inputs(inputs: Sequence[Input]) -> list[dict[str, Any]]:
             "kind": item.kind,
             "dtype": item.spec.dtype.name,
             "shape": None if item.spec.shape.rank is None else item.spec.shape.as_list(),
+            **({"records": sorted(item.records)} if item.records else {}),
         }
         for item in inputs
     ]

@@ -1,11 +1,13 @@
 """Learns a schema from data: the kind of each column, and then its categories."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tf_boosted._native.batch import blocks
 from tf_boosted._util.checks import preview, suggest, warn
 from tf_boosted.data import columns, slips
 from tf_boosted.data.columns import Categories, Column, Numbers, Sets, SparseNumbers
@@ -24,7 +26,8 @@ MOST_TOKENS, _FEWEST_ROWS_OF_TOKEN = 10_000, 3
 def _members(table: Table) -> Iterator[tuple[str, int | None, Column]]:
     for source, column in table.columns.items():
         width = columns.width_of(column)
-        if isinstance(column, (SparseNumbers, Sets)) or (width == 1 and source != BARE):
+        is_matrix = width != 1 or source == BARE or getattr(column, "form", "") == "sparse"
+        if isinstance(column, (SparseNumbers, Sets)) or not is_matrix:
             yield source, None, column
         else:
             for index in range(width):
@@ -54,7 +57,41 @@ def origin_of(column: Numbers) -> int:
     return middle if abs(middle) > 2**53 else 0
 
 
-def _spec_of(source: str, index: int | None, column: Column, categorical: bool) -> ColumnSpec:
+def _is_whole(column: Column) -> bool:
+    """By the values and not their type, so that all containers give one model."""
+    if not isinstance(column, Numbers) or column.is_date:
+        return False
+    values = column.values
+    if values.dtype.kind != "f":
+        return True
+    parts = (values[rows] for rows in (slice(8), *blocks(len(values))))
+    return not any((np.floor(part) < part).any() for part in parts)
+
+
+def _spec_of(
+    source: str, index: int | None, column: Column, categorical: bool, absent_is_zero: bool
+) -> ColumnSpec:
+    spec = _kind_of(source, index, column, categorical)
+    if spec.kind == "empty" and isinstance(column, Categories):
+        return dataclasses.replace(spec, stored="text")
+    if not isinstance(column, Numbers) or not column.form:
+        return spec
+    # A sparse column's dense form has 0 for what is absent, unless that is one of its values.
+    is_zero = absent_is_zero and (spec.kind, column.form) == ("number", "sparse")
+    is_zero = is_zero and bool(column.values.all())
+    return dataclasses.replace(spec, stored=column.form, zero_is_missing=is_zero)
+
+
+def _with_integers(
+    specs: Iterable[ColumnSpec], found: Mapping[str, Column]
+) -> Iterator[ColumnSpec]:
+    is_whole = functools.cache(lambda source: _is_whole(found[source]))
+    for spec in specs:
+        is_marked = spec.kind == "number" and not spec.stored and is_whole(spec.source)
+        yield dataclasses.replace(spec, stored="integers") if is_marked else spec
+
+
+def _kind_of(source: str, index: int | None, column: Column, categorical: bool) -> ColumnSpec:
     spec = ColumnSpec(source, index, "category")
     if isinstance(column, columns.Arrays):
         raise column.refusal(describe(source))
@@ -70,6 +107,7 @@ def _spec_of(source: str, index: int | None, column: Column, categorical: bool) 
         index is None
         and not categorical
         and isinstance(column, (Numbers, Categories))
+        and not getattr(column, "form", "")
         and columns.is_all_missing(column)
     ):
         return dataclasses.replace(spec, kind="empty")
@@ -115,12 +153,13 @@ def infer_schema(
     specs = tuple(
         _text_spec(source, index, column)
         if name in texts or source in texts
-        else _spec_of(source, index, column, bool({name, source} & as_category))
+        else _spec_of(source, index, column, bool({name, source} & as_category), absent_is_zero)
         for name, source, index, column in members
         if {name, source} & chosen
     )
     if not specs:
         raise ValueError(f"No column of x is left to use as a feature. Check {selector}.")
+    specs = tuple(_with_integers(specs, table.columns))
     widths = {spec.source: columns.width_of(table.columns[spec.source]) for spec in specs}
     return Schema(specs, widths, absent_is_zero, complete=len(widths) == len(table.columns))
 
@@ -161,10 +200,12 @@ def _new_tokens(spec: ColumnSpec, counts: Mapping[str, int]) -> list[str]:
 
 def settle_kinds(schema: Schema, sources: Mapping[str, Column]) -> Schema:
     """Gives a kind to each empty column that now holds values."""
-    specs = tuple(
-        _spec_of(s.source, None, sources[s.source], False) if s.kind == "empty" else s
-        for s in schema.columns
-    )
+
+    def settled(spec: ColumnSpec) -> ColumnSpec:
+        found = _spec_of(spec.source, None, sources[spec.source], False, schema.absent_is_zero)
+        return spec if found.kind == "empty" else next(_with_integers([found], sources))
+
+    specs = tuple(settled(spec) if spec.kind == "empty" else spec for spec in schema.columns)
     for old, new in zip(schema.columns, specs, strict=True):
         if old.kind == "empty" and new.kind in SPARSE_KINDS:
             raise TypeError(

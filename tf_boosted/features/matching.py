@@ -10,7 +10,7 @@ from tf_boosted._util.checks import preview, warn
 from tf_boosted.data import columns, times
 from tf_boosted.data.columns import Categories, Column, Numbers, Sets, SparseNumbers
 from tf_boosted.data.table import BARE, Table, check_present, describe
-from tf_boosted.features.schema import ColumnSpec, Schema
+from tf_boosted.features.schema import OPTIONAL, ColumnSpec, Schema
 from tf_boosted.features.tokens import tokens_of
 
 T = TypeVar("T")
@@ -123,6 +123,9 @@ def as_text(spec: ColumnSpec, column: Column) -> Categories:
 
 def _conform(spec: ColumnSpec, source: Column, absent: float) -> Column:
     """The column as the kind that it had in training."""
+    if isinstance(source, Numbers) and source.form == "sparse" and spec.stored not in OPTIONAL:
+        gaps = False if source.missing is None else source.missing
+        source = Numbers(np.where(gaps, absent, source.values))
     column = source
     if spec.kind == "empty":
         return Numbers(np.full(len(source), np.nan, np.float32))

@@ -26,14 +26,18 @@ class FeaturePipeline:
     schema: Schema
     rules: Sequence[Rule] = ()  # By dense column, where the prelude has not applied them.
 
+    def rule_of(self, feature: int) -> Rule:
+        if self.rules:
+            return self.rules[feature]
+        return Rule((0.0, 0.0)) if self.schema.dense[feature].zero_is_missing else NO_RULE
+
     def transform_of(self, features: Sequence[int]) -> ColumnTransform:
         specs = [self.schema.dense[feature] for feature in features]
-        rule = self.rules[features[0]] if self.rules else NO_RULE
-        return COLUMN_TRANSFORMS[specs[0].kind](specs, features, rule)
+        return COLUMN_TRANSFORMS[specs[0].kind](specs, features, self.rule_of(features[0]))
 
     def _likeness(self, feature: int) -> tuple[object, ...]:
         spec = self.schema.dense[feature]
-        return spec.kind, bool(spec.origin), self.rules and self.rules[feature]
+        return spec.kind, bool(spec.origin), self.rule_of(feature)
 
     def column_features(self, ops: Operations, features: Sequence[int], raw: Matrix) -> Matrix:
         """From the raw columns of features that are alike."""

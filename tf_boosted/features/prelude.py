@@ -1,4 +1,4 @@
-"""What a model runs around its trees: the user's functions, a network, and special columns."""
+"""What a model runs around its trees: layers, functions, a network and special columns."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
@@ -9,17 +9,22 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted._util import callables
-from tf_boosted.data import slips
-from tf_boosted.data.columns import Arrays, Numbers
+from tf_boosted.data import nests, slips
+from tf_boosted.data.columns import Arrays, Column, Numbers
 from tf_boosted.data.examples import Examples, check_weights, read_labels, read_weights
+from tf_boosted.data.grouping import Grouping
+from tf_boosted.data.lists import Lists
 from tf_boosted.data.table import BARE, Table, read_table
 from tf_boosted.data.wide_frames import read_wide_frame
 from tf_boosted.features.input_rules import InputRules
+from tf_boosted.features.layout import Layout
+from tf_boosted.features.preprocessing import Preprocessing
 from tf_boosted.features.runtimes.tensors import named_tensors
-from tf_boosted.features.schema import Schema
+from tf_boosted.features.schema import OPTIONAL, Schema
 
 # The columns that a network adds to a table.
 NETWORK_LOGITS, NETWORK_OFFSETS, NETWORK_FEATURES = "<network logits>", "<offsets>", "dnn"
+_LISTED = ("set", "sparse")  # Kinds of column that hold a list in each row.
 
 
 class NetworkStage(Protocol):
@@ -38,17 +43,18 @@ class NetworkStage(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Prelude:
+    preprocessing: Preprocessing | None = None
     feature_engineering_fn: Callable[..., Any] | None = None
     network: NetworkStage | None = None
     weight_column: str | None = None
     offset_column: str | None = None
-    grouping_columns: tuple[str, ...] = ()
+    grouping: Grouping = dataclasses.field(default_factory=Grouping)
     logits_modifier_function: Callable[..., Any] | None = None  # The one part that runs last.
 
     @property
     def reserved_columns(self) -> list[str]:
         """Those that are no features."""
-        named = self.weight_column, self.offset_column, *self.grouping_columns
+        named = self.weight_column, self.offset_column, *self.grouping.column_names
         return [name for name in named if name is not None] + [NETWORK_LOGITS] * bool(self.network)
 
     @property
@@ -61,6 +67,19 @@ class Prelude:
     def engineers(self) -> bool:
         """Whether the features are made by a function of the user's, of which nothing is known."""
         return self.feature_engineering_fn is not None and self.rules is None
+
+    @property
+    def makes_features(self) -> bool:
+        """Whether the trees' columns are made from the user's."""
+        return self.preprocessing is not None or self.feature_engineering_fn is not None
+
+    @property
+    def layout(self) -> Layout | None:
+        return None if self.preprocessing is None else self.preprocessing.layout
+
+    def follow(self, layout: Layout | None) -> None:
+        if self.preprocessing is not None:
+            self.preprocessing.follow(layout)
 
     def without_network(self) -> "Prelude":
         return dataclasses.replace(self, network=None, offset_column=None) if self.network else self
@@ -79,39 +98,90 @@ class Prelude:
 
     def read_wide(self, x: Any, schema: Schema, also: Iterable[str | None]) -> Table | None:
         """A wide frame in one piece, if only the trees will see its features."""
-        if self.feature_engineering_fn or self.network or self.logits_modifier_function:
+        if self.makes_features or self.network or self.logits_modifier_function:
             return None
         return read_wide_frame(x, schema.plain, [*schema.without_plain.widths, *filter(None, also)])
 
-    def read(self, x: Any, y: Any, sample_weight: Any, schema: Schema | None = None) -> Examples:
-        """With a schema, the table may serve only to run its trees."""
-        slips.check_alignment(x, y, sample_weight)
-        wide = None if schema is None else self.read_wide(x, schema, self.reserved_columns)
-        examples = Examples(wide or read_table(x), read_labels(y), read_weights(sample_weight))
+    def marked(self, x: Any, schema: Schema | None, count: int | None = None) -> Any:
+        """Tells a list of inputs from a list of rows, by what the model was trained on."""
+        if not isinstance(x, (list, tuple)):
+            return x
+        expected = None
+        if self.layout is not None:
+            expected = nests.has_parts(self.layout.specs)
+        elif schema is not None and not self.engineers:
+            expected = nests.has_parts(schema.widths) or (None if self.network else False)
+        return nests.marked(x, count, expected)
+
+    def _features(self, x: Any, labels: Column | None) -> tuple[Table, Column | None]:
+        """Through `preprocessing` and `feature_engineering_fn`. Only training has labels."""
+        passed = None
+        if self.preprocessing is None:
+            table = read_table(x)
+        elif labels is None:
+            table, passed = self.preprocessing.tables_for(x)
+        else:
+            table, passed = self.grouping.by_item(x, self.preprocessing.tables_for)
         if self.feature_engineering_fn is not None:
-            given = Table({"y": examples.labels}, len(examples)).to_tensors()["y"]
-            features, labels = self.engineer(examples.table.to_tensors(), given)
-            changed = examples.labels if labels is given else read_labels(labels)
-            table = read_table(features).declared_like(examples.table)
-            examples = Examples(table, changed, examples.weights)
-        name = self.weight_column
+            given = None if labels is None else Table({"y": labels}, len(labels)).to_tensors()["y"]
+            features, changed = self.engineer(table.to_tensors(), given)
+            labels = labels if changed is given or given is None else read_labels(changed)
+            table = read_table(features).declared_like(table)
+        return table if passed is None else table.beside(passed), labels
+
+    def read(
+        self, x: Any, y: Any, sample_weight: Any, schema: Schema | None = None, batch: int = 0
+    ) -> Examples:
+        """With a schema, the table may serve only to run its trees. `batch` numbers a stream's."""
+        slips.check_alignment(x, y, sample_weight)
+        x = self.marked(x, schema, nests.num_rows(y))
+        (x, y, sample_weight), queries = self.grouping.as_rows((x, y, sample_weight), batch)
+        labels: Any = read_labels(y)
+        table = None if schema is None else self.read_wide(x, schema, self.reserved_columns)
+        table, labels = (table, labels) if table else self._features(x, labels)
+        table = table if queries is None else table.beside(queries)
+        examples, name = Examples(table, labels, read_weights(sample_weight)), self.weight_column
         if name is not None:
             weights = examples.table.numbers(name, "weight_column_name")
             examples = examples.reweighted(check_weights(f"Column {name!r}", weights))
         return self.extend(examples)
 
-    def read_features(self, x: Any, schema: Schema | None) -> Table:
-        """With a schema, columns that nothing reads may be left out."""
-        if self.feature_engineering_fn is not None:
-            return self.extend_table(read_table(self.engineer(read_table(x).to_tensors(), None)[0]))
-        reads_any = self.network or self.logits_modifier_function is not None
-        if reads_any or schema is None or BARE in schema.widths:
-            return self.extend_table(read_table(x))
+    def lists_of(self, x: Any, schema: Schema) -> Lists | None:
+        """If `x` is a ranker's listwise batch."""
+        if not self.grouping.spans_examples:
+            return None
+        ranks: dict[str, int] = {}
+        if self.layout is not None:
+            specs = self.layout.specs.items()
+            ranks = {k: 1 if spec.shape[1:] == [1] else spec.shape.rank for k, spec in specs}
+        elif not self.engineers:
+            ranks = {
+                s.source: 1 + (s.index is not None or s.kind in _LISTED) for s in schema.columns
+            }
+            ranks |= {s.source: 2 for s in schema.dense if s.stored in OPTIONAL}
+        return Lists.of_features(self.marked(x, schema), ranks)
+
+    def read_features(self, x: Any, schema: Schema, whole: bool = False) -> Table:
+        """Unless it is to be `whole`, columns that nothing reads may be left out."""
+        x, lists = self.marked(x, schema), self.lists_of(x, schema)
+        x = x if lists is None else lists.features_of(x)
+        reads_any = self.makes_features or self.network or self.logits_modifier_function
+        if reads_any or whole or BARE in schema.widths:
+            return self.extend_table(self._features(x, None)[0])
         return read_table(x, wanted=[*schema.widths, *self.reserved_columns])
 
-    def read_tensors(self, x: Any) -> Mapping[str, tf.Tensor]:
-        tensors = named_tensors(x)
-        tensors = named_tensors(self.engineer(tensors.get(BARE, tensors), None)[0])
+    def made_tensors(self, x: Any, y: Any, schema: Schema) -> tuple[Mapping[str, tf.Tensor], Any]:
+        """In a graph, what `_features` does."""
+        tensors, passed = named_tensors(self.marked(x, schema)), dict[str, tf.Tensor]()
+        if self.preprocessing is not None:
+            tensors, passed = self.preprocessing.tensors_for(tensors)
+        if self.feature_engineering_fn is not None:
+            features, y = self.engineer(tensors.get(BARE, tensors), y)
+            tensors = named_tensors(features)
+        return tensors | passed, y
+
+    def read_tensors(self, x: Any, schema: Schema) -> Mapping[str, tf.Tensor]:
+        tensors = self.made_tensors(x, None, schema)[0]
         return {**tensors, **self.network.tensors_for(tensors)} if self.network else tensors
 
     def extend_table(self, table: Table) -> Table:

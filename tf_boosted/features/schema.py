@@ -22,7 +22,9 @@ from tf_boosted.features.derived import Derived
 DENSE_KINDS = ("number", "date", "category", "empty")
 SET_KINDS = ("set", "text")  # A text is the set of its tokens.
 SPARSE_KINDS = ("sparse", *SET_KINDS)
+OPTIONAL = ("sparse", "ragged")  # How an optional number may have been stored.
 MAX_CATEGORIES = 65533
+_LATER_FIELDS = ("stored", "zero_is_missing")  # Saved only where they are set.
 _ALIASES = {"0": "False", "1": "True", "False": "0", "True": "1"}
 
 
@@ -34,6 +36,10 @@ class ColumnSpec:
     origin: int = 0  # Subtracted from integers that float64 could not tell apart.
     keys: tuple[Any, ...] = ()  # Categories, or the dimensions of a sparse column.
     features: tuple[int, ...] = ()  # The feature of each key, in sparse and set-valued columns.
+    # What training gave, where the kind does not imply it: "integers", an empty column's "text", or
+    # an optional number as "sparse" or "ragged". An export reads records of that type too.
+    stored: str = ""
+    zero_is_missing: bool = False  # For an optional number that is sparse, and stored no zero.
 
     @property
     def name(self) -> str:
@@ -203,8 +209,9 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         fields = [field.name for field in dataclasses.fields(ColumnSpec)]
+        columns = (((name, getattr(spec, name)) for name in fields) for spec in self.columns)
         return {
-            "columns": [{name: getattr(spec, name) for name in fields} for spec in self.columns],
+            "columns": [{k: v for k, v in own if v or k not in _LATER_FIELDS} for own in columns],
             "widths": list(self.widths.items()),
             "absent_is_zero": self.absent_is_zero,
             "complete": self.complete,

@@ -1,5 +1,6 @@
 """Checks a model's arguments, when they are passed or assigned, and puts them into configs."""
 
+import dataclasses
 import functools
 import inspect
 import numbers
@@ -11,6 +12,7 @@ from tf_boosted._util.checks import check_flag, check_integer, check_optional_in
 from tf_boosted._util.hints import hint, translation
 from tf_boosted.config import FIELD_NAMES, LearnerConfig
 from tf_boosted.features.prelude import Prelude
+from tf_boosted.features.preprocessing import Preprocessing
 from tf_boosted.heads.base import Head
 from tf_boosted.heads.classes import ClassHead
 from tf_boosted.training.settings import Settings
@@ -99,6 +101,14 @@ def own_settings(
     return Settings(
         head, config or LearnerConfig(), prelude, examples_per_layer, center_bias, columns
     )
+
+
+def with_preprocessing(prelude: Prelude, layer: Any, roles: Mapping[str, Any]) -> Prelude:
+    if layer is None:
+        return prelude
+    hidden = [*prelude.reserved_columns, *filter(None, [roles["group_column"]])]
+    kept = [*hidden, *filter(None, [roles["time_column"]])]
+    return dataclasses.replace(prelude, preprocessing=Preprocessing(layer, hidden, kept))
 
 
 def weight_column(head: Head, given: Any) -> str | None:

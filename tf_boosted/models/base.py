@@ -40,13 +40,8 @@ from tf_boosted.explaining.summary import output_names, printable, split_importa
 from tf_boosted.export import formats
 from tf_boosted.models import arguments
 from tf_boosted.models.arguments import ASSIGNABLE, remedy_for
-from tf_boosted.models.prediction import (
-    class_probabilities,
-    decided_classes,
-    each_batch,
-    traced_outputs,
-    untrained_outputs,
-)
+from tf_boosted.models.as_layer import OutputWidths, traced_outputs
+from tf_boosted.models.prediction import class_probabilities, decided_classes, each_batch
 from tf_boosted.models.weights import ModelWeights, replacing_file
 from tf_boosted.training.dataset.sources import ExampleSource, FitData
 from tf_boosted.training.evaluation import loss_by_table
@@ -70,8 +65,9 @@ def _report(logs: Logs, as_dict: bool) -> Any:
 
 
 def _is_symbolic(x: Any) -> bool:
-    parts = x.values() if isinstance(x, dict) else x[:1] if isinstance(x, (list, tuple)) else [x]
-    return any(isinstance(part, keras.KerasTensor) for part in parts)
+    if isinstance(x, (dict, list, tuple)):
+        return any(map(_is_symbolic, x.values() if isinstance(x, dict) else x[:1]))
+    return isinstance(x, keras.KerasTensor)
 
 
 class BoostedTreesModel(keras.Model):
@@ -94,6 +90,7 @@ class BoostedTreesModel(keras.Model):
         group_column: str | None = None,
         sparse_absent: str = "zero",
         weight_column_name: str | None = None,
+        preprocessing: keras.layers.Layer | None = None,
         feature_engineering_fn: Callable[..., Any] | None = None,
         output_leaf_index: bool = False,
         override_global_step_value: int | None = None,
@@ -107,13 +104,14 @@ class BoostedTreesModel(keras.Model):
             feature_engineering_fn=check_callable("feature_engineering_fn", feature_engineering_fn),
             weight_column=arguments.weight_column(settings.head, weight_column_name),
         )
+        roles = arguments.column_roles(
+            categorical_features, text_features, time_column, group_column
+        )
         settings = dataclasses.replace(
             settings,
-            prelude=prelude,
+            prelude=arguments.with_preprocessing(prelude, preprocessing, roles),
             config=settings.config.replace(**fields),
-            **arguments.column_roles(
-                categorical_features, text_features, time_column, group_column
-            ),
+            **roles,
             sparse_absent=check_choice("sparse_absent", sparse_absent, ("zero", "missing")),
             seed=check_integer("seed", seed, 0),
             # Trees give float32 under a mixed-precision policy: there is nothing to gain from less.
@@ -127,7 +125,7 @@ class BoostedTreesModel(keras.Model):
         for name, weight in store.weights.items():
             setattr(self, f"ensemble_{name}", weight)
         self.given_layers = GivenLayers.among(
-            [*vars(prelude).values(), *vars(settings.head).values()]
+            [*vars(prelude).values(), *vars(settings.head).values(), preprocessing]
         )
         if self.given_layers is not None:
             store.on_assigned = self.given_layers.refresh
@@ -135,7 +133,7 @@ class BoostedTreesModel(keras.Model):
                 self.given_layers.trainable = False
         self.built = True
         self._model_weights = ModelWeights(store, steps, settings.head, self.given_layers)
-        self._saved_width: int | None = None  # A saved parent is wired up before it has weights.
+        self._saved_widths = OutputWidths()  # A saved parent is wired up before it has weights.
         self._own_loss: Any = None  # An imported model's, which `compile` keeps unless given one.
         self.num_trees = num_trees
         self.output_leaf_index = output_leaf_index
@@ -165,9 +163,13 @@ class BoostedTreesModel(keras.Model):
         metadata = self._learned().metadata
         return self._chosen.head.declared() if metadata is None else metadata.labels
 
-    def _output_width(self) -> int | None:
-        spec = self._label_spec()
-        return self._saved_width if spec is None else spec.num_outputs
+    def _widths(self) -> OutputWidths:
+        spec, state = self._label_spec(), self._learned()
+        if state.metadata is not None:
+            leaf_width = state.num_leaf_columns if self.output_leaf_index else None
+            return OutputWidths(state.known.labels.num_outputs, leaf_width)
+        saved = self._saved_widths
+        return saved if spec is None else dataclasses.replace(saved, output_width=spec.num_outputs)
 
     # Settings.
 
@@ -249,11 +251,12 @@ class BoostedTreesModel(keras.Model):
             "group_column": settings.group_column,
             "sparse_absent": settings.sparse_absent,
             "weight_column_name": settings.prelude.weight_column,
+            "preprocessing": getattr(settings.prelude.preprocessing, "layer", None),
             "feature_engineering_fn": settings.prelude.feature_engineering_fn,
         }
 
     def get_config(self) -> dict[str, Any]:
-        own = {"name": self.name, "trainable": self.trainable, "output_width": self._output_width()}
+        own = {"name": self.name, "trainable": self.trainable, **self._widths().get_config()}
         return arguments.serialized(**own, **self._shared_arguments())
 
     def _head_config(self) -> dict[str, Any]:
@@ -263,9 +266,9 @@ class BoostedTreesModel(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "BoostedTreesModel":
         config = dict(config)
-        width = config.pop("output_width", None)
+        widths = OutputWidths(config.pop("output_width", None), config.pop("leaf_width", None))
         model = cls(**arguments.arguments_from_config(config, custom_objects))  # type: ignore[call-arg]
-        model._saved_width = width
+        model._saved_widths = widths
         return model
 
     @outside_strategy()
@@ -489,7 +492,7 @@ class BoostedTreesModel(keras.Model):
             listeners = keras.callbacks.CallbackList(
                 heeded, model=self, verbose=0, epochs=1, steps=steps
             )
-        return each_batch(model, x, steps, compute, listeners)
+        return each_batch(model, x, steps, compute, listeners, not self.output_leaf_index)
 
     def predict_on_batch(self, x: Any) -> Any:
         return self.predict(x)
@@ -500,7 +503,7 @@ class BoostedTreesModel(keras.Model):
         """What the link is applied to, `[rows, outputs]`."""
         rounds, model = check_optional_integer("num_trees", num_trees, 0), self._as_trained()
         return each_batch(
-            model, x, steps, lambda table: model.logits(table, rounds).astype(model.dtype)
+            model, x, steps, lambda t: model.logits(t, rounds).astype(model.dtype), as_lists=True
         )
 
     def predict_proba(
@@ -546,22 +549,14 @@ class BoostedTreesModel(keras.Model):
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         if tf.executing_eagerly():
             return tf.nest.map_structure(tf.convert_to_tensor, self.predict(inputs))
-        if self._learned().metadata is None and self._saved_width is not None:
-            width, dtype = self._saved_width, self._chosen.dtype
-            return untrained_outputs(inputs, width, dtype, self.output_leaf_index)
+        if self._learned().metadata is None:
+            return self._saved_widths.stand_ins(inputs, self._chosen.dtype, self.output_leaf_index)
         return traced_outputs(
             self._fitter.run.store, self._as_trained(), inputs, self.output_leaf_index
         )
 
     def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        width = self._output_width()
-        if width is None:
-            raise ValueError("The width of this model's output is not known yet. Train it first.")
-        rows = keras.tree.flatten(inputs)[0].shape[0]
-        predictions = keras.KerasTensor((rows, width), self._chosen.dtype)
-        if not self.output_leaf_index:
-            return predictions
-        return {"predictions": predictions, "leaf_index": keras.KerasTensor((rows, None), "int32")}
+        return self._widths().specs(inputs, self._chosen.dtype, self.output_leaf_index)
 
     # Explaining.
 
@@ -695,6 +690,8 @@ class BoostedTreesModel(keras.Model):
         input_signature: Any = None,
         *,
         native_op: bool = False,
+        like: str | os.PathLike[str] | None = None,
+        warmup_data: Any = None,
     ) -> None:
         """Writes the model for serving, raw columns in. `docs/export.md` describes the formats.
 
@@ -707,11 +704,13 @@ class BoostedTreesModel(keras.Model):
                 place of the types that the model would choose.
             native_op: Whether a SavedModel runs the trees with the package's own op. That is
                 faster, but whatever loads it must load the op library first.
+            like: An earlier SavedModel, whose signature this one keeps, or says why it cannot.
+            warmup_data: Rows, or serialised `tf.train.Example` records, that TensorFlow Serving
+                runs before it takes any traffic.
         """
         path, model = os.fspath(filepath), self._as_trained()
-        message = formats.export(
-            model, path, format, input_signature, self.output_leaf_index, native_op
-        )
+        options, with_leaves = formats.Options(native_op, like, warmup_data), self.output_leaf_index
+        message = formats.export(model, path, format, input_signature, with_leaves, options)
         if verbose is None or verbose:
             print(message)
 

@@ -47,13 +47,14 @@ def _distillation(parameter: Any) -> Distillation | None:
 
 def _make_network(dnn: Any, given: Mapping[str, Any], seed: int) -> Network:
     columns, to_trees = given["dnn_feature_columns"], given["dnn_input_layer_to_tree"]
+    team = team_of(tf.distribute.get_strategy())
     if dnn is not None:
         for name in ("dnn_hidden_units", "dnn_activation_fn", "dnn_dropout"):
             if given[name] is not None:
                 raise ValueError(
                     f"dnn and {name} cannot be combined: it shapes the built-in network."
                 )
-        network = CustomNetwork(dnn, columns, to_trees)
+        network = CustomNetwork(dnn, columns, to_trees, team)
         make_local(dnn)
         return network
     units = _DEFAULT_UNITS if given["dnn_hidden_units"] is None else given["dnn_hidden_units"]
@@ -64,7 +65,7 @@ def _make_network(dnn: Any, given: Mapping[str, Any], seed: int) -> Network:
         check_number("dnn_dropout", given["dnn_dropout"] or 0.0, "[0, 1)"),
         check_flag("Without dnn, dnn_input_layer_to_tree", to_trees),
         check_integer("seed", seed, 0),
-        team_of(tf.distribute.get_strategy()),
+        team,
     )
 
 

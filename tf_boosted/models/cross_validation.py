@@ -69,13 +69,14 @@ def cross_validate(
         )
     merged, own = _untrained_like(model), model._fitter.run
     with merged._fitter.together(merged, folds=folds):
-        source = ExampleSource(own.settings, own.team, x, y, sample_weight)
+        settings = dataclasses.replace(own.settings, prelude=merged._chosen.prelude)
+        source = ExampleSource(settings, own.team, x, y, sample_weight)
         # Workers who were all given the same rows each need all of the predictions.
         team, examples = (
             (Team(), source.arrays) if source.is_common_array else (own.team, source.whole())
         )
         assert examples is not None
-        run = Run(own.settings, merged._fitter.run.store, own.rate, own.steps, team)
+        run = Run(settings, merged._fitter.run.store, own.rate, own.steps, team)
         *results, state = validate(run, examples, folds, model.num_trees, (x, y))
         run.store.commit(state)
     return CrossValidation(*results, merged)  # type: ignore[arg-type, call-arg]

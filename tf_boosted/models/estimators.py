@@ -42,7 +42,7 @@ class TreeModel(BoostedTreesModel):
         grouping = grouping or Grouping()
         prelude = Prelude(
             offset_column=None if offset_column_name is None else str(offset_column_name),
-            grouping_columns=grouping.column_names,
+            grouping=grouping,
             logits_modifier_function=check_callable(
                 "logits_modifier_function", logits_modifier_function
             ),
@@ -50,7 +50,7 @@ class TreeModel(BoostedTreesModel):
         settings = own_settings(
             head, learner_config, examples_per_layer, center_bias, feature_columns, prelude
         )
-        super().__init__(dataclasses.replace(settings, grouping=grouping), **kwargs)
+        super().__init__(settings, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
         settings = self._chosen
@@ -185,7 +185,8 @@ class GradientBoostedDecisionTreeRanker(TreeModel):
             named `a.<name>` and `b.<name>`, and the head sees score(a) - score(b). Prediction takes
             columns named `<name>`.
         query_column: To train on lists instead, by LambdaMART, the column that says which rows
-            answer the same query. Labels are then grades of relevance from 0.
+            answer the same query. Labels are then grades of relevance from 0. In batches of
+            `[queries, items]` each list is a query, and that column need not be there.
         head: For pairs. By default `BinaryHead`, with label 1 where `a` ranks higher.
         label_keys: For pairs, the labels that stand for 0 and 1.
     """

@@ -24,6 +24,7 @@ _SETTLED = (
     "categorical_features",
     "sparse_absent",
     "feature_engineering_fn",
+    "preprocessing",
     "category_statistics",
 )
 

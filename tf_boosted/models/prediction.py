@@ -1,8 +1,7 @@
-"""A trained model's outputs as Keras asks for them: batch by batch, or inside a graph."""
+"""A trained model's outputs as Keras asks for them, batch by batch."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import keras
 import numpy as np
@@ -11,11 +10,9 @@ import tensorflow as tf
 from tf_boosted._util.checks import check_number, check_optional_integer
 from tf_boosted._util.shutdown import delays_exit
 from tf_boosted.data.labels import class_array
+from tf_boosted.data.lists import joined
 from tf_boosted.data.streams import finite_batches, is_stream
-from tf_boosted.data.table import Table, read_table
-from tf_boosted.ensemble.graph import graph_leaves, graph_logits
-from tf_boosted.ensemble.graph_tables import live_tables
-from tf_boosted.ensemble.store import StateStore
+from tf_boosted.data.table import Table
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.features.runtimes.arrays import ArrayOperations
 
@@ -29,11 +26,17 @@ def each_batch(
     steps: int | None,
     compute: Callable[[Table], T],
     listeners: keras.callbacks.CallbackList | None = None,
+    as_lists: bool = False,
 ) -> T:
-    """Joins the results for a stream's batches."""
-    read = model.read_for_trees
+    """Joins the results for a stream's batches. `as_lists` keeps a listwise batch's shape."""
+
+    def result_for(features: Any) -> Any:
+        result = compute(model.read_for_trees(features))
+        lists = model.prelude.lists_of(features, model.schema) if as_lists else None
+        return result if lists is None else lists.restore(cast(np.ndarray, result))
+
     if not is_stream(x) and listeners is None:
-        return compute(read(x))
+        return result_for(x)
     steps = check_optional_integer("steps", steps, 1)
     listeners = listeners or keras.callbacks.CallbackList()
     batches = finite_batches(x, steps, "steps") if is_stream(x) else iter([(x, None, None)])
@@ -41,14 +44,14 @@ def each_batch(
     results = []
     for index, (features, _, _) in enumerate(batches):
         listeners.on_predict_batch_begin(index)
-        results.append(compute(read(features)))
+        results.append(result_for(features))
         listeners.on_predict_batch_end(index, {"outputs": results[-1]})
     listeners.on_predict_end()
     if not results:
-        if model.prelude.feature_engineering_fn or model.prelude.offset_column:
+        if model.prelude.makes_features or model.prelude.offset_column:
             raise ValueError("The dataset has no batches, so there is nothing to predict.")
         return compute(model.read([]))
-    return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *results)
+    return tf.nest.map_structure(lambda *parts: joined(parts), *results)
 
 
 def class_probabilities(model: TrainedModel, logits: np.ndarray) -> np.ndarray:
@@ -70,29 +73,3 @@ def decided_classes(model: TrainedModel, logits: np.ndarray, threshold: float | 
     if len(labels) > 2:
         raise ValueError(f"threshold is for two classes, but this model has {len(labels)}.")
     return np.resize(labels, 2)[(class_probabilities(model, logits)[:, 1] > threshold).astype(int)]
-
-
-def traced_outputs(store: StateStore, model: TrainedModel, x: Any, with_leaves: bool) -> Any:
-    if not all(tf.is_tensor(part) for part in (x.values() if isinstance(x, dict) else [x])):
-        is_constant = not any(tf.is_tensor(part) for part in tf.nest.flatten(x))
-        x = read_table(x).to_tensors() if is_constant else x
-    with tf.device("/CPU:0"):
-        tables = live_tables(store, model)
-        logits, rows = model.traced_logits(x, functools.partial(graph_logits, tables))
-        if not with_leaves:
-            return model.link(logits)
-        leaves = graph_leaves(tables, rows, model.has_bias_tree)
-        return {"predictions": model.link(logits), "leaf_index": leaves}
-
-
-def untrained_outputs(x: Any, width: int, dtype: str, with_leaves: bool) -> Any:
-    """Outputs of the right shape, which fail if they are ever computed.
-
-    Keras traces a saved parent model to build its layers, before it loads any weights.
-    """
-    refusal = tf.debugging.Assert(tf.constant(False), ["This model has not been trained."])
-    with tf.control_dependencies([refusal]):
-        num_rows = tf.identity(tf.shape(tf.nest.flatten(x)[0])[0])
-    predictions = tf.zeros([num_rows, width], dtype)
-    leaves = tf.zeros([num_rows, 0], tf.int32)
-    return {"predictions": predictions, "leaf_index": leaves} if with_leaves else predictions

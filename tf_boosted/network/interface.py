@@ -13,6 +13,7 @@ from tf_boosted._native.batch import blocks
 from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import Table
+from tf_boosted.distribute.team import Team
 from tf_boosted.features.schema import Schema
 from tf_boosted.training.settings import Settings
 
@@ -23,12 +24,15 @@ _RUN_ROWS = 1024
 class Network:
     layer: keras.layers.Layer  # Owns the weights.
 
-    def __init__(self) -> None:
+    def __init__(self, team: Team) -> None:
+        self._team = team
         self.description: Mapping[str, Any] | None = None
         infer = functools.partial(self.forward, training=False)
         self._infer = quiet_function(infer, reduce_retracing=True)
 
-    def describe(self, rows: EncodedRows, settings: Settings, spec: LabelSpec) -> dict[str, Any]:
+    def describe(
+        self, rows: EncodedRows, settings: Settings, spec: LabelSpec, is_frozen: bool
+    ) -> dict[str, Any]:
         """What the first training data settles, as JSON types. Refuses data that does not fit."""
         raise NotImplementedError
 

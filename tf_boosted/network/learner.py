@@ -20,7 +20,7 @@ from tf_boosted.features.schema import ColumnSpec, Schema
 from tf_boosted.network.interface import Inputs
 from tf_boosted.network.part import NetworkPart
 from tf_boosted.training import evaluation
-from tf_boosted.training.dataset import preparation
+from tf_boosted.training.dataset import agreement, preparation
 from tf_boosted.training.dataset.sources import FitData
 from tf_boosted.training.losses.autodiff import AutodiffObjective
 from tf_boosted.training.run import Logs, Run
@@ -59,7 +59,8 @@ class NetworkLearner:
         # Before the network is sized, which cannot be undone.
         if run.settings.feature_columns:
             self._check_tree_columns(encoded.table.take(slice(2)))
-        description = part.ready().describe(encoded, self._settings, spec)
+        is_frozen = part.steps_to_train == 0 or not part.layer.trainable
+        description = part.ready().describe(encoded, self._settings, spec, is_frozen)
         run.team.agree({"the network's inputs": description})
         part.describe(np.frombuffer(json.dumps(description).encode(), np.uint8))
         self._check_tree_columns(run.settings.prelude.extend(examples.take(slice(2))).table)
@@ -69,7 +70,9 @@ class NetworkLearner:
         # Adam is indifferent to the scale of gradients only while they are far from its epsilon.
         weight = len(examples) if examples.weights is None else examples.weights.sum()
         unit = float(run.team.sum(weight)) / run.team.count(len(examples))
-        run.store.commit(State(Metadata(nothing, spec, {}, unit), np.zeros(spec.num_outputs)))
+        layout = agreement.common_layout(run.team, run.settings.prelude)
+        metadata = Metadata(nothing, spec, {}, unit, layout=layout)
+        run.store.commit(State(metadata, np.zeros(spec.num_outputs)))
 
     def _check_tree_columns(self, table: Table) -> None:
         with warnings.catch_warnings():

@@ -67,13 +67,14 @@ class TabularNetwork(Network):
         seed: int,
         team: Team,
     ) -> None:
-        super().__init__()
-        self._team = team
+        super().__init__(team)
         self.layer, self._feeds_trees = _Layers(), feeds_trees
         self._units, self._columns, self._seed = hidden_units, feature_columns, seed % 2**30
         self._activation, self._dropout = activation, dropout
 
-    def describe(self, rows: EncodedRows, settings: Settings, spec: LabelSpec) -> dict[str, Any]:
+    def describe(
+        self, rows: EncodedRows, settings: Settings, spec: LabelSpec, is_frozen: bool
+    ) -> dict[str, Any]:
         table, team = rows.table.without(settings.prelude.reserved_columns), self._team
         schema = settings.schema_of(table, self._columns, "dnn_feature_columns")
         schema = agreement.extended_schema(team, agreement.common_schema(team, schema), table, True)

@@ -44,7 +44,6 @@ class Settings:
     examples_per_layer: int | Callable[[int], int] | None
     center_bias: bool
     feature_columns: tuple[str, ...] | None
-    grouping: Grouping = dataclasses.field(default_factory=Grouping)
     distillation: Distillation | None = None
     categorical_features: tuple[str, ...] | None = None
     text_features: tuple[str, ...] | None = None
@@ -57,6 +56,10 @@ class Settings:
     metrics: tuple[Any, ...] = ()
     weighted_metrics: tuple[Any, ...] = ()
     run_eagerly: bool = False
+
+    @property
+    def grouping(self) -> Grouping:
+        return self.prelude.grouping
 
     @property
     def is_direct(self) -> bool:
@@ -114,6 +117,7 @@ class Settings:
     def trained(self, state: State) -> TrainedModel:
         spec = state.known.labels
         config = self.config
+        self.prelude.follow(state.known.layout)
         averaging = Averaging(config.average_last_n_trees, config.average_last_percent_trees)
         # The head's link and classes are for the difference of a pair's scores.
         is_whole = self.grouping.rows_per_example == 1

@@ -10,10 +10,11 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import DTypeLike
 
+from tf_boosted.data import nests
 from tf_boosted.data.table import BARE, describe
 from tf_boosted.features.matching import match_inputs
 from tf_boosted.features.pipeline import FeaturePipeline
-from tf_boosted.features.schema import SET_KINDS, ColumnSpec, Schema
+from tf_boosted.features.schema import OPTIONAL, SET_KINDS, ColumnSpec, Schema
 from tf_boosted.features.tokens import tokenise
 from tf_boosted.features.transforms.base import Matrix, Operations, typed_keys
 
@@ -27,6 +28,15 @@ class TensorRows(NamedTuple):
     sparse_keys: tf.Tensor | None
     sparse_values: tf.Tensor | None
     schema: Schema
+
+    def between(self, first: tf.Tensor, end: tf.Tensor) -> "TensorRows":
+        if self.sparse_keys is None or self.sparse_values is None:
+            return self._replace(dense=self.dense[first:end])
+        bounds = tf.cast(tf.stack([first, end]), tf.int64) * self.schema.num_features
+        span = tf.searchsorted(self.sparse_keys, bounds)
+        own = slice(span[0], span[1] + 1)  # The entry after them serves as the sentinel.
+        keys, values = self.sparse_keys[own] - bounds[0], self.sparse_values[own]
+        return TensorRows(self.dense[first:end], keys, values, self.schema)
 
     def entries(self) -> tuple[tf.Tensor, tf.Tensor]:
         """The sparse keys and values, each known feature once a row. There must be some."""
@@ -46,8 +56,8 @@ def named_tensors(x: Any) -> dict[str, tf.Tensor]:
         composite = isinstance(value, (tf.SparseTensor, tf.RaggedTensor, Members))
         return value if composite else tf.convert_to_tensor(value)
 
-    if isinstance(x, Mapping):
-        return {str(name): convert(value) for name, value in x.items()}
+    if isinstance(x, (Mapping, nests.Several)):
+        return {name: convert(value) for name, value in nests.leaves(x)}
     return {BARE: convert(x)}
 
 
@@ -56,11 +66,15 @@ def _width(tensor: tf.Tensor) -> int | None:
         return len(tensor)
     if tensor.shape.rank not in (None, 1, 2):
         raise ValueError(f"Inputs must have shape [rows] or [rows, columns]; found {tensor.shape}.")
+    if isinstance(tensor, tf.SparseTensor) and tensor.shape[1:] == [0]:
+        return None
     return tensor.shape[1] if tensor.shape.rank == 2 else tensor.shape.rank  # 1 for a vector.
 
 
 def _matrix(tensor: tf.Tensor, width: int, absent: float) -> tf.Tensor:
     if isinstance(tensor, tf.SparseTensor):
+        if width == 1:  # A batch in which an optional number has no value is of width 0.
+            tensor = tf.SparseTensor(tensor.indices, tensor.values, [tensor.dense_shape[0], 1])
         tensor = tf.sparse.to_dense(tf.sparse.reorder(tf.cast(tensor, tf.float64)), absent)
     # Reshaping to the known number of rows fails on a wrong width, instead of regrouping rows.
     return tf.reshape(tensor, [tf.shape(tensor)[0], width])
@@ -141,12 +155,16 @@ def _matrices(
     """The dense inputs, joined by type, and the feature of each matrix's columns."""
     feature_of = {(spec.source, spec.index or 0): at for at, spec in enumerate(schema.dense)}
     groups = collections.defaultdict(list)
+    optional = {spec.source for spec in schema.dense if spec.stored in OPTIONAL}
 
     def add(tensor: tf.Tensor, source: str, indices: Sequence[int]) -> None:
+        absent = np.nan if source in optional else schema.absent
         if isinstance(tensor, tf.RaggedTensor):
-            raise TypeError(f"{describe(source)} is ragged, but was not in training.")
+            if not tensor.dtype.is_floating or len(indices) > 1:
+                raise TypeError(f"{describe(source)} is ragged, but was not in training.")
+            tensor, absent = tensor.to_sparse(), np.nan
         if isinstance(tensor, tf.SparseTensor) or _width(tensor) != len(indices):
-            tensor = _matrix(tensor, len(indices), schema.absent)
+            tensor = _matrix(tensor, len(indices), absent)
         features = [feature_of.get((source, index)) for index in indices]
         for spec in (schema.dense[feature] for feature in features if feature is not None):
             if spec.kind == "empty":

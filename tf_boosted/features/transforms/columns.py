@@ -15,7 +15,7 @@ OTHER_CODE = -1
 
 
 class Rule(NamedTuple):
-    """An imported model's way of reading a column, which no split can express."""
+    """A way of reading a column that no split can express, as imported models have."""
 
     missing_range: Sequence[Matrix] | None = None  # Closed.
     last_code: Matrix | None = None  # Fractions are dropped, and codes out of range are all one.

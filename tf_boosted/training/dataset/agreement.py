@@ -20,7 +20,9 @@ from tf_boosted.features.inference import (
     tally_keys,
     with_keys,
 )
+from tf_boosted.features.layout import Layout
 from tf_boosted.features.matching import conformed, sources_of
+from tf_boosted.features.prelude import Prelude
 from tf_boosted.features.schema import ColumnSpec, Schema
 from tf_boosted.heads.base import Head
 
@@ -50,7 +52,11 @@ def _common_column(specs: Sequence[ColumnSpec]) -> ColumnSpec:
             f"The workers disagree on column {specs[0].name!r}: it is a {kinds[0]} column on one "
             f"and a {kinds[1]} column on another. Give it one type."
         )
-    return next((spec for spec in known if spec.origin), known[0])
+    return dataclasses.replace(
+        next((spec for spec in known if spec.origin), known[0]),
+        stored=(max if kinds == ["empty"] else min)(spec.stored for spec in known),
+        zero_is_missing=all(spec.zero_is_missing for spec in known),
+    )
 
 
 def common_schema(team: Team, schema: Schema) -> Schema:
@@ -65,8 +71,17 @@ def common_schema(team: Team, schema: Schema) -> Schema:
     specs = []
     for key in found[0][0]:
         common = _common_column([versions[key] for versions, _ in found])
-        specs.append(dataclasses.replace(own[key], kind=common.kind, origin=common.origin))
+        specs.append(dataclasses.replace(common, keys=own[key].keys, features=own[key].features))
     return dataclasses.replace(schema, columns=tuple(specs), widths=found[0][1])
+
+
+def common_layout(team: Team, prelude: Prelude) -> Layout | None:
+    """Of any preprocessing: that of the first worker who has read some data."""
+    if prelude.preprocessing is None:
+        return None
+    own = prelude.preprocessing.layout
+    found = team.gather({} if own is None else own.to_json())
+    return Layout.from_json(next(filter(None, found)))
 
 
 def with_common_origins(team: Team, schema: Schema, table: Table) -> Schema:

@@ -95,7 +95,8 @@ def _first_state(run: Run, spec: LabelSpec, encoded: EncodedRows, whole_data: bo
         slips.check_values(encoded.labels, spec.link, run.settings.dtype)
     start = BestConstant(run, spec, encoded)
     chosen = defaults.choose(start, schema, whole_data)
-    metadata = Metadata(schema, spec, chosen, encoded.weight_unit, output_scales(start))
+    layout = agreement.common_layout(run.team, run.settings.prelude)
+    metadata = Metadata(schema, spec, chosen, encoded.weight_unit, output_scales(start), layout)
     return State(metadata, np.zeros(spec.num_outputs) if whole_data else start.stream_bias())
 
 

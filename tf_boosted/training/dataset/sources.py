@@ -91,8 +91,12 @@ class ExampleSource:
     def split_off(self, fraction: float) -> "ExampleSource":
         """Gives up its last rows, as Keras's `validation_split` does, or its latest, or groups."""
         check_number("validation_split", fraction, "(0, 1)")
-        if self.arrays is None:
-            raise ValueError("validation_split needs arrays. With a dataset, pass validation_data.")
+        if self.arrays is None and self._settings.examples_per_layer is not None:
+            raise ValueError(
+                "validation_split needs arrays, or a dataset that is read whole. With "
+                "examples_per_layer, pass validation_data."
+            )
+        self.arrays = self.whole() if self.arrays is None else self.arrays
         kept = int(len(self.arrays) * (1 - fraction))
         if not self._team.sum([kept, len(self.arrays) - kept]).all():
             raise ValueError(
@@ -131,7 +135,7 @@ class ExampleSource:
         return self._grouping.share(examples, self._team.rank, self._team.size)
 
     def _read(self, batches: Iterator[tuple[Any, Any, Any]]) -> Iterator[Examples]:
-        read = itertools.starmap(self._prelude.read, batches)
+        read = (self._prelude.read(*batch, batch=index) for index, batch in enumerate(batches))
         while parts := list(itertools.islice(read, self._replicas)):
             yield self._own(Examples.concatenate(parts))
 

@@ -79,6 +79,8 @@ class Fitter:
                 kind = {"the class of the model": type(model).__name__}
                 team.agree({**kind, **self._shared_settings(), **given})
                 self._follow_chief(model)
+            metadata = self.run.store.state.metadata
+            self.run.settings.prelude.follow(None if metadata is None else metadata.layout)
             yield
 
     def stop_growing(self, step_override: int | None) -> None:

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tf_boosted._compat.strategies import num_workers
 from tf_boosted.data.examples import Examples
-from tf_boosted.data.table import Table
+from tf_boosted.data.table import Table, column_tensor
 from tf_boosted.ensemble.state import Metadata, State
 from tf_boosted.training.dataset.sources import FitData
 from tf_boosted.training.run import Logs
@@ -37,7 +37,8 @@ def _in_order(examples: Examples, state: State) -> Examples:
 def _as_dataset(examples: Examples, batch_size: int, shuffle: bool) -> tf.data.Dataset:
     labels = Table({"y": examples.labels}, len(examples)).to_tensors()["y"]
     weights = np.ones(len(examples)) if examples.weights is None else examples.weights
-    rows = tf.data.Dataset.from_tensor_slices((examples.table.to_tensors(), labels, weights))
+    features = {name: column_tensor(name, c) for name, c in examples.table.columns.items()}
+    rows = tf.data.Dataset.from_tensor_slices((features, labels, weights))
     return (rows.shuffle(len(examples)) if shuffle else rows).batch(batch_size)
 
 
@@ -58,7 +59,7 @@ class CoordinatedTrainer(StreamTrainer):
             examples = _in_order(data.source.arrays, self._store.state)
             self._dataset = _as_dataset(examples, self._batch_size, data.shuffle)
             self._prelude = dataclasses.replace(
-                self._prelude, feature_engineering_fn=None, weight_column=None
+                self._prelude, preprocessing=None, feature_engineering_fn=None, weight_column=None
             )
         if not isinstance(self._dataset, tf.data.Dataset):
             raise TypeError(

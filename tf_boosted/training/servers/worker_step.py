@@ -14,7 +14,7 @@ from tf_boosted.data.streams import unpack
 from tf_boosted.ensemble.state import Metadata
 from tf_boosted.ensemble.trees import ARRAY_NAMES
 from tf_boosted.features.prelude import Prelude
-from tf_boosted.features.runtimes.tensors import TensorRows, encode_tensors, named_tensors
+from tf_boosted.features.runtimes.tensors import TensorRows, encode_tensors
 from tf_boosted.features.schema import ColumnSpec, Schema
 from tf_boosted.heads.base import Head
 
@@ -69,8 +69,8 @@ class WorkerStep:
         """The inputs of the op that bins a batch, and its number of rows with the weightless."""
         prelude, spec = self.prelude, self.metadata.labels
         x, y, given = unpack(batch, "A batch")
-        x, y = prelude.engineer(x, y)
-        inputs, targets = named_tensors(x), self._labels(y)
+        inputs, y = prelude.made_tensors(x, y, self.metadata.schema)
+        targets = self._labels(y)
         tf.debugging.assert_all_finite(targets, "y has a missing, unknown or invalid label")
         weights = tf.ones_like(targets[:, 0]) / self.metadata.weight_unit
         for factors in (given, inputs.get(prelude.weight_column or "")):

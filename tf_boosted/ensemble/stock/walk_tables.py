@@ -1,20 +1,27 @@
 """The trees rearranged so that stock ops can walk them with few steps.
 
-The tables are made with TensorFlow ops: once for an export, and at each call of a traced function,
-which thereby follows further training.
+The tables are made with TensorFlow ops: once for an export, and at each call of a traced function
+whose model has trained on since.
 """
 
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tf_boosted._native.batch import Kind
-from tf_boosted.ensemble.store import StateStore
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.ensemble.trees import ARRAY_NAMES, Ensemble
-from tf_boosted.features.runtimes.litert import rounded_down
 from tf_boosted.features.transforms.base import Matrix
+
+
+class Questions(NamedTuple):
+    """What some nodes ask. `Tables` describes it."""
+
+    columns: Matrix
+    thresholds: Matrix
+    first_words: Matrix
 
 
 class Tables(NamedTuple):
@@ -34,13 +41,17 @@ class Tables(NamedTuple):
     right: Matrix  # int32 [nodes]
     first_words: Matrix  # int32 [nodes], 0 for numbers; None if there are no categories.
     words: Matrix  # int32, or None likewise.
-    values: Matrix  # float32 [nodes, width]
+    values: Matrix  # float [nodes, width]
     roots: Matrix  # int32 [trees, 1]
-    weights: Matrix  # float [trees, 1, 1]
+    weights: Matrix  # float [trees, 1, 1]; None if `values` are multiplied by them already.
     groups: Matrix  # int32 [trees]: which `width` outputs a tree adds to; None if all.
     bias: Matrix  # float [outputs]
     depth: Matrix  # An int, or an int32 tensor.
-    packed: Matrix = None  # int32 [nodes, 3], in place of columns, thresholds and right.
+    unit: float | None = None  # What `values` count, if they are integers.
+
+    def questions(self, pick: Callable[[Matrix], Matrix]) -> Questions:
+        first_words = None if self.first_words is None else pick(self.first_words)
+        return Questions(pick(self.columns), pick(self.thresholds), first_words)
 
 
 def _after(first: int, tensor: tf.Tensor) -> tf.Tensor:
@@ -110,18 +121,10 @@ def _make_tables(trees: Ensemble, bias: tf.Tensor, model: TrainedModel) -> Table
     )
 
 
-def live_tables(store: StateStore, model: TrainedModel) -> Tables:
-    """For a traced function, from the model's weights as they are at each call."""
-    variables = store.variables_for_graph()
-    # The columns and vocabularies are constants of the graph, and cannot follow.
-    unchanged = tf.debugging.Assert(
-        tf.equal(variables["header"][1], store.state.known.fingerprint),
-        ["The model's columns, categories or classes have changed: trace the function again."],
-    )
-    with tf.control_dependencies([unchanged]):
-        trees = Ensemble(**{name: tf.identity(variables[name]) for name in ARRAY_NAMES})
-        bias = tf.identity(variables["bias"])
-    return _make_tables(trees, bias, model)
+def live_tables(weights: Mapping[str, tf.Tensor], model: TrainedModel) -> Tables:
+    """From a model's weights as they are at each call of a traced function."""
+    trees = Ensemble(**{name: weights[name] for name in ARRAY_NAMES})
+    return _make_tables(trees, weights["bias"], model)
 
 
 def fixed_tables(model: TrainedModel) -> Tables:
@@ -129,15 +132,9 @@ def fixed_tables(model: TrainedModel) -> Tables:
     with tf.device("/CPU:0"):
         trees = Ensemble(**{name: tf.constant(a) for name, a in model.ensemble.arrays.items()})
         made = _make_tables(trees, tf.constant(model.bias), model)
-    tables = Tables(*(None if table is None else table.numpy() for table in made))
+    tables = tf.nest.map_structure(lambda table: None if table is None else table.numpy(), made)
     if not len(model.ensemble.categories):  # The thresholds then say everything.
         tables = tables._replace(first_words=None, words=None)
     if tables.values.shape[1] == len(model.bias):
         tables = tables._replace(groups=None)
     return tables._replace(depth=int(tables.depth))
-
-
-def packed_tables(tables: Tables) -> Tables:
-    """For features that are all float32: a node is read in one step, which saves a quarter."""
-    fields = [tables.columns, rounded_down(tables.thresholds).view(np.int32), tables.right]
-    return tables._replace(packed=np.stack(fields, 1), columns=None, thresholds=None, right=None)
