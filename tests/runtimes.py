@@ -2,7 +2,9 @@
 
 import bisect
 import datetime
+import functools
 import json
+import types
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,42 @@ import tensorflow as tf
 from tf_boosted.data.columns import category_text
 
 FORMATS = ["tf_saved_model", "native", "litert", "onnx", "json"]
+
+
+def record(values):
+    """A serialised Example. A feature's first item gives its type, and an empty one has none."""
+    example = tf.train.Example()
+    for name, items in values.items():
+        feature = example.features.feature[name]
+        if items and isinstance(items[0], str):
+            feature.bytes_list.value.extend(item.encode() for item in items)
+        elif items:
+            listed = feature.int64_list if isinstance(items[0], int) else feature.float_list
+            listed.value.extend(items)
+    return example.SerializeToString()
+
+
+def records(**columns):
+    """From columns of values, or of lists of them."""
+    rows = zip(*(getattr(c, "tolist", c.copy)() for c in columns.values()), strict=True)
+    lists = ([v if isinstance(v, list) else [v] for v in row] for row in rows)
+    return tf.constant([record(dict(zip(columns, row, strict=True))) for row in lists])
+
+
+def served(model, path, **options):
+    """The signatures of its export, as functions that give predictions."""
+    model.export(path, verbose=False, **options)
+    loaded = tf.saved_model.load(path)
+
+    def call(name, **inputs):
+        return loaded.signatures[name](**inputs)["predictions"].numpy()
+
+    return types.SimpleNamespace(
+        default=functools.partial(call, "serving_default"),
+        examples=lambda given: call("serving_examples", examples=tf.constant(given, tf.string)),
+        specs=loaded.signatures["serving_default"].structured_input_signature[1],
+        loaded=loaded,
+    )
 
 
 def raw_column(x, described):

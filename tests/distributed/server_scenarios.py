@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 import tensorflow as tf
 from support import Classifier, QuantileRegressor, Regressor
-from worker_scenarios import Place, batched, coarse, outcome, table
+from worker_scenarios import Place, batched, coarse, lookup_in_front, outcome, table
 
 import tf_boosted as tfbt
 from tf_boosted.training.servers.exchange import Exchange
@@ -64,6 +64,13 @@ def text(place):
     notes = {"note": [f"Level{a:.0f}, level{a:.0f} side{b > 0}" for a, b in x[:, :2] + [2, 0]]}
     model = place.make(Regressor, None, 1200, num_trees=1, text_features=["note"])
     return outcome(model, notes, y, batch_size=len(y))
+
+
+@scenario
+def preprocessing(place):
+    x, y = table()
+    model = place.make(Classifier, None, 1200, num_trees=1, **lookup_in_front())
+    return outcome(model, batched(dict(x.fillna("")), y, size=len(y)), on=x)
 
 
 def errors(place):

@@ -105,6 +105,21 @@ def uneven_shards(place):
     return outcome(model, *own[:2], sample_weight=own[2], class_weight={"rare": 2}, on=x)
 
 
+def lookup_in_front():
+    inputs = {"a": keras.Input((), name="a"), "town": keras.Input((), dtype="string", name="town")}
+    outputs = {
+        "a": keras.layers.Normalization(None, 1.0, 4.0)(inputs["a"]),
+        "town": keras.layers.StringLookup(vocabulary=["Kobe", "Lima"])(inputs["town"]),
+    }
+    return {"preprocessing": keras.Model(inputs, outputs), "categorical_features": ["town"]}
+
+
+@scenario
+def preprocessing(place):
+    x, y = table()
+    return outcome(place.make(Classifier, **lookup_in_front()), *place.own(x, y), on=x)
+
+
 @scenario
 def many_categories(place):
     """Most occur twice, on different workers, and so are kept only if counts are added."""

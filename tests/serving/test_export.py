@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import tensorflow as tf
-from runtimes import assert_agrees, exported, run_saved_model
+from runtimes import assert_agrees, exported, record, run_saved_model
 from support import Classifier, Ranker, Regressor, fitted, mixed, numeric, three_classes
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
@@ -37,19 +37,6 @@ def num_ops(path):
     """In the functions of a SavedModel, whose arguments are no ops."""
     (graph,) = SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs
     return sum(len(function.node_def) for function in graph.graph_def.library.function)
-
-
-def record(values):
-    example = tf.train.Example()
-    for name, items in values.items():
-        feature = example.features.feature[name]
-        if items and isinstance(items[0], str):
-            feature.bytes_list.value.extend(item.encode() for item in items)
-        elif items:
-            (feature.int64_list if isinstance(items[0], int) else feature.float_list).value.extend(
-                items
-            )
-    return example.SerializeToString()
 
 
 @pytest.fixture(scope="module")

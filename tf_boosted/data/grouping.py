@@ -15,7 +15,7 @@ from tf_boosted.data.columns import Categories, Column, Numbers, Rows
 from tf_boosted.data.examples import Examples
 from tf_boosted.data.labels import LabelSpec, real_labels
 from tf_boosted.data.lists import Lists
-from tf_boosted.data.table import BARE, Table, check_present, named_columns
+from tf_boosted.data.table import Table, check_present, inputs_of
 
 Logits = TypeVar("Logits", np.ndarray, tf.Tensor)
 T = TypeVar("T")
@@ -99,7 +99,7 @@ class Pairs(Grouping):
         return [shared | side for side in sides]
 
     def by_item(self, x: Any, make: Callable[[Any], tuple[Table, Table]]) -> tuple[Table, Table]:
-        found = {str(name): values for name, values in named_columns(x) or [(BARE, x)]}
+        found = inputs_of(x)
         made, passed = dict[str, Column](), dict[str, Column]()
         for key, side in zip(self.keys, self._sides(found), strict=True):
             outputs, kept = make(side)

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted.data import nests
-from tf_boosted.data.table import BARE, describe, named_columns
+from tf_boosted.data.table import BARE, as_nest, describe, inputs_of, named_columns
 
 
 def _lengths(values: Any) -> np.ndarray:
@@ -34,7 +34,7 @@ class Lists:
         """None unless the labels are `[queries, items]`. A negative one marks padding."""
         if len(shape := nests.shape_of(y)) != 2 or named_columns(y) is not None:
             return None
-        parts = dict(named_columns(x) or [(BARE, x)])
+        parts = inputs_of(x)
         has_lists = any(len(nests.shape_of(part)) > 2 for part in parts.values())
         if shape[1] == 1 and not has_lists and (query_column in parts or BARE in parts):
             return None
@@ -45,8 +45,8 @@ class Lists:
     @classmethod
     def of_features(cls, x: Any, ranks: Mapping[str, int]) -> "Lists | None":
         """None unless a column has an axis more than the rank that it has as rows."""
-        for name, values in named_columns(x) or [(BARE, x)]:
-            shape, usual = nests.shape_of(values), ranks.get(str(name), None if ranks else 2)
+        for name, values in inputs_of(x).items():
+            shape, usual = nests.shape_of(values), ranks.get(name, None if ranks else 2)
             if usual is not None and len(shape) > usual and shape[1:] != (1,):
                 return cls._like(values)
         return None
@@ -73,7 +73,7 @@ class Lists:
     def features_of(self, x: Any) -> Any:
         if named_columns(x) is None:
             return self.rows_of("x", x)
-        return nests.mapped(lambda name, values: self.rows_of(describe(name), values), x)
+        return nests.mapped(lambda name, values: self.rows_of(describe(name), values), as_nest(x))
 
     def restore(self, values: np.ndarray) -> np.ndarray:
         """`[queries, items]` from `[rows, 1]`, padded with NaN."""

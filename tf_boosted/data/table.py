@@ -132,12 +132,23 @@ def index_names(x: Any, names: Iterable[str]) -> frozenset[str]:
     return frozenset(name for name in names if name in listed or name.startswith("__index_level_"))
 
 
+def as_nest(x: Any) -> Any:
+    """With a dict in place of a table, or of each table among several inputs."""
+    if isinstance(x, nests.Several):
+        return nests.Several(map(as_nest, x))
+    return x if isinstance(x, Mapping) or (named := named_columns(x)) is None else dict(named)
+
+
+def inputs_of(x: Any) -> dict[str, Any]:
+    """Each column by name, as it was given."""
+    return {str(name): values for name, values in named_columns(x) or [(BARE, x)]}
+
+
 def named_columns(x: Any) -> list[tuple[Any, Any]] | None:
     if isinstance(x, np.ndarray):
         return [(name, x[name]) for name in x.dtype.names] if x.dtype.names else None
     if isinstance(x, nests.Several):
-        parts = (dict(named) if (named := named_columns(part)) else part for part in x)
-        return list(nests.leaves(nests.Several(parts)))
+        return list(nests.leaves(as_nest(x)))
     if isinstance(x, Mapping):
         return list(nests.leaves(x))
     library = library_of(x)

@@ -61,6 +61,11 @@ def take(name: str, values: Any, rows: slice) -> Any:
     return tf.sparse.slice(values, start, [rows.stop - rows.start, *values.shape[1:]])
 
 
+def blank(spec: tf.TypeSpec, count: int) -> tf.Tensor:
+    """Rows of zeros or empty text, for `conformed`."""
+    return tf.zeros([count, *(size or 1 for size in spec.shape[1:])], spec.dtype)
+
+
 def cast(name: str, tensor: Any, dtype: tf.DType) -> Any:
     if tensor.dtype == dtype:
         return tensor

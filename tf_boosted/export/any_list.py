@@ -17,10 +17,11 @@ _MESSAGES = {"bytes_list": "BytesList", "float_list": "FloatList", "int64_list":
 
 def _decoded(messages: tf.Tensor, kind: str, fields: Mapping[str, tf.DType]) -> list[tf.Tensor]:
     """How often each field occurs, and then each one's values, padded."""
-    sizes, values = tf.io.decode_proto(
-        messages, f"tensorflow.{kind}", [*fields], [*fields.values()]
-    )
-    return [sizes, *values]
+    flat = tf.concat([tf.reshape(messages, [-1]), [""]], 0)  # The op refuses an empty batch.
+    sizes, values = tf.io.decode_proto(flat, f"tensorflow.{kind}", [*fields], [*fields.values()])
+    shapes = (tf.concat([tf.shape(messages), tf.shape(part)[1:]], 0) for part in (sizes, *values))
+    pairs = zip((sizes, *values), shapes, strict=True)
+    return [tf.reshape(part[:-1], shape) for part, shape in pairs]
 
 
 def _first_fields(messages: tf.Tensor) -> list[tf.Tensor]:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted.data import columns, streams, tensors
-from tf_boosted.data.table import BARE, check_present, named_columns, read_table
+from tf_boosted.data.table import BARE, check_present, inputs_of, read_table
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.export.signature import UNUSED, Input, component_names
 from tf_boosted.features.matching import sources_of
@@ -42,13 +42,9 @@ def _components(tensor: Any) -> list[tf.Tensor]:
     return [tensor.values, tensor.row_splits] if isinstance(tensor, tf.RaggedTensor) else [tensor]
 
 
-def _blank(item: Input, count: int) -> tf.Tensor:
-    return tf.zeros([count, *(size or 1 for size in item.spec.shape[1:])], item.spec.dtype)
-
-
 def _feeds(model: TrainedModel, inputs: Sequence[Input], x: Any) -> dict[str, tf.Tensor]:
     x, read = model.prelude.marked(x, model.schema), [i for i in inputs if i.kind != UNUSED]
-    found = {str(name): values for name, values in named_columns(x) or [(BARE, x)]}
+    found = inputs_of(x)
     if not (model.prelude.makes_features or model.prelude.network):
         found |= sources_of(model.schema, read_table(x, model.schema.widths))
     check_present([item.source for item in read], found, "for warmup_data")
@@ -64,7 +60,7 @@ def _feeds(model: TrainedModel, inputs: Sequence[Input], x: Any) -> dict[str, tf
     feeds = dict[str, tf.Tensor]()
     for item in inputs:
         absent = model.schema.absent if item.kind == "sparse" else np.nan
-        tensor = given[item.column] if item.column in given else _blank(item, count)
+        tensor = given[item.column] if item.column in given else tensors.blank(item.spec, count)
         parts = _components(tensors.conformed(item.column, tensor, item.spec, absent))
         feeds.update(zip([item.key + end for end in component_names(item)], parts, strict=True))
     return feeds

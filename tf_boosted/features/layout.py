@@ -1,6 +1,7 @@
 """Which raw columns a preprocessing layer is given, in what form, and how they are arranged."""
 
 import dataclasses
+import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import tensorflow as tf
 
 from tf_boosted._util.checks import preview
 from tf_boosted.data import nests, tensors
-from tf_boosted.data.table import BARE, check_present, named_columns
+from tf_boosted.data.table import BARE, as_nest, check_present, inputs_of
 
 _FORMS = {"dense": tf.TensorSpec, "sparse": tf.SparseTensorSpec, "ragged": tf.RaggedTensorSpec}
 
@@ -64,10 +65,10 @@ def _arrangement(
         return nests.names_for(declared, found), False
     if BARE in found or (_takes_one_tensor(layer) and not isinstance(x, nests.Several)):
         return (offered, True) if len(offered) > 1 else (offered[0], False)
-    nest = nests.mapped(lambda name, _: name, x if keras.tree.is_nested(x) else found)
+    nest = nests.mapped(lambda name, _: name, as_nest(x))
     if isinstance(nest, dict):
-        return {key: names for key, names in nest.items() if key not in hidden}, False
-    return list(nest), False
+        nest = {key: names for key, names in nest.items() if key not in hidden}
+    return json.loads(json.dumps(nest)), False  # Of lists, as it will be once it has been saved.
 
 
 def _side_by_side(specs: Mapping[str, Any], found: Mapping[str, Any], floats: str) -> Any:
@@ -106,7 +107,7 @@ class Layout:
         cls, layer: keras.layers.Layer, x: Any, hidden: Collection[str], kept: Collection[str]
     ) -> "Layout":
         """The layer gets `hidden` columns only by declaring them."""
-        found = {str(name): values for name, values in named_columns(x) or [(BARE, x)]}
+        found = inputs_of(x)
         nest, is_joined = _arrangement(layer, x, found, hidden)
         names, declared = keras.tree.flatten(nest), nests.declared_inputs(layer)
         check_present(names, found, "for preprocessing")
