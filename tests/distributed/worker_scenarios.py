@@ -212,9 +212,13 @@ def visits(rows=900):
     return frame, y + 4 * (at * 11 % 60 % 3) + (at % 7 == 2)
 
 
+# Every round on every fold costs collectives, so these keep the rounds few and shallow.
+BARE = {"num_trees": None, "text_features": ["note"], "learning_rate": 0.8, "max_tree_depth": 2}
+
+
 def bare(place, left_out, **settings):
     x, y = visits()
-    model = place.make(Regressor, num_trees=None, text_features=["note"], **settings)
+    model = place.make(Regressor, **BARE, **settings)
     return outcome(
         model, *place.own(x.drop(columns=left_out), y), validation_split=0.2 * bool(settings), on=x
     )
@@ -238,7 +242,7 @@ def bare_fit_by_time_and_group(place):
 @scenario
 def cross_validated(place):
     x, y = visits()
-    model = place.make(Regressor, num_trees=None, text_features=["note"], group_column="who")
+    model = place.make(Regressor, **BARE, group_column="who")
     found = tfbt.cross_validate(model, *place.own(x.drop(columns="when"), y), 3)
     return {"arrays": arrays_of(found.model), "history": found.scores}
 

@@ -8,24 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.ensemble.stock.bit_tables import BitTables, SparseCuts
+from tf_boosted.ensemble.stock.bit_tables import BitTables
 from tf_boosted.features.runtimes.tensors import TensorRows
-from tf_boosted.features.transforms.base import Matrix
 
 ROWS_IN_WORD = 64
 _UNSIGNED = {8: tf.uint8, 16: tf.uint16, 32: tf.uint32}
-
-
-def _ranks(ascending: Matrix, values: tf.Tensor) -> tf.Tensor:
-    return tf.raw_ops.LowerBound(sorted_inputs=ascending, values=values)
-
-
-def _sparse_slots(cuts: SparseCuts, features: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    """Negative for a feature that is never tested."""
-    ranks = tf.cast(_ranks(cuts.cuts[None], values[None]), tf.int64)
-    places = _ranks(cuts.keys[None], features * (tf.size(cuts.cuts, tf.int64) + 1) + ranks)[0]
-    shifts, missing = tf.gather(cuts.shifts, features), tf.gather(cuts.first_slots, features)
-    return tf.where(shifts < 0, -1, tf.where(tf.math.is_nan(values), missing, places + shifts))
 
 
 def _slot_sets(tables: BitTables, rows: TensorRows, num_bits: int) -> tf.Tensor:
@@ -38,15 +25,18 @@ def _slot_sets(tables: BitTables, rows: TensorRows, num_bits: int) -> tf.Tensor:
 
     def parts() -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
         by_feature = tf.transpose(rows.dense)
-        for group in tables.dense:
-            values = tf.gather(by_feature, group.features)
-            slots = tf.where(tf.math.is_nan(values), 0, _ranks(group.cuts, values) + 1)
-            cells = (slots + group.first_slots) * num_words + words
+        for search in tables.dense:
+            cells = search.slots(by_feature) * num_words + words
             yield tf.broadcast_to(bits, tf.shape(cells)), cells
         if tables.sparse is not None:
             (keys, values), size = rows.entries(), rows.schema.num_features
-            slots, owners = _sparse_slots(tables.sparse, keys % size, values), keys // size
-            yield tf.gather(bits, owners), slots * num_words + tf.gather(words, owners)
+            features, owners = keys % size, keys // size
+            slots = tables.sparse.slots(tables.sparse.key_of(features), values[None])[0]
+            cells = slots * num_words + tf.gather(words, owners)
+            yield (
+                tf.gather(bits, owners),
+                tf.where(tf.gather(tables.is_tested, features), cells, -1),
+            )
 
     flat = [[tf.reshape(tensor, [-1]) for tensor in part] for part in parts()]
     added, cells = (tf.concat(list(tensors), 0) for tensors in zip(*flat, strict=True))
@@ -97,7 +87,7 @@ def _numbers(planes: tf.Tensor, num_bits: int, num_trees: int) -> tf.Tensor:
 
 
 def find_places(tables: BitTables, rows: TensorRows) -> tf.Tensor:
-    """int32 [trees, rows]: leaves, as places among `tables.nodes`. Rows are padded to words."""
+    """int32 [trees, rows]: each leaf's place among those of all trees. Rows fill words."""
     num_places, num_trees = tables.leaves.shape
     num_bits = min(bits for bits in _UNSIGNED if num_places <= 1 << bits)
     sets = _leaf_sets(tables, _tests(tables, _slot_sets(tables, rows, num_bits)))

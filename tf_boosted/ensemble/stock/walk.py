@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted._native.batch import Kind
-from tf_boosted.ensemble.stock.walk_tables import Questions, Tables
+from tf_boosted.ensemble.stock.walk_tables import Tables
 from tf_boosted.features.runtimes.tensors import TensorRows
 from tf_boosted.features.transforms.base import Matrix
 
@@ -20,7 +20,8 @@ def _at(table: Matrix, indices: tf.Tensor) -> tf.Tensor:
     return tf.gather_nd(table, tf.expand_dims(indices, -1))
 
 
-def _has_bit(tables: Tables, first: tf.Tensor, values: tf.Tensor, passed: tf.Tensor) -> tf.Tensor:
+def _has_bit(tables: Tables, ids: tf.Tensor, values: tf.Tensor, passed: tf.Tensor) -> tf.Tensor:
+    first = _at(tables.first_words, ids)
     bit = tf.where(passed & (first > 0), tf.maximum(values + 1, 0), tf.zeros([], values.dtype))
     bit = tf.cast(bit, tf.int32)
     word = tf.bitwise.right_shift(bit, 5)
@@ -28,28 +29,20 @@ def _has_bit(tables: Tables, first: tf.Tensor, values: tf.Tensor, passed: tf.Ten
     return tf.not_equal(shifted, tf.bitwise.right_shift(shifted, 1) * 2)  # LiteRT has no "and".
 
 
-def _both_ways(matrix: tf.Tensor) -> tf.Tensor:
-    lowest = tf.constant(-np.inf, matrix.dtype)
-    return tf.concat([matrix, tf.where(tf.math.is_nan(matrix), lowest, matrix)], 1)
-
-
-def _goes_left(tables: Tables, asked: Questions, values: tf.Tensor) -> tf.Tensor:
-    # Never negate this: the graph optimiser would turn it round, and misroute NaN.
-    left = values <= asked.thresholds
-    if tables.words is not None:
-        left &= _has_bit(tables, asked.first_words, values, left)
-    return tf.cast(left, tf.int32)
-
-
 def find_leaves(tables: Tables, matrix: tf.Tensor) -> tf.Tensor:
     """int32 [trees, rows]: node numbers, from a matrix [rows, tables.features]."""
-    both = _both_ways(matrix)
+    lowest = tf.constant(-np.inf, matrix.dtype)
+    both = tf.concat([matrix, tf.where(tf.math.is_nan(matrix), lowest, matrix)], 1)
     starts = tf.range(tf.shape(both)[0])[None] * tf.shape(both)[1]
     flat = tf.reshape(both, [-1])
 
     def step(ids: tf.Tensor) -> tf.Tensor:
-        asked = tables.questions(lambda table: _at(table, ids))
-        return _at(tables.right, ids) - _goes_left(tables, asked, _at(flat, asked.columns + starts))
+        values = _at(flat, _at(tables.columns, ids) + starts)
+        # Never negate this: the graph optimiser would turn it round, and misroute NaN.
+        left = values <= _at(tables.thresholds, ids)
+        if tables.words is not None:
+            left &= _has_bit(tables, ids, values, left)
+        return _at(tables.right, ids) - tf.cast(left, tf.int32)
 
     ids = step(tables.roots)  # All rows share the roots, and this step broadcasts them.
     if isinstance(tables.depth, int) and tables.depth <= _MOST_UNROLLED_LEVELS:
@@ -62,20 +55,6 @@ def find_leaves(tables: Tables, matrix: tf.Tensor) -> tf.Tensor:
         (1, ids),
         shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, None])),
     )[1]
-
-
-def find_leaves_of_few(
-    tables: Tables, matrix: tf.Tensor, distinct: Questions, asked_by_nodes: Matrix
-) -> tf.Tensor:
-    """The same in far fewer ops, as the `distinct` questions are all answered beforehand."""
-    both, count = _both_ways(matrix), distinct.columns.shape[0]
-    rows, ids = tf.range(tf.shape(matrix)[0])[None], tables.roots
-    values = _at(tf.reshape(both, [-1]), distinct.columns + tf.transpose(rows) * tf.shape(both)[1])
-    answers, starts = tf.reshape(_goes_left(tables, distinct, values), [-1]), rows * count
-    for _ in range(tables.depth):
-        left = tf.gather(answers, tf.gather(asked_by_nodes, ids) + starts)
-        ids = tf.gather(tables.right, ids) - left
-    return ids
 
 
 def add_leaves(tables: Tables, leaves: tf.Tensor) -> tf.Tensor:

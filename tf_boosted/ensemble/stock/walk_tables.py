@@ -4,7 +4,7 @@ The tables are made with TensorFlow ops: once for an export, and at each call of
 whose model has trained on since.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +14,6 @@ from tf_boosted._native.batch import Kind
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.ensemble.trees import ARRAY_NAMES, Ensemble
 from tf_boosted.features.transforms.base import Matrix
-
-
-class Questions(NamedTuple):
-    """What some nodes ask. `Tables` describes it."""
-
-    columns: Matrix
-    thresholds: Matrix
-    first_words: Matrix
 
 
 class Tables(NamedTuple):
@@ -48,10 +40,6 @@ class Tables(NamedTuple):
     bias: Matrix  # float [outputs]
     depth: Matrix  # An int, or an int32 tensor.
     unit: float | None = None  # What `values` count, if they are integers.
-
-    def questions(self, pick: Callable[[Matrix], Matrix]) -> Questions:
-        first_words = None if self.first_words is None else pick(self.first_words)
-        return Questions(pick(self.columns), pick(self.thresholds), first_words)
 
 
 def _after(first: int, tensor: tf.Tensor) -> tf.Tensor:
