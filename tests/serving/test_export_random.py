@@ -131,6 +131,9 @@ def test_onnx(columns, outputs, tmp_path):
 @every_shape
 @every_table
 def test_stock_ops_on_the_tables_of_an_export(columns, outputs, monkeypatch):
+    monkeypatch.setattr(
+        predictor, "in_blocks", lambda rows, _, run, dtype: run(rows)
+    )  # No tracing.
     for seed in range(24):
         monkeypatch.setattr(predictor, "_routing_pays", lambda t, _, s=seed: t.depth and s % 4)
         model, x = drawn(columns, outputs, seed)

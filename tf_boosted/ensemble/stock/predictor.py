@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tf_boosted.ensemble.stock import bits, walk
 from tf_boosted.ensemble.stock.bit_tables import BitTables, bit_tables
+from tf_boosted.ensemble.stock.blocks import in_blocks
 from tf_boosted.ensemble.stock.slots import Slots
 from tf_boosted.ensemble.stock.successors import Successors
 from tf_boosted.ensemble.stock.walk_tables import Tables, fixed_tables
@@ -17,9 +18,8 @@ from tf_boosted.features.runtimes.tensors import TensorRows
 from tf_boosted.features.transforms.base import Matrix
 
 # Rows are taken so many at a time that a tensor has about this many values, and stays in cache.
-_WALKED_VALUES, _ROUTED_VALUES = 1 << 16, 1 << 19
-_FEWEST_WORDS, _MOST_WORDS = 4, 32
-_BLOCKS_AT_ONCE = 8
+_WALKED_VALUES, _ROUTED_VALUES = 1 << 16, 1 << 17
+_FEWEST_WORDS, _MOST_WORDS = 8, 32
 _FEW_ROWS = 10  # For so few, even one word for each node costs more than their successors.
 # What a row costs, in nanoseconds: a step of the walk, and in bit sets a leaf and a column.
 _STEP_COST, _LEAF_COST, _COLUMN_COST = 12.0, 0.15, 30.0
@@ -27,23 +27,6 @@ _NEGLIGIBLE_COST = 5000.0
 _MOST_ROUNDING = 1e-6  # Of a logit, where leaves are added as integers.
 
 Finish = Callable[[tf.Tensor], tf.Tensor]  # From the leaves of a block, [trees, rows].
-
-
-def _in_blocks(
-    rows: TensorRows, size: tf.Tensor, compute: Callable[[TensorRows], tf.Tensor], dtype: tf.DType
-) -> tf.Tensor:
-    """Joins the results for blocks of rows, so that memory does not grow with the batch."""
-    num_rows = tf.shape(rows.dense)[0]
-    count = tf.maximum((num_rows + size - 1) // size, 1)
-
-    def add(index: tf.Tensor, results: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-        block = rows.between(index * size, tf.minimum((index + 1) * size, num_rows))
-        return index + 1, results.write(index, compute(block))
-
-    results = tf.TensorArray(dtype, count, infer_shape=False, element_shape=[None, None])
-    return tf.while_loop(
-        lambda index, _: index < count, add, (0, results), parallel_iterations=_BLOCKS_AT_ONCE
-    )[1].concat()
 
 
 def _num_places(trees: Ensemble) -> int:
@@ -126,10 +109,10 @@ class StockTrees(NamedTuple):
         per_row = tf.size(tables.roots) * (tf.shape(tables.values)[1] // 8 + 1)
         if sets is None:
             size = tf.maximum(_WALKED_VALUES // (per_row + tf.size(tables.features)), 1)
-            return _in_blocks(rows, size, walked, dtype)
+            return in_blocks(rows, size, walked, dtype)
         words = _ROUTED_VALUES // bits.ROWS_IN_WORD // per_row
         size = tf.clip_by_value(words, _FEWEST_WORDS, _MOST_WORDS) * bits.ROWS_IN_WORD
-        return _in_blocks(rows, size, routed, dtype)
+        return in_blocks(rows, size, routed, dtype)
 
     def _run(self, rows: TensorRows, finish: Finish, dtype: tf.DType) -> tf.Tensor:
         if (few := self.successors) is None:

@@ -14,7 +14,7 @@ from tf_boosted.ensemble.trees import Ensemble
 from tf_boosted.features.transforms.base import Matrix
 
 _MOST_BYTES = 1 << 26
-_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(bool)
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.int32)
 
 
 def _answers(trees: Ensemble, slots: Slots, nodes: np.ndarray) -> np.ndarray:
@@ -40,9 +40,9 @@ class Successors(NamedTuple):
     search: ValueSearch
     answers: Matrix  # uint8
     bytes_: Matrix  # int32 [2, bytes]: which of `features` it is for; its start, less that's slot.
-    children: Matrix  # int32 [2, states]: left and right. A leaf is its own.
+    right: Matrix  # int32 [states]: the right child. A leaf is its own.
+    to_left: Matrix  # int32 [splits]: from there to the left child.
     roots: Matrix  # int32 [trees, 1]
-    num_splits: int  # With the padding.
     depth: int
 
     @classmethod
@@ -68,24 +68,24 @@ class Successors(NamedTuple):
             search=slots.search,
             answers=np.concatenate([part.ravel() for part in parts]),
             bytes_=np.array([columns, starts], np.int32),
-            children=children,
+            right=children[1],
+            to_left=(children[0] - children[1])[:num_splits],
             roots=np.append(num_splits, states[trees.roots]).astype(np.int32)[:, None],
-            num_splits=num_splits,
             depth=depth,
         )
 
     def find_places(self, values: tf.Tensor) -> tf.Tensor:
         """int32 [trees, rows], from the values [rows, features]."""
-        shape, num_states = tf.shape(values), self.children.shape[1]
+        shape, (num_splits,), (num_states,) = tf.shape(values), self.to_left.shape, self.right.shape
         keys = tf.tile(self.search.key_of(tf.cast(self.features, tf.int64)), shape[:1])
         slots = tf.reshape(self.search.slots(keys, tf.reshape(values, [1, -1])), shape)
         columns, starts = tf.unstack(self.bytes_)
         found = tf.gather(self.answers, tf.gather(slots, columns, axis=1) + starts)
-        left = tf.reshape(tf.gather(_BITS, tf.cast(found, tf.int32)), [-1, self.num_splits])
-        left = tf.pad(left, [[0, 0], [0, num_states - self.num_splits]])
+        left = tf.reshape(tf.gather(_BITS, tf.cast(found, tf.int32)), [-1, num_splits])
+        moves = tf.pad(left * self.to_left, [[0, 0], [0, num_states - num_splits]])
         firsts = tf.range(shape[0]) * num_states
-        following = tf.reshape(tf.where(left, *tf.unstack(self.children)) + firsts[:, None], [-1])
+        following = tf.reshape(moves + self.right + firsts[:, None], [-1])
         states = self.roots + firsts
         for _ in range(self.depth):
             states = tf.gather(following, states)
-        return states - (firsts + self.num_splits)
+        return states - (firsts + num_splits)
