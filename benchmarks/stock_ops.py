@@ -84,7 +84,7 @@ def compare(model: Any, peer: lgb.Booster, x: Any, codes: np.ndarray, args: Any)
     jobs = [lambda: call(loaded[0], feeds), lambda: peer.predict(codes, num_threads=args.threads)]
     ours, theirs = median_ms(jobs, args.repeats, 1)
     row = {name: tensor[:1] for name, tensor in feeds.items()}
-    one, empty = median_ms([functools.partial(call, e, row) for e in loaded], args.repeats, 50)
+    one, empty = median_ms([functools.partial(call, e, row) for e in loaded], 20 * args.repeats, 4)
     times = f"{ours:.0f} {theirs:.0f} {ours / theirs:.2f} {one:.2f} {empty:.2f} {error:.0e}"
     return times.split()
 

@@ -10,6 +10,7 @@ import pickle
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import pandas as pd
 import tensorflow as tf
@@ -51,6 +52,8 @@ def labels_for(name):
 
 
 def features_for(name):
+    if name == "preprocessed":
+        return table()[0][["size", "query"]]
     if name == "text":
         return table()[0].assign(note=[f"Word{i % 5}, word{i % 7}!" for i in range(240)])
     return table()[0][["size", "query"]] if name.startswith(("xgboost", "lightgbm")) else table()[0]
@@ -92,6 +95,7 @@ def _each_kind():
             "text": Regressor(
                 text_features=["note"], time_column="day", group_column="query", learning_rate=0.5
             ),
+            "preprocessed": Regressor(preprocessing=keras.layers.Rescaling(2.0), **SMALL),
             "counts": Estimator(head=tfbt.heads.PoissonHead(), dropout_probability=0.5, **SMALL),
         }
     )

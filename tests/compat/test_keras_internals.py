@@ -57,6 +57,23 @@ def test_any_layer_lists_its_own_layers():
     assert keras_names.sublayers(layer) == [layer.inner]
 
 
+def test_a_layer_can_tell_that_it_is_being_built_or_exported(tmp_path):
+    seen = []
+
+    class Watching(keras.layers.Layer):
+        def call(self, x):
+            seen.append((keras_names.is_building(), keras_names.export_arguments()))
+            return x
+
+    inputs = keras.Input((1,))
+    model = keras.Model(inputs, Watching()(inputs))
+    assert seen[-1] == (True, None)
+    model(np.ones((1, 1)))
+    assert seen[-1] == (False, None)
+    model.export(tmp_path, verbose=False, native_op=True)
+    assert seen[-1] == (False, {"format": "tf_saved_model", "native_op": True})
+
+
 def test_a_quiet_function_is_traced_again_without_a_word(caplog):
     function = tracing.quiet_function(lambda value: tf.constant(value))
     assert [function(value).numpy() for value in range(8)] == list(range(8))

@@ -87,13 +87,19 @@ def _variable(array: np.ndarray) -> tf.Variable:
     return tf.Variable(array, trainable=False)
 
 
+def _held(trees: StockTrees, with_leaves: bool) -> StockTrees:
+    """Each variable costs a call some microseconds, so there are no more than are needed."""
+    held = trees._replace(nodes=trees.nodes if with_leaves else None).map_arrays(_variable)
+    return held._replace(tables=held.tables._replace(bias=trees.tables.bias))
+
+
 class SavedModelWriter:
     def __init__(self, model: TrainedModel, with_leaves: bool, native_op: bool) -> None:
         self._model = model
         self._with_leaves = with_leaves
         self._native = tf.nest.map_structure(_variable, native_arrays(model)) if native_op else None
         if with_leaves or not native_op:
-            self._stock = StockTrees.of(model).map_arrays(_variable)
+            self._stock = _held(StockTrees.of(model), with_leaves)
         self._shared: tf.types.experimental.Callable = None
 
     def _results(

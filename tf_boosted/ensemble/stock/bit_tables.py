@@ -25,7 +25,8 @@ class BitTables(NamedTuple):
     sparse: ValueSearch | None
     is_tested: Matrix  # bool [features], with `sparse`.
     num_slots: int
-    terms: tuple[Matrix, ...]  # int32 [terms, tests], for each group of tests that are as long.
+    terms: Matrix  # int32: end to end, [terms, tests] for each group of tests that are as long.
+    term_shapes: tuple[tuple[int, ...], ...]
     splits: Matrix  # int32 [2, splits]: which of the last level's children it is, and its test.
     levels: tuple[int, ...]  # The number of splits in each.
     leaves: Matrix  # int32 [places, trees]: which of all children is there, from 1; 0 for none.
@@ -70,7 +71,7 @@ def _grouped(terms: np.ndarray, num_tests: int) -> tuple[tuple[np.ndarray, ...],
         own = counts[groups == group]
         padded = np.zeros((len(own), max(own.max(), 1)), np.int32)
         padded[np.arange(padded.shape[1]) < own[:, None]] = rows[groups[tests] == group]
-        found.append(np.ascontiguousarray(padded.T))
+        found.append(padded.T)
     return tuple(found), np.argsort(groups, kind="stable")
 
 
@@ -94,7 +95,8 @@ def bit_tables(trees: Ensemble, slots: Slots, num_dense: int, at_places: np.ndar
         sparse=slots.search if has_sparse else None,
         is_tested=slots.last > 0 if has_sparse else None,
         num_slots=slots.size,
-        terms=terms,
+        terms=np.concatenate([group.ravel() for group in terms]),
+        term_shapes=tuple(group.shape for group in terms),
         splits=np.hstack(splits),
         levels=tuple(level.shape[1] for level in splits),
         leaves=np.ascontiguousarray(children[at_places].T),

@@ -3,6 +3,7 @@
 The time follows the number of nodes, divided by 64, and hardly the depth or the columns.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -47,7 +48,9 @@ def _slot_sets(tables: BitTables, rows: TensorRows, num_bits: int) -> tf.Tensor:
 def _tests(tables: BitTables, sets: tf.Tensor) -> tf.Tensor:
     running = tf.cumsum(sets)  # It wraps around, but the difference within a feature is exact.
     rows = tf.concat([sets, running, -running], 0)
-    return tf.concat([tf.reduce_sum(tf.gather(rows, terms), 0) for terms in tables.terms], 0)
+    groups = tf.split(tables.terms, [math.prod(shape) for shape in tables.term_shapes])
+    by_group = map(tf.reshape, groups, tables.term_shapes)
+    return tf.concat([tf.reduce_sum(tf.gather(rows, terms), 0) for terms in by_group], 0)
 
 
 def _leaf_sets(tables: BitTables, tests: tf.Tensor) -> tf.Tensor:
