@@ -40,11 +40,15 @@ def _status_megabytes(field: str) -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
 
+def peak_megabytes() -> float:
+    return _status_megabytes("VmHWM")
+
+
 def watch_memory() -> Callable[[], float]:
     """A function that gives how far, in MB, the process's peak has risen above its size now."""
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     start = _status_megabytes("VmRSS")
-    return lambda: _status_megabytes("VmHWM") - start
+    return lambda: peak_megabytes() - start
 
 
 def processor() -> str:

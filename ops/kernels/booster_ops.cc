@@ -111,7 +111,8 @@ void WriteUpdate(Call& call, const Booster& booster, const RoundUpdate& update) 
 }
 
 // If others hold part of the rows, `shared` is set. While `pending` has values, the caller then
-// sums them over all holders, or takes their maxima, and calls again with the result as `combined`.
+// takes the maxima of the first `pending_maxima` over all holders, and the sums of the rest, and
+// calls again with the result as `combined`.
 void Boost(Call& call, Workspace& workspace) {
   Relay& relay = workspace.relay;
   const Span<double> combined = call.Vector<double>("combined");
@@ -126,18 +127,20 @@ void Boost(Call& call, Workspace& workspace) {
     call.Scalar<bool>("shared") ? relay.Start(step) : step();
   } else {
     // An infinite maximum is the booster's to report.
-    const auto is_sound = [&](double v) { return relay.is_max() ? v >= 0 : std::isfinite(v); };
-    Require(std::all_of(combined.begin(), combined.end(), is_sound), "combined is not finite.");
+    for (int64_t i = 0; i < combined.size(); ++i) {
+      Require(i < relay.num_maxima() ? combined[i] >= 0 : std::isfinite(combined[i]),
+              "combined is not finite.");
+    }
     relay.Resume(combined);
   }
   relay.Read(call.Output<double>("pending", {relay.size()}));
-  *call.Output<bool>("pending_is_max", {}) = relay.is_max();
+  *call.Output<int64_t>("pending_maxima", {}) = relay.num_maxima();
   WriteUpdate(call, workspace.booster, workspace.update);
 }
 const WorkspaceOp<Boost> boost("TfbtBoosterBoost",
                                {"dataset: int64", "learning_rate: float", "shared: bool",
                                 "combined: double"},
-                               UpdateSpec() + Specs{"pending: double", "pending_is_max: bool"});
+                               UpdateSpec() + Specs{"pending: double", "pending_maxima: int64"});
 
 // For the sole holder of the rows. After each round it takes the loss on some data sets, and the
 // metrics on some.

@@ -61,16 +61,22 @@ void AddRows(Call& call, DatasetResource& resource) {
   if ((resource.dataset = resource.builder->dataset())) resource.builder.reset();
 }
 
-// It takes the first rows too, so a small data set costs one call.
+// It takes the first rows too, so a small data set costs one call. Unless `file` is negative, it is
+// the descriptor of a file for the bins, as in FileOptions.
 void Create(Call& call) {
   const auto resource = std::make_shared<DatasetResource>();
+  std::optional<FileOptions> file;
+  if (const int64_t descriptor = call.Scalar<int64_t>("file"); descriptor >= 0) {
+    file = {descriptor, call.Scalar<int64_t>("window_bytes")};
+  }
   resource->builder.emplace(InputBinMaps(call), call.Scalar<int64_t>("num_rows"),
-                            call.Scalar<bool>("trainable"));
+                            call.Scalar<bool>("trainable"), file);
   AddRows(call, *resource);
   OutputHandle(call, resource);
 }
 const Op<Create> create({"TfbtDatasetCreate",
-                         Specs{"bin_maps: int64", "num_rows: int64", "trainable: bool"} +
+                         Specs{"bin_maps: int64", "num_rows: int64", "trainable: bool",
+                               "file: int64", "window_bytes: int64"} +
                              RowsSpec(),
                          {"handle: int64"},
                          {},

@@ -11,8 +11,8 @@ import keras
 import numpy as np
 import scipy.sparse
 import tensorflow as tf
-from support import Classifier, QuantileRegressor, Regressor
-from worker_scenarios import Place, batched, coarse, lookup_in_front, outcome, table
+from support import Classifier, QuantileRegressor, Ranker, Regressor
+from worker_scenarios import Place, batched, coarse, lookup_in_front, outcome, queries, table
 
 import tf_boosted as tfbt
 from tf_boosted.training.servers.exchange import Exchange
@@ -73,13 +73,36 @@ def preprocessing(place):
     return outcome(model, batched(dict(x.fillna("")), y, size=len(y)), on=x)
 
 
+@scenario
+def quantiles(place):
+    x, y = coarse()
+    model = place.make(QuantileRegressor, None, 1200, quantiles=[0.2, 0.9], num_trees=2)
+    return outcome(model, batched(x, y, np.arange(600) % 3, size=600), on=x)
+
+
+@scenario
+def a_flat_loss_behind_a_modifier(place):
+    x, y = coarse()
+    settings = {"logits_modifier_function": lambda logits, x: logits + x[:, 3:], "num_trees": 2}
+    model = place.make(Regressor, None, 1200, loss="huber", **settings)
+    return outcome(model, batched(x, y, np.arange(600) % 3, size=600), on=x)
+
+
+@scenario
+def several_targets_and_their_cross_terms(place):
+    x, y = coarse()
+    settings = {"multi_class_strategy": "full_hessian", "num_trees": 1}
+    model = place.make(Regressor, None, 1200, loss="mean_absolute_error", **settings)
+    return outcome(model, x, np.c_[y, x[:, 3] + y / 3], batch_size=600)
+
+
 def errors(place):
     x, y = coarse()
     late = batched(x, y, size=600).repeat(12).concatenate(batched(x, y * np.nan, size=600))
     cases = {
         "label": lambda: place.make(Regressor, None, 4800, center_bias=False).fit(late, verbose=0),
         "memory": lambda: place.make(Regressor).fit(x, y),
-        "loss": lambda: place.make(QuantileRegressor, None, 600, quantiles=0.5).fit(x, y),
+        "ranker": lambda: place.make(Ranker, None, 600, query_column="query").fit(*queries()),
         "network": lambda: place.make(tfbt.DNNBoostedTreeCombinedRegressor).fit(x, y),
         "generator": lambda: place.make(Regressor, None, 600).fit(iter([(x, y)])),
     }

@@ -106,6 +106,10 @@ def test_the_built_in_network_trains_on_uneven_shards(results, size):
     assert workers[0]["history"]["loss"][-1] == pytest.approx(alone["history"]["loss"][-1], rel=0.1)
 
 
+def test_a_tree_takes_a_collective_for_each_layer_and_three_more(results):
+    assert results(2, "counted_collectives")[0]["collectives"] == 4 + 3  # Sample, grid and loss.
+
+
 def test_only_the_chief_writes_files(results, backups):
     chief, other = results(2, "files")
     assert (chief["files"], other["files"]) == (["backup", "log.csv", "model.keras"], [])
@@ -127,6 +131,7 @@ def test_only_the_chief_writes_files(results, backups):
         ("callback", ["KeyError", "from a callback"]),
         ("extra call", ["out of step"]),
         ("rate", ["different trees"]),
+        ("cache", ["cannot keep its files in '/proc'"]),
         ("no rows", ["x has no rows"]),
         ("endless", ["never ends"]),
         ("unseeded", ["shuffled without a seed"]),

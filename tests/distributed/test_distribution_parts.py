@@ -76,7 +76,7 @@ def test_a_paused_step_refuses_what_is_not_its_answer(answer, message, monkeypat
     def boost(booster, data, rate, reduce):
         arguments = {"dataset": data.id, "learning_rate": rate, "shared": True}
         paused = booster._run("boost", combined=[], **arguments)
-        while not paused["pending_is_max"]:
+        while not paused["pending_maxima"]:
             paused = booster._run("boost", combined=paused["pending"], **arguments)
         pending = paused["pending"]
         if answer is None:
@@ -102,8 +102,8 @@ def test_an_endless_stream_is_refused_at_a_bound(index, monkeypatch):
     fitted(model, endless_streams()[index], steps_per_epoch=30)
     with pytest.raises(ValueError, match=r"not ended after 20 batches.*Pass steps "):
         model.evaluate(endless_streams()[index], verbose=0)
-    monkeypatch.setattr(streams, "most_bytes", lambda: 5000)
-    with pytest.raises(ValueError, match="after 4 batches, which fill a third of the memory"):
+    monkeypatch.setattr(streams, "memory_bytes", lambda: 9000)
+    with pytest.raises(ValueError, match="after 4 batches, which would fill the memory"):
         fitted(Regressor(), endless_streams()[index])
 
 

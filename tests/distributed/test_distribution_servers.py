@@ -41,6 +41,12 @@ def test_the_model_is_that_of_one_process(results, run, tmp_path):
     assert list(found["history"]) == list(alone["history"])
 
 
+@pytest.mark.parametrize("name", ["quantiles", "a_flat_loss_behind_a_modifier"])
+def test_the_workers_log_the_loss_of_one_process(results, name, tmp_path):
+    alone = SCENARIOS[name](Place(tf.distribute.get_strategy(), tmp_path))
+    assert results(name)["history"]["loss"][-1] == pytest.approx(alone["history"]["loss"][-1])
+
+
 def test_retried_and_stale_contributions_are_not_counted(results):
     assert results("stamps") == [[10], [11], [], [13]]
 
@@ -50,7 +56,7 @@ def test_retried_and_stale_contributions_are_not_counted(results):
     [
         ("label", "A worker refused its data: y has a missing"),
         ("memory", "Set examples_per_layer"),
-        ("loss", "the loss must be a built-in one"),
+        ("ranker", "A ranker cannot be trained"),
         ("network", "A combined model cannot"),
         ("generator", "arrays or a tf.data.Dataset"),
     ],

@@ -13,8 +13,12 @@ import clusters
 import keras
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset
+import pytest
 import scipy.sparse
 import tensorflow as tf
+from spilling import in_batches, lower_limits
 from support import Classifier, QuantileRegressor, Ranker, Regressor, arrays_of, numeric
 
 import tf_boosted as tfbt
@@ -118,6 +122,41 @@ def lookup_in_front():
 def preprocessing(place):
     x, y = table()
     return outcome(place.make(Classifier, **lookup_in_front()), *place.own(x, y), on=x)
+
+
+@scenario
+def cached_shards_of_a_generator(place):
+    x, y = visits()
+    x, folder = x.drop(columns="note"), place.folder / "cache"
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        lower_limits(monkeypatch)
+        model = place.make(Regressor, subsample=0.8)
+        found = outcome(model, in_batches(*place.own(x, y), size=70), cache=folder, on=x)
+    name = f"training-{place.rank}-of-{place.size}.bins" if place.size > 1 else "training.bins"
+    assert (folder / name).exists() == bool(len(place.own(y)[0]))
+    return found
+
+
+@scenario
+def a_common_arrow_dataset(place):
+    x, y = numeric(1500)  # Of many values, so the cuts depend on each row being read once.
+    frame = pd.DataFrame(x, columns=list("abcd"))
+    dataset = pa.dataset.dataset(pa.Table.from_pandas(frame.assign(y=y)).to_batches(400))
+    return outcome(place.make(Regressor), dataset, "y", validation_data=dataset, on=frame)
+
+
+@scenario
+def counted_collectives(place):
+    model, counts = place.make(Classifier, max_tree_depth=4, num_trees=5), []
+    team, (x, y) = model._fitter.run.team, numeric(50_000)
+
+    def count(epoch, logs):
+        counts.append(getattr(team, "num_collectives", 0))
+
+    callback = keras.callbacks.History()  # Of a kind that is known never to stop a worker.
+    callback.on_epoch_end = count
+    found = outcome(model, x, y > 0, callbacks=[callback])
+    return found | {"collectives": counts[-1] - counts[-2]}
 
 
 @scenario
@@ -437,6 +476,7 @@ def errors(place):
             x, y, callback=lambda *_: odd and trained.evaluate(x, y, verbose=0)
         ),
         "rate": change_rate,
+        "cache": lambda: place.make(Regressor).fit(x, y, cache="/proc" if odd else place.folder),
         "no rows": lambda: fit(x[:0], y[:0]),
         "endless": lambda: fit(batched(x, y).repeat()),
         "unseeded": lambda: fit(batched(x, y).shuffle(6)),
@@ -458,13 +498,13 @@ class DyingTeam:
 
     def __init__(self, team, model):
         self.team, self.model, self.layers = team, model, 0
-        self.sum, team.sum = team.sum, self.sum_or_die
+        self.collective, team._collective = team._collective, self.sum_or_die
 
-    def sum_or_die(self, array):
-        self.layers += self.model.num_rounds == 3 and np.size(array) > 20
+    def sum_or_die(self, kind, array):
+        self.layers += self.model.num_rounds == 3 and np.size(array) > 256
         if self.layers == 2:
             os.kill(os.getpid(), signal.SIGKILL)
-        return self.sum(array)
+        return self.collective(kind, array)
 
 
 def backed_up(place, name, examples_per_layer=None, dies=False):

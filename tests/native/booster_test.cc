@@ -2,6 +2,7 @@
 #include "core/boost/booster.h"
 
 #include <condition_variable>
+#include <cstdio>
 #include <mutex>
 #include <numeric>
 #include <thread>
@@ -101,6 +102,31 @@ TEST(EachRoundFitsTheResidualsOfTheLast) {
       CHECK(Near(tree.values[id], -g[id] / (h[id] + 1), 1e-6) && tree.nodes[id].cover == h[id]);
     }
   }
+}
+
+TEST(BinsInAFileGrowTheTreesOfBinsInMemory) {
+  Examples examples = MakeExamples(0, kChunkRows + 70);
+  const std::vector<Tree> earlier{RandomTree(MakeBinning(0.25), 4, 1, 3)};
+  const auto maps = MakeMaps(MakeBinning(), earlier);
+  CHECK(maps->earlier.has_value());
+  const auto trees_on = [&](const std::optional<FileOptions>& file) {
+    return Train(MakeBooster(maps, Options(), earlier), *MakeDataset(maps, examples, true, file),
+                 1);
+  };
+  std::FILE* file = std::tmpfile();
+  std::fputs(kBlankBinFile, file);
+  std::fflush(file);
+  const FileOptions options{fileno(file), /*window_bytes=*/1};
+  const std::vector<Tree> expected = trees_on({});
+  CHECK(AreSame(trees_on(options), expected));  // It is written,
+  CHECK(AreSame(trees_on(options), expected));  // and then only read.
+  examples.back().values[kFine] += 1;
+  try {
+    trees_on(options);
+    CHECK(false);
+  } catch (const StaleFile&) {
+  }
+  std::fclose(file);
 }
 
 TEST(KeptLogitsFollowDropoutOnAnyNumberOfDatasets) {
@@ -204,14 +230,15 @@ class ThreadReducer : public Reducer {
   explicit ThreadReducer(int num_threads) : num_threads_(num_threads) {}
 
   void Sum(const std::vector<double*>& arrays, int64_t size) override {
-    for (double* array : arrays) Combine(array, size, [](double a, double b) { return a + b; });
+    for (double* array : arrays) Meet(array, size, [](double a, double b) { return a + b; });
   }
-  void Max(std::vector<double>& values) override {
-    Combine(values.data(), Size(values), [](double a, double b) { return std::max(a, b); });
+  void Combine(std::vector<double>& values, int64_t num_maxima) override {
+    Meet(values.data(), num_maxima, [](double a, double b) { return std::max(a, b); });
+    Sum({values.data() + num_maxima}, Size(values) - num_maxima);
   }
 
  private:
-  void Combine(double* values, int64_t size, double (*combine)(double, double)) {
+  void Meet(double* values, int64_t size, double (*combine)(double, double)) {
     std::unique_lock<std::mutex> lock(mutex_);
     if (!waiting_.empty()) {
       CHECK(size == size_);

@@ -31,6 +31,7 @@ RAW = library.load()
 NAMES = sorted(name for name in dir(RAW) if name.startswith("tfbt_") and "fallback" not in name)
 HANDLES = ("handle", "bin_maps", "dataset", "booster")
 HANDLE_LISTS = ("for_loss", "for_metrics")
+STATUSES = tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError, tf.errors.DataLossError
 DIGESTS = itertools.count(10**9)
 INTEGERS = [-1, 0, 1, 2, 3, 255, 300, 65_535, 70_000, 2**31 - 1, -(2**31)]
 LONGS = [2**32, 2**62, 2**63 - 1, -(2**63)]
@@ -156,7 +157,7 @@ def refusals(calls, victim, changes):
             inputs["digest"] = next(DIGESTS)
         try:
             outputs = getattr(RAW, name)(**inputs | (changes if call is victim else {}))
-        except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError) as error:
+        except STATUSES as error:
             errors.append((call, error.message))
         else:
             if made := made_by(name, outputs):
@@ -298,6 +299,7 @@ def test_every_op_refuses_bad_handles_and_thread_counts(calls, maps, name):
         ("dataset_create", {"num_rows": BLOCK_ROWS + 6}, "in multiples of 16384"),
         ("dataset_create", {"logit_offsets": np.ones((3, 1))}, "must have a row for each"),
         ("dataset_create", {"example_weights": -np.ones(BLOCK_ROWS, "f")}, "not negative"),
+        ("dataset_create", {"file": 2**40}, "descriptor of a regular file"),
         ("dataset_add", {"labels": np.ones((5, 2))}, "alike in all parts"),
         ("dataset_add", {"example_weights": np.ones(5, "f")}, "alike in all parts"),
         ("dataset_add", {"logit_offsets": np.ones((5, 1))}, "alike in all parts"),
@@ -316,6 +318,15 @@ def test_every_op_refuses_bad_handles_and_thread_counts(calls, maps, name):
 )
 def test_a_broken_data_set_or_booster_is_refused_by_name(calls, name, changes, message):
     assert message in refusals(calls, calls_of(calls, f"tfbt_{name}")[-1], changes)[0][1]
+
+
+@pytest.mark.parametrize("content", [b"", b"a user's", b"tfbtbins and more" * 9])
+def test_only_a_blank_bin_file_is_written_to(calls, content, tmp_path):
+    (path := tmp_path / "file").write_bytes(content)
+    with path.open("r+b") as file:
+        errors = refusals(calls, calls_of(calls, "tfbt_dataset_create")[0], {"file": file.fileno()})
+    assert "The file is damaged" in errors[0][1]
+    assert path.read_bytes() == content
 
 
 def test_a_data_set_cannot_be_used_until_it_has_all_of_its_rows(calls):

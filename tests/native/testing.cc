@@ -114,8 +114,9 @@ std::shared_ptr<const BinMaps> MakeMaps(Binning binning, const std::vector<Tree>
 }
 
 std::shared_ptr<const BinnedDataset> MakeDataset(std::shared_ptr<const BinMaps> maps,
-                                                 Span<Example> examples, bool trainable) {
-  BinnedDataset::Builder builder(maps, examples.size(), trainable);
+                                                 Span<Example> examples, bool trainable,
+                                                 const std::optional<FileOptions>& file) {
+  BinnedDataset::Builder builder(maps, examples.size(), trainable, file);
   for (int64_t first = 0; builder.dataset() == nullptr; first += kChunkRows) {
     const PackedRows<float> part(
         maps->current.kinds(),

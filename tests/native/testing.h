@@ -64,7 +64,8 @@ class PackedRows {
 std::shared_ptr<const BinMaps> MakeMaps(Binning binning, const std::vector<Tree>& trees = {});
 // Adds the examples a chunk at a time.
 std::shared_ptr<const BinnedDataset> MakeDataset(std::shared_ptr<const BinMaps> maps,
-                                                 Span<Example> examples, bool trainable = true);
+                                                 Span<Example> examples, bool trainable = true,
+                                                 const std::optional<FileOptions>& file = {});
 
 // A tree of so many splits, at chance places, that tests the cuts and categories of `binning`.
 Tree RandomTree(const Binning& binning, int num_splits, int width, uint64_t key);

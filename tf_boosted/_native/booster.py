@@ -1,5 +1,6 @@
 """The native booster, and the binned data that it learns from. Each is freed by its `close`."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,8 +13,10 @@ from tf_boosted._native.losses import Derivatives
 from tf_boosted._native.metrics import NativeMetric, metrics_input
 
 TreeArrays = Mapping[str, np.ndarray]
-# Combines an array over all who hold part of the rows: by maxima if the flag is set, else by sums.
-Reduce = Callable[[np.ndarray, bool], np.ndarray]
+# Combines an array over all who hold some rows: its first so many by maxima, and the rest by sums.
+Reduce = Callable[[np.ndarray, int], np.ndarray]
+BLANK_BIN_FILE = b"tfbtbins"
+WINDOW_BYTES = 1 << 23  # So much of a file of bins is resident, for each thread.
 
 
 class Binning(NamedTuple):
@@ -110,16 +113,24 @@ class BinnedDataset(Handle):
         weights: np.ndarray | None,
         offsets: np.ndarray | None,
         trainable: bool = True,  # If not, the rows are only evaluated, and take half the memory.
+        file: int = -1,  # A descriptor. The bins go there if it is blank, or else come from there.
     ) -> "BinnedDataset":
         def add(op: str, rows: slice, **inputs: object) -> np.ndarray:
-            inputs.update(labels=labels[rows], example_weights=_given(weights, "float32", rows))
+            inputs.update(
+                labels=np.asarray(labels[rows]), example_weights=_given(weights, "float32", rows)
+            )
             inputs["logit_offsets"] = _given(offsets, "float64", rows, empty=((),))
             return run_parallel(f"dataset_{op}", features(rows), **inputs)
 
         first, *others = blocks(num_rows := len(labels))
-        data = cls(add("create", first, bin_maps=maps.id, num_rows=num_rows, trainable=trainable))
-        for rows in others:
-            add("add", rows, dataset=data.id)
+        own = {"num_rows": num_rows, "trainable": trainable, "file": constant(file, "int64")}
+        own["window_bytes"] = constant(WINDOW_BYTES, "int64")
+        data = cls(add("create", first, bin_maps=maps.id, **own))
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(data.close)
+            for rows in others:
+                add("add", rows, dataset=data.id)
+            on_failure.pop_all()
         return data
 
     def row_hashes(self) -> np.ndarray:
@@ -190,10 +201,10 @@ class Booster(Handle):
         combined, step = _given(None, "float64"), {"learning_rate": rate, "shared": bool(reduce)}
         while True:
             outputs = self._run("boost", dataset=data.id, combined=combined, **step)
-            pending, is_max = outputs.pop("pending"), outputs.pop("pending_is_max")
+            pending, num_maxima = outputs.pop("pending"), outputs.pop("pending_maxima")
             if reduce is None or not len(pending):
                 return _as_update(outputs)
-            combined = reduce(pending, bool(is_max))
+            combined = reduce(pending, int(num_maxima))
 
     def rounds(self, data: BinnedDataset, rate: float, count: int, watched: Watched) -> Rounds:
         """For the sole holder of the rows, with a native loss and no dropout."""

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tf_boosted._native.library import run
+from tf_boosted._native.library import as_tensor, run
 
 
 def own_copy_numbers(hashes: np.ndarray) -> np.ndarray:
     """int32: for each uint64, how many equal ones come before it."""
-    return run("copy_numbers", hashes=hashes.view(np.int64))
+    return run("copy_numbers", hashes=as_tensor(hashes.view(np.int64)))

@@ -23,6 +23,10 @@ _FEWEST_LENT_VALUES = 1 << 14  # Fewer are copied as quickly.
 _DECORATION = re.compile(r"\{\{.*?\}\} ?| ?\[Op:.*", re.DOTALL)
 
 
+class StaleFileError(Exception):
+    """A file of bins is damaged, or was made from other rows or settings."""
+
+
 @functools.cache
 def load() -> Any:
     """The module of raw ops."""
@@ -87,6 +91,11 @@ def run(op: str, batch: Batch | None = None, /, **inputs: Any) -> Any:
         raise ValueError(_DECORATION.sub("", error.message)) from None
     except tf.errors.ResourceExhaustedError as error:
         raise MemoryError(_DECORATION.sub("", error.message)) from None
+    except tf.errors.DataLossError:
+        raise StaleFileError from None
+    except tf.errors.AbortedError as error:
+        number = int(_DECORATION.sub("", error.message))
+        raise OSError(number, os.strerror(number)) from None
     if isinstance(outputs, tuple):
         return {name: as_array(tensor) for name, tensor in outputs._asdict().items()}  # type: ignore[attr-defined]
     return None if outputs is None else as_array(outputs)

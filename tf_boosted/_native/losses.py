@@ -1,10 +1,10 @@
 """Native losses and their derivatives."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_boosted._native.library import run_parallel, weights_input
+from tf_boosted._native.library import load, num_threads, run_parallel, weights_input
 
 
 class Derivatives(NamedTuple):
@@ -26,12 +26,25 @@ class NativeLoss(NamedTuple):
         found = run_parallel(
             "derivatives",
             logits=logits,
-            labels=labels,
+            labels=np.asarray(labels),
             example_weights=weights_input(weights),
             loss=self.name,
             loss_parameters=np.array(self.parameters, np.float64),
         )
         return Derivatives(float(found["total_loss"]), found["gradients"], found["hessians"])
+
+
+def derive_in_graph(name: str, parameters: Any, logits: Any, labels: Any) -> tuple[Any, Any]:
+    """The gradients and Hessians, as tensors."""
+    found = load().tfbt_derivatives(
+        logits=logits,
+        labels=labels,
+        example_weights=weights_input(None),
+        loss=name,
+        loss_parameters=parameters,
+        num_threads=num_threads(),
+    )
+    return found.gradients, found.hessians
 
 
 def lambda_rank(

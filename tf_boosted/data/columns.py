@@ -3,14 +3,16 @@
 import dataclasses
 import datetime
 import decimal
+import functools
+import itertools
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tf_boosted._util.checks import preview
-from tf_boosted.data import times
+from tf_boosted.data import stored, times
 from tf_boosted.data.times import NOT_A_TIME
 
 Rows = slice | np.ndarray
@@ -60,9 +62,14 @@ class Categories:
     def take(self, rows: Rows) -> "Categories":
         return Categories(self.codes[rows], self.values, self.declared, self.notes)
 
+    def _tally(self) -> np.ndarray:
+        size = len(self.values) + 1
+        parts = (np.bincount(codes + 1, minlength=size) for codes in stored.pieces(self.codes))
+        return functools.reduce(np.add, parts)[1:]
+
     def in_use(self) -> "Categories":
         """Without the values that no row holds."""
-        used = np.flatnonzero(np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:])
+        used = np.flatnonzero(self._tally())
         if len(used) == len(self.values):
             return self
         codes = np.where(self.codes < 0, -1, np.searchsorted(used, self.codes))
@@ -74,8 +81,7 @@ class Categories:
     def counts(self) -> dict[str, int]:
         """How often each category occurs, missing aside."""
         found: dict[str, int] = {}
-        counts = np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
-        used = np.flatnonzero(counts)
+        used = np.flatnonzero(counts := self._tally())
         for code, count in zip(used.tolist(), counts[used].tolist(), strict=True):
             text = category_text(self.values[code])
             found[text] = found.get(text, 0) + count
@@ -85,7 +91,7 @@ class Categories:
 
 def _take_runs(splits: np.ndarray, rows: Rows) -> tuple[np.ndarray, Rows]:
     """The splits of some rows of a ragged array, and where their items are."""
-    starts, ends = splits[:-1][rows], splits[1:][rows]
+    starts, ends = (stored.loaded(edges[rows]) for edges in (splits[:-1], splits[1:]))
     taken = np.concatenate([[0], np.cumsum(ends - starts)]).astype(np.int64)
     if isinstance(rows, slice) and len(starts):
         return taken, slice(starts[0], ends[-1])
@@ -176,6 +182,35 @@ class Arrays:
 
 
 Column = Numbers | Categories | SparseNumbers | Sets | Group | Arrays
+
+
+def arrays_in(column: Any) -> Iterator[np.ndarray]:
+    if isinstance(column, (np.ndarray, stored.StoredArray)):
+        yield column  # type: ignore[misc]
+    elif isinstance(column, Categories):
+        yield column.codes
+    elif dataclasses.is_dataclass(column):
+        for part in column.members if isinstance(column, Group) else vars(column).values():
+            yield from arrays_in(part)
+
+
+def with_arrays(column: Any, change: stored.Keep) -> Any:
+    """The column with each of those changed."""
+    if isinstance(column, (np.ndarray, stored.StoredArray)):
+        return change(column)  # type: ignore[arg-type]
+    if isinstance(column, Categories):
+        return dataclasses.replace(column, codes=change(column.codes))
+    if isinstance(column, Group):
+        return Group([with_arrays(member, change) for member in column.members], column.names)
+    if not isinstance(column, Column):
+        return column
+    return type(column)(*(with_arrays(part, change) for part in vars(column).values()))
+
+
+def keeper_for(columns: Iterable[Column]) -> stored.Keep:
+    """What is made from columns that lie in a file goes to a file too."""
+    long = itertools.takewhile(lambda column: len(column) > stored.FEW_ROWS, columns)
+    return stored.keeper(stored.spool_of(array for column in long for array in arrays_in(column)))
 
 
 def width_of(column: Column) -> int:
@@ -313,16 +348,23 @@ def as_calendar(column: Categories) -> Numbers | None:
 
 
 def _join_splits(parts: Sequence[np.ndarray]) -> np.ndarray:
-    return np.cumsum(np.concatenate([[0], *(np.diff(part) for part in parts)])).astype(np.int64)
+    splits = np.cumsum(np.concatenate([[0], *(np.diff(part) for part in parts)]), dtype=np.int64)
+    return splits if (spool := stored.spool_of(parts)) is None else spool.store(splits)
 
 
 def _join_categories(parts: Sequence[Categories]) -> Categories:
+    declared = any(part.declared for part in parts)
+    if all(part.values is parts[0].values for part in parts):
+        return Categories(stored.joined([part.codes for part in parts]), parts[0].values, declared)
     seen: dict[Any, int] = {}
-    codes = [
-        np.array([*(seen.setdefault(value, len(seen)) for value in part.values), -1])[part.codes]
-        for part in parts
-    ]
-    return Categories(np.concatenate(codes), list(seen), any(part.declared for part in parts))
+    recodings = {
+        key: np.array([*(seen.setdefault(value, len(seen)) for value in values), -1])
+        for key, values in {id(part.values): part.values for part in parts}.items()
+    }
+    spool = stored.spool_of(part.codes for part in parts)
+    codes = (recodings[id(part.values)][stored.loaded(part.codes)] for part in parts)
+    kept = list(codes if spool is None else map(spool.store, codes))
+    return Categories(stored.joined(kept), list(seen), declared)
 
 
 def concatenate(name: str, parts: Sequence[Any]) -> Column:
@@ -334,21 +376,21 @@ def concatenate(name: str, parts: Sequence[Any]) -> Column:
     if kinds == {Numbers}:
         missing = None
         if any(part.missing is not None for part in parts):
-            missing = np.concatenate(
+            missing = stored.joined(
                 [np.zeros(p.values.shape, bool) if p.missing is None else p.missing for p in parts]
             )
-        values = np.concatenate([part.values for part in parts])
+        values = stored.joined([part.values for part in parts])
         zone = next((part.zone for part in parts if part.zone), None)
         return Numbers(values, missing, any(part.is_date for part in parts), zone, parts[0].form)
     if kinds == {SparseNumbers}:
         return SparseNumbers(
             _join_splits([part.splits for part in parts]),
-            np.concatenate([part.indices for part in parts]),
-            np.concatenate([part.values for part in parts]),
+            stored.joined([part.indices for part in parts]),
+            stored.joined([part.values for part in parts]),
             width,
         )
     if kinds == {Arrays}:
-        return Arrays(np.concatenate([part.values for part in parts]))
+        return Arrays(stored.joined([part.values for part in parts]))
     if kinds == {Sets}:
         splits = _join_splits([part.splits for part in parts])
         return Sets(splits, _join_categories([part.items for part in parts]))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_boosted.data import columns
+from tf_boosted.data import columns, stored
 from tf_boosted.data.columns import Column, Rows
 from tf_boosted.data.readers import read_column
 from tf_boosted.data.table import Table, named_columns, real_values
@@ -34,6 +34,11 @@ class Examples:
         weights = None if self.weights is None else self.weights[rows]
         return Examples(self.table.take(rows), self.labels.take(rows), weights)
 
+    def copy(self) -> "Examples":
+        found = {name: columns.with_arrays(c, np.array) for name, c in self.table.columns.items()}
+        others = (columns.with_arrays(part, np.array) for part in (self.labels, self.weights))
+        return Examples(dataclasses.replace(self.table, columns=found), *others)
+
     def reweighted(self, factors: np.ndarray) -> "Examples":
         weights = factors if self.weights is None else self.weights * factors
         return Examples(self.table, self.labels, weights)
@@ -56,7 +61,7 @@ class Examples:
             return parts[0]
         weights = None
         if any(part.weights is not None for part in parts):
-            weights = np.concatenate(
+            weights = stored.joined(
                 [np.ones(len(part)) if part.weights is None else part.weights for part in parts]
             )
         labels = columns.concatenate("y", [part.labels for part in parts])

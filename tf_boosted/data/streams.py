@@ -1,25 +1,32 @@
 """Reads datasets and generators batch by batch, and stops at one that may have no end."""
 
-import dataclasses
 import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tf_boosted._util import cgroups
 from tf_boosted.data import nests
-from tf_boosted.data.columns import Group
 from tf_boosted.data.examples import Examples
+from tf_boosted.data.readers import library_of
+from tf_boosted.data.spooling import bytes_of
+from tf_boosted.data.tables_in_batches import (
+    LabelledTables,
+    is_arrow_dataset,
+    is_arrow_stream,
+    record_batches,
+)
 
 MOST_BATCHES = 100_000
+_STATE_BYTES = 27  # What training holds for each row, besides its bins.
 
 
 def is_stream(x: Any) -> bool:
-    return isinstance(x, (tf.data.Dataset, keras.utils.PyDataset, Iterator))
+    kinds = (tf.data.Dataset, keras.utils.PyDataset, Iterator, LabelledTables)
+    return isinstance(x, kinds) or (library_of(x) == "pyarrow" and is_arrow_stream(x))
 
 
 def is_endless(x: Any) -> bool:
@@ -64,14 +71,20 @@ def _py_dataset_batches(dataset: keras.utils.PyDataset) -> Iterator[Any]:
     dataset.on_epoch_end()
 
 
-def batches_of(stream: Any) -> Iterator[tuple[Any, Any, Any]]:
-    """One pass over a stream."""
+def _items(stream: Any) -> Any:
+    if isinstance(stream, LabelledTables):
+        return map(stream.split, _items(stream.tables))
+    if isinstance(stream, keras.utils.PyDataset):
+        return _py_dataset_batches(stream)
     if isinstance(stream, tf.data.Dataset):
         _check_batched(stream)
-    elif isinstance(stream, keras.utils.PyDataset):
-        stream = _py_dataset_batches(stream)
+    return record_batches(stream) if is_arrow_stream(stream) else stream
+
+
+def batches_of(stream: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """One pass over a stream."""
     is_several = None  # Once known, as a batch may happen to have as many rows as inputs.
-    for batch in stream:
+    for batch in _items(stream):
         x, y, weights = unpack(batch, "A batch")
         x = x if y is None else nests.marked(x, nests.num_rows(y), is_several)
         is_several = isinstance(x, nests.Several) or None
@@ -84,37 +97,31 @@ def finite_batches(x: Any, steps: int | None, argument: str) -> Iterator[tuple[A
     return itertools.islice(batches_of(x), steps)
 
 
-def most_bytes() -> int:
-    """A third of the memory, as joining the batches copies them, and then they are binned."""
+def memory_bytes() -> int:
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return int(min(installed, cgroups.memory_bytes())) // 3
-
-
-def arrays_in(column: Any) -> Iterator[np.ndarray]:
-    if isinstance(column, np.ndarray):
-        yield column
-    elif dataclasses.is_dataclass(column):
-        for part in column.members if isinstance(column, Group) else vars(column).values():
-            yield from arrays_in(part)
+    return int(min(installed, cgroups.memory_bytes()))
 
 
 def has_length(stream: Any) -> bool:
+    stream = stream.tables if isinstance(stream, LabelledTables) else stream
     if isinstance(stream, tf.data.Dataset):
         return bool(stream.cardinality() >= 0)
-    return isinstance(stream, keras.utils.PyDataset)
+    return isinstance(stream, keras.utils.PyDataset) or is_arrow_dataset(stream)
 
 
-def bounded(batches: Iterator[Examples], steps_name: str, is_kept: bool) -> Iterator[Examples]:
-    held, room = 0, most_bytes()
+def bounded(batches: Iterator[Examples], steps_name: str, kept: str) -> Iterator[Examples]:
+    """`kept` is what memory will hold of them: "nothing", their "rows", their "bins" or "state"."""
+    held, room = 0.0, memory_bytes()
+    # Joining rows copies them, and then they are binned. A float32 makes two bytes of bins.
+    by_byte, by_row = {"rows": 3, "bins": 0.5}.get(kept, 0), _STATE_BYTES * (kept != "nothing")
     for count, batch in enumerate(batches, 1):
-        if is_kept:
-            parts = (*batch.table.columns.values(), batch.labels)
-            held += sum(array.nbytes for part in parts for array in arrays_in(part))
-        if count > MOST_BATCHES or held > room:
-            filled = ", which fill a third of the memory" if held > room else ""
+        held += by_row * len(batch) + (by_byte and by_byte * bytes_of(batch))
+        if held > room or (count > MOST_BATCHES and kept != "state"):
+            filled = ", which would fill the memory" if held > room else ""
+            remedy = ", give fit a cache" * (kept == "bins")
             raise ValueError(
                 f"The dataset has not ended after {count - 1:,} batches{filled}, and may never. "
-                f"Pass {steps_name} to say how many to read"
-                f"{', or stream it with examples_per_layer' if is_kept else ''}."
+                f"Pass {steps_name} to say how many to read{remedy}"
+                f"{', or stream it with examples_per_layer' * (kept != 'nothing')}."
             )
         yield batch

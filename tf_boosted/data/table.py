@@ -191,6 +191,7 @@ def common_length(lengths: Mapping[str, int]) -> int:
 
 
 def column_tensor(name: str, column: Column) -> Any:
+    column = columns.with_arrays(column, np.asarray)
     if isinstance(column, Numbers) and column.form:
         rows = np.arange(len(column)) if column.missing is None else np.flatnonzero(~column.missing)
         held = tf.SparseTensor(np.c_[rows, rows * 0], column.values[rows], [len(column), 1])

@@ -2,7 +2,8 @@
 
 A collective is bound to one shape, and a mismatch ends all collectives until the process restarts.
 So every exchange opens with a frame of one fixed size, in which each worker says what it is about
-to do, or that it has failed. Small values fit in the frame itself.
+to do, or that it has failed. Small values fit in the frame itself. Only a tree's histograms go
+without one, as from its first exchange on all workers run the same native code on the same sums.
 """
 
 import builtins
@@ -17,6 +18,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tf_boosted._compat.strategies import local_dataset, shuffles_without_seed
+from tf_boosted._native.booster import Reduce
 from tf_boosted._util.checks import warn
 from tf_boosted.distribute.team import Team
 
@@ -102,6 +104,33 @@ class CollectiveTeam(Team):
 
     def max(self, array: ArrayLike) -> np.ndarray:
         return self._reduce(_MAX, array)
+
+    def _combine(self, values: np.ndarray, num_maxima: int) -> np.ndarray:
+        if not num_maxima or len(values) >= _FRAME_WORDS:
+            return super()._combine(values, num_maxima)
+        parts = np.stack([np.frombuffer(own) for own in self._exchange(_MAX, values.tobytes())])
+        return np.r_[parts[:, :num_maxima].max(axis=0), parts[:, num_maxima:].sum(axis=0)]
+
+    @contextlib.contextmanager
+    def in_lockstep(self) -> Iterator[Reduce]:
+        """What fails after the first exchange fails on all, unless one's memory or disk fails.
+
+        That one cannot tell the others, who wait in a sum, and so it is lost to them.
+        """
+        has_begun = False
+
+        def reduce(values: np.ndarray, num_maxima: int) -> np.ndarray:
+            nonlocal has_begun
+            if has_begun and not num_maxima and len(values) >= _FRAME_WORDS:
+                return self._collective(_SUM, values)
+            combined, has_begun = self._combine(values, num_maxima), True
+            return combined
+
+        try:
+            yield reduce
+        except (MemoryError, OSError):
+            self._all_know |= has_begun
+            raise
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:

@@ -4,9 +4,8 @@ import zlib
 
 import numpy as np
 
-from tf_boosted.data.columns import Categories, Numbers
+from tf_boosted.data.columns import Categories, Numbers, arrays_in
 from tf_boosted.data.examples import Examples
-from tf_boosted.data.streams import arrays_in
 from tf_boosted.distribute.team import Team
 
 _COMPARED_ROWS = 1024

@@ -11,6 +11,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tf_boosted._native.batch import blocks
+from tf_boosted._native.booster import Reduce
 
 T = TypeVar("T")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
@@ -43,6 +44,14 @@ class Team:
     def together(self) -> contextlib.AbstractContextManager[None]:
         """A block in which one worker's exception is raised on all, and none is left waiting."""
         return contextlib.nullcontext()
+
+    def in_lockstep(self) -> contextlib.AbstractContextManager[Reduce | None]:
+        """Surrounds one native step, and gives it what combines its values, if anything must."""
+        return contextlib.nullcontext(None if self.size == 1 else self._combine)
+
+    def _combine(self, values: np.ndarray, num_maxima: int) -> np.ndarray:
+        maxima = self.max(values[:num_maxima]) if num_maxima else ()
+        return np.r_[maxima, self.sum(values[num_maxima:])]
 
     def shard(self, dataset: tf.data.Dataset) -> tuple[tf.data.Dataset, int]:
         """This worker's part of a dataset that all have, and the batches that make a step."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from tf_boosted._native.batch import blocks
 from tf_boosted._util.checks import preview, suggest, warn
-from tf_boosted.data import columns, slips
+from tf_boosted.data import columns, slips, stored
 from tf_boosted.data.columns import Categories, Column, Numbers, Sets, SparseNumbers
 from tf_boosted.data.table import BARE, Table, describe
 from tf_boosted.features.matching import as_text, conformed, sources_of
@@ -214,6 +214,11 @@ def settle_kinds(schema: Schema, sources: Mapping[str, Column]) -> Schema:
     return schema if specs == schema.columns else dataclasses.replace(schema, columns=specs)
 
 
+def _dimensions(indices: np.ndarray, width: int) -> np.ndarray:
+    # Where there are many, counting is quicker than sorting.
+    return np.flatnonzero(np.bincount(indices)) if width <= len(indices) else np.unique(indices)
+
+
 def tally_keys(schema: Schema, found: Sequence[Column]) -> list[Mapping[Any, int]]:
     """The counts of each column's categories, or its new sparse dimensions."""
     tallies: list[Mapping[Any, int]] = []
@@ -221,10 +226,8 @@ def tally_keys(schema: Schema, found: Sequence[Column]) -> list[Mapping[Any, int
         if isinstance(column, (Categories, Sets)):
             tallies.append((column.items if isinstance(column, Sets) else column).counts())
         elif isinstance(column, SparseNumbers):
-            seen = column.indices
-            if column.width <= len(seen):  # Counting is then quicker than sorting.
-                seen = np.flatnonzero(np.bincount(seen))
-            new = np.setdiff1d(seen, spec.sorted_features[0])
+            parts = [_dimensions(part, column.width) for part in stored.pieces(column.indices)]
+            new = np.setdiff1d(np.concatenate(parts), spec.sorted_features[0])
             tallies.append(dict.fromkeys(new.tolist(), 1))
         else:
             tallies.append({})

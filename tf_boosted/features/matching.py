@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tf_boosted._util.checks import preview, warn
-from tf_boosted.data import columns, times
+from tf_boosted.data import columns, stored, times
 from tf_boosted.data.columns import Categories, Column, Numbers, Sets, SparseNumbers
 from tf_boosted.data.table import BARE, Table, check_present, describe
 from tf_boosted.features.schema import OPTIONAL, ColumnSpec, Schema
@@ -182,8 +182,9 @@ def sources_of(schema: Schema, table: Table) -> Mapping[str, Column]:
 
 
 def conformed(schema: Schema, sources: Mapping[str, Column]) -> list[Column]:
-    sources = dict(sources)
+    sources, keep = dict(sources), columns.keeper_for(sources.values())
     for spec in schema.dense:
         if isinstance(source := sources[spec.source], SparseNumbers):
             sources[spec.source] = Numbers(source.to_dense(schema.absent))
-    return [_conform(spec, sources[spec.source], schema.absent) for spec in schema.columns]
+    found = (_conform(spec, sources[spec.source], schema.absent) for spec in schema.columns)
+    return list(found) if keep is stored.as_it_is else [columns.with_arrays(c, keep) for c in found]

@@ -47,6 +47,10 @@ class Head:
         """float64 [rows, width], checked."""
         raise NotImplementedError
 
+    def repeated(self, y: tf.Tensor) -> tf.Tensor:
+        """In a graph, a matrix of values as `encode` would lay it out."""
+        return y
+
     def classes(self, spec: LabelSpec) -> tuple[Any, ...]:
         """Those that a prediction chooses among, if any."""
         return spec.classes

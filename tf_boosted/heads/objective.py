@@ -1,5 +1,8 @@
 """What training minimises, and where its derivatives come from."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 
 from tf_boosted._native.losses import Derivatives, NativeLoss
@@ -46,6 +49,16 @@ class Objective:
 
     def total_loss(self, logits: np.ndarray, rows: EncodedRows) -> float:
         return self.derive(logits, rows).total_loss
+
+    def settle(self, logits: np.ndarray, rows: EncodedRows) -> dict[str, np.ndarray]:
+        """What `derive` would take from all of these rows, for `derive_in_graph` on others."""
+        return {}
+
+    def derive_in_graph(
+        self, settled: Mapping[str, Any], logits: Any, labels: Any, features: Any, is_full: bool
+    ) -> Sequence[Any]:
+        """Each row's loss, gradients, Hessians and cross terms, where rows stand alone."""
+        raise NotImplementedError
 
     def adjust_defaults(self, chosen: dict[str, float], num_rows: int, example: float) -> None:
         """Changes the settings that were chosen from the data. `example` is one row's Hessian."""

@@ -7,13 +7,13 @@ further out. It depends only on the present logits, so training can stop and res
 
 import functools
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted._native.losses import Derivatives, NativeLoss
+from tf_boosted._native.losses import Derivatives, NativeLoss, derive_in_graph
 from tf_boosted._util.checks import check_number
 from tf_boosted.data.columns import Column
 from tf_boosted.data.examples import EncodedRows
@@ -67,12 +67,24 @@ class PinballObjective(Objective):
     def __init__(self, quantiles: tuple[float, ...], team: Team) -> None:
         self._quantiles, self._team = quantiles, team
 
+    def _loss(self, logits: np.ndarray, rows: EncodedRows, levels: Iterable[float]) -> NativeLoss:
+        distances = np.abs(self._team.sample(logits - rows.labels, SMOOTHING_ROWS)).T
+        return NativeLoss("pinball", (*levels, *map(smoothing, distances)))
+
     def _derive(
         self, logits: np.ndarray, rows: EncodedRows, levels: Iterable[float]
     ) -> Derivatives:
-        distances = np.abs(self._team.sample(logits - rows.labels, SMOOTHING_ROWS)).T
-        loss = NativeLoss("pinball", (*levels, *map(smoothing, distances)))
-        return loss.derive(logits, rows.labels, rows.weights)
+        return self._loss(logits, rows, levels).derive(logits, rows.labels, rows.weights)
+
+    def settle(self, logits: np.ndarray, rows: EncodedRows) -> dict[str, np.ndarray]:
+        return {"parameters": np.array(self._loss(logits, rows, self._quantiles).parameters)}
+
+    def derive_in_graph(
+        self, settled: Mapping[str, Any], logits: Any, labels: Any, features: Any, is_full: bool
+    ) -> Sequence[Any]:
+        gradients, hessians = derive_in_graph("pinball", settled["parameters"], logits, labels)
+        losses = tf.reduce_sum(tf.cast(gradients, tf.float64) * (logits - labels), axis=1)
+        return losses, gradients, hessians, gradients[:, :0]
 
     def derive(
         self, logits: np.ndarray, rows: EncodedRows, full_hessian: bool = False
@@ -130,6 +142,9 @@ class QuantileHead(LabelDimensionHead):
     def encode(self, y: Column, spec: LabelSpec) -> np.ndarray:
         count = len(self.quantiles)
         return np.tile(super().encode(y, LabelSpec(spec.num_outputs // count)), count)
+
+    def repeated(self, y: tf.Tensor) -> tf.Tensor:
+        return tf.tile(y, [1, len(self.quantiles)])
 
     def example_losses(self, y: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         levels, residuals = tf.constant(self.quantiles, logits.dtype), logits - y

@@ -43,7 +43,7 @@ from tf_boosted.models.arguments import ASSIGNABLE, remedy_for
 from tf_boosted.models.as_layer import OutputWidths, traced_outputs
 from tf_boosted.models.prediction import class_probabilities, decided_classes, each_batch
 from tf_boosted.models.weights import ModelWeights, replacing_file
-from tf_boosted.training.dataset.sources import ExampleSource, FitData
+from tf_boosted.training.dataset.sources import ExampleSource, FitData, Reading
 from tf_boosted.training.evaluation import loss_by_table
 from tf_boosted.training.fit.fitter import Fitter, OneBatch
 from tf_boosted.training.fit.loop import Schedule
@@ -376,17 +376,20 @@ class BoostedTreesModel(keras.Model):
         validation_steps: int | None = None,
         validation_batch_size: int | None = None,
         validation_freq: int | Container[int] = 1,
+        *,
+        cache: str | os.PathLike[str] | None = None,
     ) -> keras.callbacks.History:
         """Adds trees until `num_trees` or `epochs` is reached; with neither, as many as do best.
 
         In memory an epoch is one boosting round, a dataset is read once, and `batch_size` and
         `shuffle` have no effect. With `examples_per_layer` an epoch is one pass over the data.
-        `docs/training.md` has the details.
+        `cache` is a folder that holds the bins in place of memory. For an Arrow dataset, `y` names
+        the column of labels. `docs/training.md` has the details.
         """
 
-        def read(settings: Settings, team: Team) -> FitData:
+        def read(settings: Settings, team: Team, reading: Reading) -> FitData:
             given = x, y, sample_weight, steps_per_epoch, "steps_per_epoch"
-            source = ExampleSource(settings, team, *given)
+            source = ExampleSource(settings, team, *given, reading=reading)
             validation = None
             if validation_data is not None:
                 validation = source.for_validation(validation_data, validation_steps)
@@ -412,7 +415,7 @@ class BoostedTreesModel(keras.Model):
                 warn("override_global_step_value has no effect without num_trees.")
             limit = self._tree_limit()
             schedule = Schedule(callbacks, epochs, initial_epoch, validation_freq, verbose, limit)
-            return self._fitter.fit(self, schedule, read)
+            return self._fitter.fit(self, schedule, read, cache)
 
     def train_on_batch(
         self,

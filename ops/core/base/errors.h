@@ -6,6 +6,15 @@
 
 namespace tfbt {
 
+// What the operating system refused. The message is its errno, in decimal.
+struct FileError : std::runtime_error {
+  explicit FileError(int number) : std::runtime_error(std::to_string(number)) {}
+};
+
+struct StaleFile : std::runtime_error {
+  StaleFile() : std::runtime_error("The file is damaged, or holds other rows or bins.") {}
+};
+
 template <class... Parts>
 [[noreturn]] __attribute__((noinline, cold)) void Fail(Parts... parts) {
   std::ostringstream message;

@@ -13,7 +13,8 @@ class Reducer {
  public:
   virtual ~Reducer() = default;
   virtual void Sum(const std::vector<double*>& /*arrays*/, int64_t /*size*/) {}
-  virtual void Max(std::vector<double>& /*values*/) {}
+  // The first so many by their maxima, and the rest by their sums.
+  virtual void Combine(std::vector<double>& /*values*/, int64_t /*num_maxima*/) {}
 
   double Total(double value) {
     Sum({&value}, 1);

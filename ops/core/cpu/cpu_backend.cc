@@ -111,7 +111,8 @@ class CpuBackend : public Backend {
     tfbt::BuildHistograms(training_->table(), rounded_, partition_, nodes, histograms);
   }
 
-  bool builds_concurrently() const override { return true; }
+  // A file is read once for many nodes.
+  bool builds_concurrently() const override { return !training_->table().is_paged(); }
 
  private:
   struct KeptLogits {

@@ -23,10 +23,10 @@ struct Target {
   bool written = false;
 };
 
-// Adds the rows from `begin` to `end`, counted along a node's chunks, to one part of a histogram.
+// Adds a node's rows from `begin` to `end`, counted from `first_chunk`, to one part of a histogram.
 struct Task {
   int node;
-  int64_t part, begin, end;
+  int64_t part, first_chunk, begin, end;
   double* histogram;
   Target* target;  // Null if no other task adds to the same.
 };
@@ -68,7 +68,7 @@ class TaskRunner {
   // Rows are listed a batch ahead of those that are being added.
   void Run(const RowPartition& partition) {
     int64_t count = 0;
-    for (int64_t chunk = 0, seen = 0; seen < task_.end; ++chunk) {
+    for (int64_t chunk = task_.first_chunk, seen = 0; seen < task_.end; ++chunk) {
       const Span<uint16_t> rows = partition.Rows(task_.node, chunk);
       const int64_t end = std::min(rows.size(), task_.end - seen);
       for (int64_t at = std::max<int64_t>(0, task_.begin - seen); at < end;) {
@@ -138,7 +138,7 @@ class TaskRunner {
       const uint32_t soon = rows_[i + 4];
       const BinnedChunk::ListedCells& ahead = table_.chunk(soon / kChunkRows).listed;
       __builtin_prefetch(ahead.cells.data() + ahead.row_splits[soon % kChunkRows]);
-      for (uint32_t at : Span<uint32_t>(chunk.cells).Slice(splits[0], splits[1])) {
+      for (uint32_t at : chunk.cells.Slice(splits[0], splits[1])) {
         AddCell(sums + (int64_t{at} + 1) * batch.lanes, cell, batch.lanes);
       }
     }
@@ -228,15 +228,19 @@ void DeriveTotals(const BinMap& bins, int lanes, double* histogram) {
   AddCells(histogram + bins.offset(feature) * lanes, bins.num_bins(feature), lanes, histogram);
 }
 
-}  // namespace
+// Some of the parts, over some of the chunks.
+struct Stretch {
+  int64_t first_part, end_part, first_chunk, end_chunk;
+};
 
-void BuildHistograms(const BinnedTable& table, const RoundedDerivatives& derivatives,
-                     const RowPartition& partition, Span<int> nodes, Span<double*> histograms) {
-  const BinMap& bins = table.bins();
-  const bool sums_totals = table.panels().empty() || table.num_listed_cells() > 0;
-  const int64_t num_parts = Size(table.panels()) + sums_totals, num_threads = NumThreads();
+// `kept` is null if the stretch has all chunks. Otherwise it has one part, and a target by node.
+void AddStretch(const BinnedTable& table, const RoundedDerivatives& derivatives,
+                const RowPartition& partition, Span<int> nodes, Span<double*> histograms,
+                const Stretch& stretch, Target* kept) {
+  const auto [first_part, end_part, first_chunk, end_chunk] = stretch;
+  const int64_t num_parts = end_part - first_part, num_threads = NumThreads();
   int64_t total = 0;
-  for (int node : nodes) total += partition.Count(node) * num_parts;
+  for (int node : nodes) total += partition.Count(node, first_chunk, end_chunk) * num_parts;
   // Each thread gets a few tasks, so that all finish together, unless that makes them short.
   const int64_t each = std::clamp<int64_t>(total / num_threads / kLongTaskRows,
                                            std::min<int64_t>(nodes.size() * num_parts, 2), 8);
@@ -247,15 +251,16 @@ void BuildHistograms(const BinnedTable& table, const RoundedDerivatives& derivat
   std::vector<Task>& tasks = storage;
   tasks.clear();
   for (int64_t i = 0; i < nodes.size(); ++i) {
-    const int64_t count = partition.Count(nodes[i]);
-    for (int64_t part = 0; part < num_parts; ++part) {
+    const int64_t count = partition.Count(nodes[i], first_chunk, end_chunk);
+    for (int64_t part = first_part; part < end_part; ++part) {
       const int64_t fewest = std::max<int64_t>(1024, 8 * RowsWorthScratch(table, part));
       const int64_t most = std::min(std::max(even_rows, fewest), kMaxNarrowRows);
-      const int64_t pieces = std::max<int64_t>(1, CeilDiv(count, most));
-      Target* target = pieces > 1 ? &targets.emplace_front() : nullptr;
+      // Even without rows, the first stretch has to clear the histogram.
+      const int64_t pieces = std::max<int64_t>(first_chunk == 0, CeilDiv(count, most));
+      Target* target = kept ? kept + i : pieces > 1 ? &targets.emplace_front() : nullptr;
       for (int64_t piece = 0; piece < pieces; ++piece) {
-        tasks.push_back({nodes[i], part, count * piece / pieces, count * (piece + 1) / pieces,
-                         histograms[i], target});
+        tasks.push_back({nodes[i], part, first_chunk, count * piece / pieces,
+                         count * (piece + 1) / pieces, histograms[i], target});
       }
     }
   }
@@ -264,6 +269,25 @@ void BuildHistograms(const BinnedTable& table, const RoundedDerivatives& derivat
               [](const Task& a, const Task& b) { return a.end - a.begin > b.end - b.begin; });
   }
   ParallelFor(Size(tasks), [&](int64_t i) { Run(table, derivatives, partition, tasks[i]); });
+}
+
+}  // namespace
+
+void BuildHistograms(const BinnedTable& table, const RoundedDerivatives& derivatives,
+                     const RowPartition& partition, Span<int> nodes, Span<double*> histograms) {
+  const BinMap& bins = table.bins();
+  const bool sums_totals = table.panels().empty() || table.num_listed_cells() > 0;
+  const int64_t num_parts = Size(table.panels()) + sums_totals;
+  const auto add = [&](const Stretch& stretch, Target* kept) {
+    AddStretch(table, derivatives, partition, nodes, histograms, stretch, kept);
+  };
+  if (!table.is_paged()) add({0, num_parts, 0, table.num_chunks()}, nullptr);
+  for (int64_t part = 0; table.is_paged() && part < num_parts; ++part) {
+    std::vector<Target> targets(nodes.size());
+    table.Scan(part, [&](int64_t first, int64_t end) {
+      add({part, part + 1, first, end}, targets.data());
+    });
+  }
 
   const int lanes = derivatives.layout().lanes();
   for (double* histogram : histograms) {

@@ -43,25 +43,35 @@ double LogitCache::SumOverBlocks(const BinnedDataset& data, const RoutedEnsemble
   const int64_t num_applied = cached ? std::exchange(num_applied_, -1) : -1;
   if (cached) logits_.Reserve(num_rows * outputs);
   std::vector<double> sums(CeilDiv(num_rows, kRouteRows));
-  // Runs of blocks, so that each thread reads long stretches of a column.
-  const int64_t run = std::clamp<int64_t>(Size(sums) / (8 * NumThreads()), 1, 16);
-  ParallelBlocks(Size(sums), run, [&](int64_t first_block, int64_t num_blocks) {
+  const auto visit_block = [&](int64_t block) {
     thread_local Buffer<double> scratch;
-    for (int64_t block = first_block; block < first_block + num_blocks; ++block) {
-      const int64_t first = block * kRouteRows, count = std::min(kRouteRows, num_rows - first);
-      const RowBlock rows = data.Block(first, count);
-      double* base = cached ? &logits_[first * outputs] : scratch.Reserve(count * outputs);
-      if (num_applied < 0) StartLogits(rows, ensemble.bias, base);
-      AddTrees(rows, ensemble, trees.weights, std::max<int64_t>(num_applied, 0), base);
-      double* logits = plain ? base : scratch.Reserve(count * outputs);
-      if (logits != base) std::copy_n(base, count * outputs, logits);
-      AddTrees(rows, ensemble, trees.dropped, 0, logits);
-      for (const auto& [router, weight] : unfinished) {
-        router.Add(*rows.bins, rows.first_in_chunk(), count, weight, outputs, logits);
-      }
-      sums[block] = visit(rows, logits);
+    const int64_t first = block * kRouteRows, count = std::min(kRouteRows, num_rows - first);
+    const RowBlock rows = data.Block(first, count);
+    double* base = cached ? &logits_[first * outputs] : scratch.Reserve(count * outputs);
+    if (num_applied < 0) StartLogits(rows, ensemble.bias, base);
+    AddTrees(rows, ensemble, trees.weights, std::max<int64_t>(num_applied, 0), base);
+    double* logits = plain ? base : scratch.Reserve(count * outputs);
+    if (logits != base) std::copy_n(base, count * outputs, logits);
+    AddTrees(rows, ensemble, trees.dropped, 0, logits);
+    for (const auto& [router, weight] : unfinished) {
+      router.Add(*rows.bins, rows.first_in_chunk(), count, weight, outputs, logits);
     }
-  });
+    sums[block] = visit(rows, logits);
+  };
+  const auto visit_chunks = [&](int64_t first_chunk, int64_t end_chunk) {
+    const int64_t begin = first_chunk * kChunkRows / kRouteRows;
+    const int64_t size = std::min(end_chunk * kChunkRows / kRouteRows, Size(sums)) - begin;
+    // Runs of blocks, so that each thread reads long stretches of a column.
+    const int64_t run = std::clamp<int64_t>(size / (8 * NumThreads()), 1, 16);
+    ParallelBlocks(size, run, [&](int64_t first, int64_t count) {
+      for (int64_t block = first; block < first + count; ++block) visit_block(begin + block);
+    });
+  };
+  if (plain && std::max<int64_t>(num_applied, 0) == trees.weights.size()) {
+    visit_chunks(0, data.table().num_chunks());  // No bin is read.
+  } else {
+    data.table().Scan(Pager::kChunks, visit_chunks);
+  }
   if (cached) num_applied_ = trees.weights.size();
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }

@@ -209,7 +209,13 @@ void RoundedDerivatives::Round(int tree, double total_rows, Reducer& reducer,
     std::memcpy(&value, &bits, sizeof value);
     maxima.push_back(std::isnan(value) ? kInfinity : value);
   }
-  reducer.Max(maxima);
+  // Should the grid stay as it was, the pass has measured the blur already, which spares a
+  // reduction.
+  maxima.insert(maxima.end(), {static_cast<double>(blur_), rounds_at_once_ ? 0.0 : 1.0});
+  reducer.Combine(maxima, lanes);
+  const double blur = maxima[lanes];
+  const bool all_have_blur = maxima[lanes + 1] == 0;
+  maxima.resize(lanes);
   for (double maximum : maxima) {
     Require(std::isfinite(maximum),
             "A gradient or Hessian is NaN or beyond float32's range. Check the loss and the scale "
@@ -217,7 +223,8 @@ void RoundedDerivatives::Round(int tree, double total_rows, Reducer& reducer,
   }
   is_narrow_ = MayBeNarrow(total_rows);
   if (is_narrow_) {
-    if (SetQuanta(maxima, kNarrowBits, kNarrowBits) && rounds_at_once_) repeat_pass();
+    const bool has_moved = SetQuanta(maxima, kNarrowBits, kNarrowBits);
+    if (has_moved && rounds_at_once_) repeat_pass();
     if (!rounds_at_once_) {
       blur_ = 0;
       narrow_.Reserve(num_rows_ * lanes);
@@ -225,7 +232,8 @@ void RoundedDerivatives::Round(int tree, double total_rows, Reducer& reducer,
         RoundNarrow(wide() + first * lanes, first, count);
       });
     }
-    is_narrow_ = reducer.Total(static_cast<double>(blur_)) <= 0;
+    is_narrow_ =
+        (all_have_blur && !has_moved ? blur : reducer.Total(static_cast<double>(blur_))) <= 0;
   }
   // A tag takes as many bits as a count has, and so does the room for a sum to grow.
   const int count_bits = std::ilogb(total_rows + 2) + 1, beside_tag = 52 - 2 * count_bits;

@@ -123,27 +123,32 @@ void RowPartition::Divide(const Tree& tree, Span<int> nodes) {
     const Node& node = tree.nodes[nodes[i]];
     WriteSides(node, map[node.feature], sides + i * stride);
   }
-  // A task is a whole chunk where there are plenty, as its nodes then share cached columns.
-  const int64_t num_chunks = table_->num_chunks(), num_pieces = num_chunks * nodes.size();
-  const int64_t grain =
-      std::max<int64_t>(1, std::min(num_pieces / (4 * NumThreads()), nodes.size()));
-  ParallelBlocks(num_pieces, grain, [&](int64_t first, int64_t count) {
-    alignas(32) uint8_t scratch[2 * kChunkRows];
-    for (int64_t piece = first; piece < first + count; ++piece) {
-      const int64_t chunk = piece / nodes.size(), i = piece % nodes.size();
-      const Node& node = tree.nodes[nodes[i]];
-      const Range range = ranges_[nodes[i] * num_chunks + chunk];
-      const BinnedChunk& rows = table_->chunk(chunk);
-      uint16_t middle = range.begin;
-      VisitBins(rows.Column(node.feature, 0, rows.num_rows, scratch), rows.bin_bytes(node.feature),
-                [&](auto* bins) {
-                  middle += DivideRows(bins, rows.num_rows, sides + i * stride,
-                                       order_.data() + chunk * kChunkRows + range.begin,
-                                       range.end - range.begin, !table_->is_cached());
-                });
-      ranges_[node.left * num_chunks + chunk] = {range.begin, middle};
-      ranges_[(node.left + 1) * num_chunks + chunk] = {middle, range.end};
-    }
+  const int64_t num_chunks = table_->num_chunks();
+  const auto divide = [&](int64_t chunk, int64_t i, uint8_t* scratch) {
+    const Node& node = tree.nodes[nodes[i]];
+    const Range range = ranges_[nodes[i] * num_chunks + chunk];
+    const BinnedChunk& rows = table_->chunk(chunk);
+    uint16_t middle = range.begin;
+    VisitBins(rows.Column(node.feature, 0, rows.num_rows, scratch), rows.bin_bytes(node.feature),
+              [&](auto* bins) {
+                middle += DivideRows(bins, rows.num_rows, sides + i * stride,
+                                     order_.data() + chunk * kChunkRows + range.begin,
+                                     range.end - range.begin, !table_->is_cached());
+              });
+    ranges_[node.left * num_chunks + chunk] = {range.begin, middle};
+    ranges_[(node.left + 1) * num_chunks + chunk] = {middle, range.end};
+  };
+  table_->Scan(Pager::kChunks, [&](int64_t first_chunk, int64_t end_chunk) {
+    // A task is a whole chunk where there are plenty, as its nodes then share cached columns.
+    const int64_t num_pieces = (end_chunk - first_chunk) * nodes.size();
+    const int64_t grain =
+        std::max<int64_t>(1, std::min(num_pieces / (4 * NumThreads()), nodes.size()));
+    ParallelBlocks(num_pieces, grain, [&](int64_t first, int64_t count) {
+      alignas(32) uint8_t scratch[2 * kChunkRows];
+      for (int64_t piece = first; piece < first + count; ++piece) {
+        divide(first_chunk + piece / nodes.size(), piece % nodes.size(), scratch);
+      }
+    });
   });
   for (int id : nodes) {
     states_[id] = State::kDivided;
@@ -151,9 +156,9 @@ void RowPartition::Divide(const Tree& tree, Span<int> nodes) {
   }
 }
 
-int64_t RowPartition::Count(int node) const {
+int64_t RowPartition::Count(int node, int64_t first_chunk, int64_t end_chunk) const {
   int64_t count = 0;
-  for (int64_t chunk = 0; chunk < table_->num_chunks(); ++chunk) count += Rows(node, chunk).size();
+  for (int64_t chunk = first_chunk; chunk < end_chunk; ++chunk) count += Rows(node, chunk).size();
   return count;
 }
 

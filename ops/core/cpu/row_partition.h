@@ -22,7 +22,8 @@ class RowPartition {
   // Applies some that were left for later. Several threads may do so at once, for different nodes.
   void Divide(const Tree& tree, Span<int> nodes);
 
-  int64_t Count(int node) const;
+  int64_t Count(int node) const { return Count(node, 0, table_->num_chunks()); }
+  int64_t Count(int node, int64_t first_chunk, int64_t end_chunk) const;
   // Row numbers within the chunk.
   Span<uint16_t> Rows(int node, int64_t chunk) const {
     const Range range = ranges_[node * table_->num_chunks() + chunk];

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "core/base/span.h"
 #include "core/data/kind.h"
 
 namespace tfbt {
@@ -24,6 +25,8 @@ class FeatureBins {
   int absent_bin() const { return absent_bin_; }
   // The largest value in a bin of numbers.
   double UpperBound(int bin) const { return cuts_[bin - 1]; }
+
+  Span<double> cuts() const { return cuts_; }
 
   int BinOf(double value) const;
   void Prefetch() const { __builtin_prefetch(cuts_.data()); }

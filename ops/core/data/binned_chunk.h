@@ -8,18 +8,40 @@ namespace tfbt {
 // Within a chunk, a row number fits 16 bits.
 constexpr int64_t kChunkRows = 1 << 14;
 
+// An array that is a chunk's own, or part of a file.
+template <class T>
+class List : public Span<T> {
+ public:
+  List() = default;
+  List(List&&) = default;
+
+  void Own(std::vector<T> values) { Span<T>::operator=(own_ = std::move(values)); }
+  void Borrow(const uint8_t* bytes, int64_t size) {
+    Span<T>::operator=({reinterpret_cast<const T*>(bytes), size});
+  }
+
+ private:
+  std::vector<T> own_;
+};
+
 // It depends on no other chunk. Its dense columns are memory of whoever supplies it.
 struct BinnedChunk {
   // Stored sparse values by column, leaving out those in their feature's absent bin.
   struct SparseColumns {
-    std::vector<int64_t> splits;  // By slot.
-    std::vector<uint16_t> rows, bins;
+    List<int64_t> splits;  // By slot.
+    List<uint16_t> rows, bins;
   };
   // By row, the histogram cells of what is in no panel: the sparse features', then the rare ones'.
   struct ListedCells {
-    std::vector<int64_t> row_splits;
-    std::vector<uint32_t> cells;
+    List<int64_t> row_splits;
+    List<uint32_t> cells;
   };
+
+  template <class Chunk, class Visit>
+  static void ForEachList(Chunk& chunk, const Visit& visit) {
+    visit(chunk.sparse.splits), visit(chunk.sparse.rows), visit(chunk.sparse.bins);
+    visit(chunk.listed.row_splits), visit(chunk.listed.cells);
+  }
 
   const BinMap* map;
   int64_t num_rows;

@@ -18,9 +18,11 @@ int64_t CheckedRows(int64_t num_rows) {
 }  // namespace
 
 BinnedDataset::Storage::Storage(std::shared_ptr<const BinMaps> given, int64_t num_rows,
-                                bool trainable)
-    : maps(std::move(given)), table(maps->current, num_rows, /*by_row=*/trainable) {
-  if (maps->earlier) earlier_table.emplace(*maps->earlier, num_rows, /*by_row=*/false);
+                                bool trainable, const std::optional<FileOptions>& options)
+    : maps(std::move(given)),
+      file(options ? std::make_unique<BinFile>(*options, *maps, num_rows, trainable) : nullptr),
+      table(maps->current, num_rows, /*by_row=*/trainable, file.get()) {
+  if (maps->earlier) earlier_table.emplace(*maps->earlier, num_rows, /*by_row=*/false, file.get());
 }
 
 Targets BinnedDataset::targets() const {
@@ -48,7 +50,8 @@ RowBlock BinnedDataset::Block(int64_t first, int64_t count) const {
 
 void BinnedDataset::HashRows(uint64_t* hashes) const {
   const int64_t num_labels = label_width(), num_offsets = offset_width();
-  ParallelBlocks(num_rows(), kChunkRows, [&](int64_t first, int64_t count) {
+  const auto hash_chunk = [&](int64_t chunk) {
+    const int64_t first = chunk * kChunkRows, count = table().chunk(chunk).num_rows;
     const RowBlock block = Block(first, count);
     block.bins->HashRows(hashes + first);
     for (int64_t i = 0; i < count; ++i) {
@@ -61,6 +64,9 @@ void BinnedDataset::HashRows(uint64_t* hashes) const {
       for (int64_t k = 0; k < num_offsets; ++k) mix(block.offsets[i * num_offsets + k]);
       mix(block.weights ? block.weights[i] : 1);
     }
+  };
+  table().Scan(Pager::kChunks, [&](int64_t first, int64_t end) {
+    ParallelFor(end - first, [&](int64_t i) { hash_chunk(first + i); }, Dealing::kInRuns);
   });
 }
 
@@ -72,11 +78,12 @@ std::shared_ptr<const BinnedDataset> BinnedDataset::WithKeys(Span<int64_t> keys)
 }
 
 BinnedDataset::Builder::Builder(std::shared_ptr<const BinMaps> maps, int64_t num_rows,
-                                bool trainable)
-    : rows_(std::make_shared<Storage>(std::move(maps), CheckedRows(num_rows), trainable)) {}
+                                bool trainable, const std::optional<FileOptions>& file)
+    : rows_(std::make_shared<Storage>(std::move(maps), CheckedRows(num_rows), trainable, file)) {}
 
 void BinnedDataset::Builder::Add(const Batch& batch, const Targets& targets) {
   Require(dataset_ == nullptr, "This data set has all of its rows.");
+  Require(num_added_ >= 0, "Adding to this data set has failed; create another.");
   Storage& rows = *rows_;
   const int64_t first = num_added_, count = batch.num_rows, num_rows = rows.table.num_rows();
   batch.Check(rows.table.bins().kinds());
@@ -103,13 +110,19 @@ void BinnedDataset::Builder::Add(const Batch& batch, const Targets& targets) {
   store(targets.labels, rows.labels, rows.label_width);
   store(targets.offsets, rows.offsets, rows.offset_width);
   store(targets.weights, rows.weights, rows.weighted);
-  for (int64_t row = 0; row < count; row += kChunkRows) {
+  // Should the file fail, it is part written, and no more may be added.
+  num_added_ = -1;
+  if (rows.file) rows.file->Add(batch);
+  for (int64_t row = 0; !rows.file && row < count; row += kChunkRows) {
     rows.table.Fill((first + row) / kChunkRows, batch, row);
     if (rows.earlier_table) rows.earlier_table->Fill((first + row) / kChunkRows, batch, row);
   }
   NoteLabels(targets.labels);
-  if (first + count == num_rows) dataset_.reset(new BinnedDataset(rows_));
-  num_added_ += count;
+  if (first + count == num_rows) {
+    if (rows.file) rows.file->Lend(rows.table, rows.earlier_table ? &*rows.earlier_table : nullptr);
+    dataset_.reset(new BinnedDataset(rows_));
+  }
+  num_added_ = first + count;
 }
 
 void BinnedDataset::Builder::NoteLabels(Span<double> labels) {

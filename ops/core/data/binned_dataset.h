@@ -8,7 +8,7 @@
 #include "core/base/buffer.h"
 #include "core/base/random.h"
 #include "core/base/span.h"
-#include "core/data/binned_table.h"
+#include "core/data/bin_file.h"
 
 namespace tfbt {
 
@@ -59,9 +59,11 @@ class BinnedDataset : public std::enable_shared_from_this<BinnedDataset> {
 
  private:
   struct Storage {
-    Storage(std::shared_ptr<const BinMaps> maps, int64_t num_rows, bool trainable);
+    Storage(std::shared_ptr<const BinMaps> maps, int64_t num_rows, bool trainable,
+            const std::optional<FileOptions>& file);
 
     const std::shared_ptr<const BinMaps> maps;
+    const std::unique_ptr<BinFile> file;  // Null if the bins are in memory.
     BinnedTable table;
     std::optional<BinnedTable> earlier_table;
     int64_t label_width = 0, offset_width = 0;
@@ -81,7 +83,9 @@ class BinnedDataset : public std::enable_shared_from_this<BinnedDataset> {
 class BinnedDataset::Builder {
  public:
   // Rows that are only evaluated need not be `trainable`, which saves half of the bins' memory.
-  Builder(std::shared_ptr<const BinMaps> maps, int64_t num_rows, bool trainable);
+  // With a `file`, that holds the bins, and memory only the targets.
+  Builder(std::shared_ptr<const BinMaps> maps, int64_t num_rows, bool trainable,
+          const std::optional<FileOptions>& file = {});
 
   // The next rows: whole chunks, or all that remain. The first part sets the targets' shapes.
   void Add(const Batch& batch, const Targets& targets);

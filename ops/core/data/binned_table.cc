@@ -14,27 +14,48 @@ constexpr int64_t kFillRows = 256;  // Few enough to stay cached across columns.
 constexpr double kMostRareShare = 0.125;
 constexpr size_t kFewestRareFeatures = 12;  // Fewer do not repay a loop of varying length.
 
-// An odd number of cache lines, so that the columns do not compete for one cache set.
-int64_t BinnedTable::PaddedRows() const { return (CeilDiv(num_rows_, 64) | 1) * 64; }
-
-BinnedTable::BinnedTable(const BinMap& bins, int64_t num_rows, bool by_row)
-    : bins_(bins), num_rows_(num_rows), by_row_(by_row), chunks_(CeilDiv(num_rows, kChunkRows)) {
-  int64_t row_bytes = 0;
-  for (int feature : bins.dense()) row_bytes += bins[feature].bin_bytes();
-  columns_.Reserve(PaddedRows() * row_bytes);
-  for (int64_t first = 0; first < num_rows; first += kChunkRows) {
-    BinnedChunk& chunk = chunks_[first / kChunkRows];
-    chunk.map = &bins;
-    chunk.num_rows = std::min(kChunkRows, num_rows - first);
-    chunk.dense.reserve(bins.dense().size());
-    uint8_t* column = columns_.data();
+BinnedTable::BinnedTable(const BinMap& bins, int64_t num_rows, bool by_row, const Pager* pager)
+    : bins_(bins),
+      num_rows_(num_rows),
+      padded_rows_(PaddedRows(num_rows)),
+      by_row_(by_row),
+      pager_(pager),
+      chunks_(CeilDiv(num_rows, kChunkRows)) {
+  for (int feature : bins.dense()) column_bytes_ += bins[feature].bin_bytes();
+  if (pager != nullptr) return;
+  columns_.Reserve(padded_rows_ * column_bytes_);
+  for (int64_t index = 0; index < num_chunks(); ++index) {
+    BinnedChunk& chunk = Borrow(index, columns_.data(), padded_rows_);
     for (int feature : bins.dense()) {
-      chunk.dense.push_back(column + first * bins[feature].bin_bytes());
-      column += PaddedRows() * bins[feature].bin_bytes();
+      chunk.dense[bins.slot(feature)] += index * kChunkRows * bins[feature].bin_bytes();
     }
   }
   // Without rows no chunk is ever filled.
   if (by_row && num_rows == 0) LayOutRows();
+}
+
+BinnedChunk& BinnedTable::Borrow(int64_t index, const uint8_t* columns, int64_t column_rows) {
+  BinnedChunk& chunk = chunks_[index];
+  chunk.map = &bins_;
+  chunk.num_rows = std::min(kChunkRows, num_rows_ - index * kChunkRows);
+  chunk.dense.reserve(bins_.dense().size());
+  for (int feature : bins_.dense()) {
+    chunk.dense.push_back(const_cast<uint8_t*>(columns));  // Only Fill writes to them.
+    columns += column_rows * bins_[feature].bin_bytes();
+  }
+  return chunk;
+}
+
+void BinnedTable::BorrowRows(const uint8_t* rows) {
+  FindRareFeatures();
+  LayOutRows();
+  first_row_ = rows;
+}
+
+void BinnedTable::Refill(const Batch& batch, int64_t batch_row, int64_t count) {
+  std::fill_n(columns_.data(), columns().size(), 0);  // The padding goes into a file too.
+  chunks_[0].num_rows = count;
+  Fill(0, batch, batch_row);
 }
 
 void BinnedTable::Fill(int64_t index, const Batch& batch, int64_t batch_row) {
@@ -52,13 +73,13 @@ void BinnedTable::Fill(int64_t index, const Batch& batch, int64_t batch_row) {
         bins_[feature].Bin(block + feature, batch.num_dense, count,
                            chunk.DenseColumn(feature, first));
       }
-      if (by_row_ && index > 0) CopyToPanels(index, first, count);
+      if (first_row_ != nullptr) CopyToPanels(index, first, count);
     });
   });
   if (!bins_.sparse().empty()) FillSparse(chunk, batch, batch_row);
-  if (by_row_ && index == 0) {
+  if (by_row_ && first_row_ == nullptr) {
     FindRareFeatures();
-    LayOutRows();
+    first_row_ = rows_.Reserve(LayOutRows());
     ParallelBlocks(chunk.num_rows, kFillRows,
                    [&](int64_t at, int64_t n) { CopyToPanels(0, at, n); });
   }
@@ -82,25 +103,25 @@ void BinnedTable::FillSparse(BinnedChunk& chunk, const Batch& batch, int64_t bat
     }
   });
 
-  BinnedChunk::SparseColumns& out = chunk.sparse;
-  std::vector<int64_t>& splits = out.splits;
-  splits.assign(bins_.sparse().size() + 1, 0);
+  std::vector<int64_t> splits(bins_.sparse().size() + 1);
   for (int64_t i = 0; i < Size(stored); ++i) {
     if (stored[i] != kLeftOut) ++splits[bins_.slot(batch.sparse_features[begin + i]) + 1];
   }
   std::partial_sum(splits.begin(), splits.end(), splits.begin());
-  out.rows.resize(splits.back());
-  out.bins.resize(splits.back());
+  std::vector<uint16_t> rows(splits.back()), bins(splits.back());
   std::vector<int64_t> next = splits;
   for (int64_t row = 0, i = 0; row < num_rows; ++row) {
     for (; begin + i < batch.SparseBegin(batch_row + row + 1); ++i) {
       if (stored[i] == kLeftOut) continue;
       const int feature = batch.sparse_features[begin + i];
       const int64_t at = next[bins_.slot(feature)]++;
-      out.rows[at] = static_cast<uint16_t>(row);
-      out.bins[at] = static_cast<uint16_t>(stored[i]);
+      rows[at] = static_cast<uint16_t>(row);
+      bins[at] = static_cast<uint16_t>(stored[i]);
     }
   }
+  chunk.sparse.splits.Own(std::move(splits));
+  chunk.sparse.rows.Own(std::move(rows));
+  chunk.sparse.bins.Own(std::move(bins));
 }
 
 void BinnedTable::FindRareFeatures() {
@@ -119,7 +140,7 @@ void BinnedTable::FindRareFeatures() {
   if (rare_.size() < kFewestRareFeatures) rare_.clear();
 }
 
-void BinnedTable::LayOutRows() {
+int64_t BinnedTable::LayOutRows() {
   num_listed_cells_ = bins_.total_bins() - bins_.first_sparse_bin();
   panels_.clear();
   auto rare = rare_.begin();
@@ -142,8 +163,8 @@ void BinnedTable::LayOutRows() {
     if (Size(panel.features) * bytes > panel.stride) panel.stride *= 2;
   }
   int64_t size = 0;
-  for (Panel& panel : panels_) panel.start = size, size += PaddedRows() * panel.stride;
-  rows_.Reserve(size);
+  for (Panel& panel : panels_) panel.start = size, size += padded_rows_ * panel.stride;
+  return size;
 }
 
 // Four bytes of a row at a time: packing them vectorises, and leaves a quarter of the stores.
@@ -170,7 +191,6 @@ void BinnedTable::CopyToPanels(int64_t index, int64_t first, int64_t count) {
 
 void BinnedTable::ListCells(BinnedChunk& chunk) const {
   const BinnedChunk::SparseColumns& sparse = chunk.sparse;
-  BinnedChunk::ListedCells& out = chunk.listed;
   const int64_t count = chunk.num_rows;
   const auto for_each_cell = [&](const auto& visit) {
     for (int64_t slot = 0; slot < Size(bins_.sparse()); ++slot) {
@@ -186,12 +206,14 @@ void BinnedTable::ListCells(BinnedChunk& chunk) const {
       }
     }
   };
-  out.row_splits.assign(count + 1, 0);
-  for_each_cell([&](int64_t row, int64_t) { ++out.row_splits[row + 1]; });
-  std::partial_sum(out.row_splits.begin(), out.row_splits.end(), out.row_splits.begin());
-  out.cells.resize(out.row_splits.back());
-  std::vector<int64_t> next = out.row_splits;
-  for_each_cell([&](int64_t row, int64_t cell) { out.cells[next[row]++] = cell; });
+  std::vector<int64_t> splits(count + 1);
+  for_each_cell([&](int64_t row, int64_t) { ++splits[row + 1]; });
+  std::partial_sum(splits.begin(), splits.end(), splits.begin());
+  std::vector<uint32_t> cells(splits.back());
+  std::vector<int64_t> next = splits;
+  for_each_cell([&](int64_t row, int64_t cell) { cells[next[row]++] = cell; });
+  chunk.listed.row_splits.Own(std::move(splits));
+  chunk.listed.cells.Own(std::move(cells));
 }
 
 }  // namespace tfbt

@@ -27,20 +27,34 @@ class HashMarks {
 
 }  // namespace
 
-// Only the rows that share a mark with another are sorted.
+// Only the rows that share a mark with another are sorted: if they are many, an eighth at a time.
 void NumberCopies(Span<int64_t> hashes, int32_t* numbers) {
-  HashMarks seen(hashes.size()), shared(hashes.size());
-  for (int64_t hash : hashes) seen.Has(hash) ? shared.Add(hash) : seen.Add(hash);
-  std::vector<std::pair<int64_t, int32_t>> suspects;
-  for (int32_t row = 0; row < hashes.size(); ++row) {
-    if (shared.Has(hashes[row])) suspects.emplace_back(hashes[row], row);
+  constexpr int kParts = 8;
+  int64_t sizes[kParts] = {};
+  {
+    HashMarks seen(hashes.size()), shared(hashes.size());
+    for (int64_t hash : hashes) seen.Has(hash) ? shared.Add(hash) : seen.Add(hash);
+    for (int32_t row = 0; row < hashes.size(); ++row) {
+      const int part = Hash(1, hashes[row]) % kParts, is_suspect = shared.Has(hashes[row]);
+      numbers[row] = is_suspect ? -1 - part : 0;
+      sizes[part] += is_suspect;
+    }
   }
-  std::sort(suspects.begin(), suspects.end());
-  std::fill_n(numbers, hashes.size(), 0);
-  for (int64_t i = 1; i < Size(suspects); ++i) {
-    const auto [hash, row] = suspects[i];
-    const auto [earlier_hash, earlier_row] = suspects[i - 1];
-    if (hash == earlier_hash) numbers[row] = numbers[earlier_row] + 1;
+  for (int first = 0, end; first < kParts; first = end) {
+    int64_t size = sizes[first];
+    for (end = first + 1; end < kParts && size + sizes[end] <= hashes.size() / kParts; ++end) {
+      size += sizes[end];
+    }
+    std::vector<std::pair<int64_t, int32_t>> suspects;
+    suspects.reserve(size);
+    for (int32_t row = 0; row < hashes.size(); ++row) {
+      if (numbers[row] < 0 && -1 - numbers[row] < end) suspects.emplace_back(hashes[row], row);
+    }
+    std::sort(suspects.begin(), suspects.end());
+    for (int64_t i = 0; i < Size(suspects); ++i) {
+      const bool is_copy = i > 0 && suspects[i].first == suspects[i - 1].first;
+      numbers[suspects[i].second] = is_copy ? numbers[suspects[i - 1].second] + 1 : 0;
+    }
   }
 }
 

@@ -22,7 +22,9 @@ enum TF_Code : int {
   TF_OK = 0,
   TF_INVALID_ARGUMENT = 3,
   TF_RESOURCE_EXHAUSTED = 8,
-  TF_INTERNAL = 13
+  TF_ABORTED = 10,
+  TF_INTERNAL = 13,
+  TF_DATA_LOSS = 15
 };
 #endif
 

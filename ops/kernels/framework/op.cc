@@ -54,6 +54,10 @@ void Compute(void* opaque, TF_OpKernelContext* context) {
     kernel.compute(call);
   } catch (const std::invalid_argument& error) {
     fail(TF_INVALID_ARGUMENT, error.what());
+  } catch (const FileError& error) {
+    fail(TF_ABORTED, error.what());
+  } catch (const StaleFile& error) {
+    fail(TF_DATA_LOSS, error.what());
   } catch (const std::bad_alloc&) {
     fail(TF_RESOURCE_EXHAUSTED, "Out of memory.");
   } catch (const std::exception& error) {

@@ -63,14 +63,16 @@ void Relay::Read(double* values) const {
   for (const double* array : arrays_) values = std::copy_n(array, array_size_, values);
 }
 
-void Relay::Sum(const std::vector<double*>& arrays, int64_t size) { Pause(arrays, size, false); }
+void Relay::Sum(const std::vector<double*>& arrays, int64_t size) { Pause(arrays, size, 0); }
 
-void Relay::Max(std::vector<double>& values) { Pause({values.data()}, Size(values), true); }
+void Relay::Combine(std::vector<double>& values, int64_t num_maxima) {
+  Pause({values.data()}, Size(values), num_maxima);
+}
 
-void Relay::Pause(const std::vector<double*>& arrays, int64_t size, bool is_max) {
+void Relay::Pause(const std::vector<double*>& arrays, int64_t size, int64_t num_maxima) {
   if (!running_ || arrays.empty() || size == 0) return;
   std::unique_lock<std::mutex> lock(mutex_);
-  arrays_ = arrays, array_size_ = size, is_max_ = is_max;
+  arrays_ = arrays, array_size_ = size, num_maxima_ = num_maxima;
   steps_turn_ = false;
   turn_changed_.notify_all();
   turn_changed_.wait(lock, [&] { return steps_turn_; });

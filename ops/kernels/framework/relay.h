@@ -27,14 +27,14 @@ class Relay : public Reducer {
   bool paused() const { return thread_.joinable(); }
   // The reduction that a paused step is waiting for.
   int64_t size() const { return Size(arrays_) * array_size_; }
-  bool is_max() const { return is_max_; }
+  int64_t num_maxima() const { return num_maxima_; }
   void Read(double* values) const;
 
   void Sum(const std::vector<double*>& arrays, int64_t size) override;
-  void Max(std::vector<double>& values) override;
+  void Combine(std::vector<double>& values, int64_t num_maxima) override;
 
  private:
-  void Pause(const std::vector<double*>& arrays, int64_t size, bool is_max);
+  void Pause(const std::vector<double*>& arrays, int64_t size, int64_t num_maxima);
   void RunStep();
 
   std::thread thread_;
@@ -43,8 +43,7 @@ class Relay : public Reducer {
   bool steps_turn_ = false, running_ = false, abandoned_ = false;
   std::exception_ptr error_;
   std::vector<double*> arrays_;
-  int64_t array_size_ = 0;
-  bool is_max_ = false;
+  int64_t array_size_ = 0, num_maxima_ = 0;
 };
 
 }  // namespace tfbt

@@ -1,5 +1,6 @@
 """NumPy: encodes a table for the native ops."""
 
+import functools
 import itertools
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from tf_boosted._native.batch import Batch
 from tf_boosted._native.lookup import Lookup
-from tf_boosted.data import columns, slips
+from tf_boosted.data import columns, slips, stored
 from tf_boosted.data.columns import Categories, Numbers, Rows, Sets, SparseNumbers
 from tf_boosted.data.table import BARE, Table
 from tf_boosted.data.times import NOT_A_TIME
@@ -87,15 +88,15 @@ class ArrayOperations(Operations):
         return places
 
 
-def _sparse_features(spec: ColumnSpec, column: SparseNumbers) -> np.ndarray:
+def _sparse_features(spec: ColumnSpec, width: int, indices: np.ndarray) -> np.ndarray:
     """The feature of each stored value; -1 for a dimension never seen."""
     keys, features = spec.sorted_features
-    if column.width <= len(column.indices):  # A table of every dimension beats searching.
-        table = np.full(column.width, -1, np.int32)
+    if width <= len(indices):  # A table of every dimension beats searching.
+        table = np.full(width, -1, np.int32)
         table[keys[:-1]] = features[:-1]
-        return table[column.indices]
-    at = np.searchsorted(keys, column.indices)
-    return np.where(keys[at] == column.indices, features[at], np.int32(-1))
+        return table[indices]
+    at = np.searchsorted(keys, indices)
+    return np.where(keys[at] == indices, features[at], np.int32(-1))
 
 
 def _narrowed(values: np.ndarray) -> np.ndarray:
@@ -136,6 +137,7 @@ class EncodedTable:
         if table.plain is not None:
             dense, schema = iter(np.flatnonzero(~schema.is_plain).tolist()), schema.without_plain
         sources = sources_of(schema, table)
+        self.keep = keep = columns.keeper_for(table.columns.values())  # For arrays by row.
         self._matrix = None
         self._dense: list[np.ndarray] = []
         self._sparse: list[SparseNumbers] = []  # Indexed by feature; -1 for those never seen.
@@ -149,29 +151,33 @@ class EncodedTable:
                 values = self._pipeline.column_features(ops, [at := next(dense)], column.values)
                 if spec.kind == "date":
                     dates[at] = _nanoseconds(column)[:, None]
-                self._dense.append(_narrowed(column.with_nan(values)))
+                self._dense.append(keep(_narrowed(column.with_nan(values))))
             elif isinstance(column, Categories):
-                self._dense.append(self._pipeline.column_features(ops, [next(dense)], column))
+                self._dense.append(keep(self._pipeline.column_features(ops, [next(dense)], column)))
             elif isinstance(column, Sets):
                 places = ops.find_categories([spec], column.items, floor=False)
                 features = np.array([*spec.features, -1], np.int32)[places]
-                ones = np.ones(len(features))
-                self._sparse.append(SparseNumbers(column.splits, features, ones, 0))
+                ones = np.broadcast_to(1.0, len(features))
+                self._sparse.append(SparseNumbers(column.splits, keep(features), ones, 0))
             elif isinstance(column, SparseNumbers):
-                features = _sparse_features(spec, column)
+                find = functools.partial(_sparse_features, spec, column.width)
+                features = stored.mapped(find, column.indices, keep)
                 self._sparse.append(SparseNumbers(column.splits, features, column.values, 0))
         for parts in self._pipeline.calendar_features(ops, dates):
-            self._dense += list(parts.T)
+            self._dense += map(keep, parts.T)
         if given:
             self._dense = [
                 column for _, column in sorted((dict(enumerate(self._dense)) | dict(given)).items())
             ]
 
-    @property
+    @functools.cached_property
     def dense_columns(self) -> list[np.ndarray]:
         """The dense features that are not derived. There are none for a sparse matrix."""
         if isinstance(self._matrix, Numbers):
-            return list(self._matrix.with_nan().reshape(self.num_rows, self.schema.num_features).T)
+            members = (
+                columns.member_of(self._matrix, at) for at in range(self.schema.num_features)
+            )
+            return [self.keep(member.with_nan()) for member in members]  # type: ignore[union-attr]
         return self._dense[: self.schema.num_primary]
 
     @property
@@ -205,7 +211,7 @@ class EncodedTable:
         return np.ascontiguousarray(by_column.T)
 
     def _sparse_rows(self, rows: Rows, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        parts = [column.take(rows) for column in self._sparse]
+        parts = [columns.with_arrays(column.take(rows), np.asarray) for column in self._sparse]
         splits, features = parts[0].splits, parts[0].indices
         # One column whose features are known and ascend in each row is ready as it is.
         if len(parts) == 1 and features.min(initial=0) >= 0:

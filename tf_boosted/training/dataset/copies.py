@@ -27,7 +27,7 @@ def is_drawn(hashes: np.ndarray, salt: int, share: float) -> np.ndarray:
 
 def row_hashes(columns: Iterable[np.ndarray], start: np.ndarray) -> np.ndarray:
     """Adds each row's values, as float32, to the uint64 hashes in `start`."""
-    for values in columns:
+    for values in map(np.asarray, columns):
         with np.errstate(over="ignore"):  # Adding 0 joins the two zeros.
             bits = np.where(values == values, values.astype(np.float32) + 0, np.float32("nan"))
         start = mixed(start + bits.view(np.uint32), 1)

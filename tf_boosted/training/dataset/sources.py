@@ -4,20 +4,29 @@ import copy
 import dataclasses
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tf_boosted._compat.strategies import is_split_by_strategy, local_dataset
 from tf_boosted._util.checks import check_number, check_optional_integer
-from tf_boosted.data import slips, streams
+from tf_boosted.data import slips, spooling, streams
 from tf_boosted.data.columns import Rows
 from tf_boosted.data.examples import Examples
+from tf_boosted.data.stored import Spool
+from tf_boosted.data.tables_in_batches import (
+    LabelledTables,
+    are_names,
+    is_arrow_dataset,
+    is_arrow_stream,
+)
 from tf_boosted.distribute import shards
 from tf_boosted.distribute.team import Team
 from tf_boosted.features.prelude import Prelude
 from tf_boosted.features.schema import Schema
+from tf_boosted.training.dataset.cache import BinCache
 from tf_boosted.training.dataset.structure import read_structure
 from tf_boosted.training.holdout.folds import later_folds, usable
 from tf_boosted.training.settings import Settings
@@ -26,6 +35,46 @@ from tf_boosted.training.settings import Settings
 def _is_labelled_set(data: Any) -> bool:
     """As an item of other boosters' `eval_set` is."""
     return isinstance(data, tuple) and len(data) in (2, 3) and hasattr(data[0], "__len__")
+
+
+class Reading(NamedTuple):
+    """How a stream is read whole."""
+
+    spool: Spool | None = None  # Without one its rows stay in memory.
+    has_cache: bool = False
+    verbose: int = 0
+
+    @property
+    def kept(self) -> str:
+        return "rows" if self.spool is None else "state" if self.has_cache else "bins"
+
+
+def _shown(batches: Iterator[Examples], verbose: int) -> Iterator[Examples]:
+    print("Reading the dataset.")
+    bar, count = keras.utils.Progbar(None, verbose=verbose, interval=0.2, unit_name="row"), 0
+    for batch in batches:
+        bar.update(count := count + len(batch), finalize=False)
+        yield batch
+    bar.target = count or None
+    bar.update(count, finalize=True)
+
+
+def _with_labels(x: Any, y: Any, weights: Any) -> Any:
+    """A stream whose batches hold all three."""
+    if y is None and is_arrow_stream(x):
+        raise ValueError("Name the column of labels as y, as in fit(dataset, 'label').")
+    if y is None and weights is None:
+        return x
+    if isinstance(x, tf.data.Dataset) or local_dataset(x) is not None:
+        raise ValueError(
+            "A dataset must hold its own labels and weights: y and sample_weight must be None."
+        )
+    if not are_names(y) or not isinstance(weights, str | None):
+        raise ValueError(
+            "A dataset must hold its own labels and weights: y and sample_weight must be None, "
+            "or name columns of its tables."
+        )
+    return LabelledTables(x, y, weights)
 
 
 class ExampleSource:
@@ -41,22 +90,23 @@ class ExampleSource:
         steps: int | None = None,
         steps_name: str = "steps",
         schema: Schema | None = None,  # If arrays will only be run through this one's trees.
+        reading: Reading | None = None,
     ) -> None:
         self.steps = check_optional_integer(steps_name, steps, 1)
         self._prelude, self._grouping = settings.prelude, settings.grouping
         self._settings, self._team, self._steps_name = settings, team, steps_name
+        self._reading = reading or Reading()
         self.stream: Any = None
         self.arrays: Examples | None = None
         self._is_common = False  # Whether all workers have these rows, and have yet to share them.
+        self._num_rows: int | None = None  # Of a stream that all workers have, where it is known.
         self._replicas = 1  # So many of the stream's batches make a step.
         distributed = local_dataset(x)
-        if distributed is None and not streams.is_stream(x):
+        is_stream = distributed is not None or streams.is_stream(x)
+        x = _with_labels(x, y, weights) if is_stream else x
+        if not is_stream:
             self.arrays = self._prelude.read(x, y, weights, schema)
             self._is_common = shards.are_common(team, self.arrays)
-        elif y is not None or weights is not None:
-            raise ValueError(
-                "A dataset must hold its own labels and weights: y and sample_weight must be None."
-            )
         elif distributed is not None:
             if self._grouping.spans_examples and team.size > 1 and is_split_by_strategy(x):
                 raise ValueError(
@@ -66,12 +116,23 @@ class ExampleSource:
             self.stream, self._replicas = distributed
         elif not isinstance(x, tf.data.Dataset):
             self.stream = x
+            self._is_common = team.size > 1 and self._is_common_dataset()
         elif self._grouping.spans_examples:
             self.stream, self._is_common = x, team.size > 1
         else:
             self.stream, self._replicas = team.shard(x)
         # Sharding can hide that a dataset has no end.
         self._is_endless = streams.is_endless(x) or streams.is_endless(self.stream)
+
+    def _is_common_dataset(self) -> bool:
+        """Whether all workers have the same Arrow dataset."""
+        tables: Any = getattr(self.stream, "tables", None)
+        counts = self._team.gather(tables.count_rows() if is_arrow_dataset(tables) else 0)
+        if not counts[0] or len(set(counts)) > 1:
+            return False
+        self._num_rows = counts[0]
+        read = (self._prelude.read(*batch) for batch in streams.batches_of(self.stream))
+        return shards.are_common(self._team, next(filter(len, read)))
 
     @property
     def is_common_array(self) -> bool:
@@ -86,7 +147,10 @@ class ExampleSource:
                 )
             (data,) = data
         parts = streams.unpack(tuple(data) if isinstance(data, list) else data, "validation_data")
-        return ExampleSource(self._settings, self._team, *parts, steps, "validation_steps")
+        if isinstance(own := self.stream, LabelledTables) and is_arrow_stream(data):
+            parts = data, own.labels, own.weights
+        given = *parts, steps, "validation_steps", None, self._reading
+        return ExampleSource(self._settings, self._team, *given)
 
     def split_off(self, fraction: float) -> "ExampleSource":
         """Gives up its last rows, as Keras's `validation_split` does, or its latest, or groups."""
@@ -137,7 +201,21 @@ class ExampleSource:
     def _read(self, batches: Iterator[tuple[Any, Any, Any]]) -> Iterator[Examples]:
         read = (self._prelude.read(*batch, batch=index) for index, batch in enumerate(batches))
         while parts := list(itertools.islice(read, self._replicas)):
-            yield self._own(Examples.concatenate(parts))
+            yield Examples.concatenate(parts)
+
+    def _own_of(self, batches: Iterator[Examples]) -> Iterator[Examples]:
+        """Consecutive rows if it can, as those give the bytes of one process."""
+        count, team = self._num_rows, self._team
+        if not self._is_common or count is None or self.steps or self._grouping.spans_examples:
+            yield from map(self._own, batches)
+            return
+        first, end = (rank * count // team.size for rank in (team.rank, team.rank + 1))
+        for batch in batches:
+            if first < len(batch):
+                yield batch.take(slice(max(first, 0), end))
+            first, end = first - len(batch), end - len(batch)
+            if end <= 0:
+                return
 
     def check_ends(self) -> None:
         if self.steps is None and self._is_endless:
@@ -145,19 +223,19 @@ class ExampleSource:
                 f"The dataset never ends. Pass {self._steps_name}, or remove its repeat()."
             )
 
-    def _finite(self, is_kept: bool) -> Iterator[Examples]:
+    def _finite(self, kept: str) -> Iterator[Examples]:
         self.check_ends()
         steps = self.steps and self.steps * self._replicas
-        batches = self._read(itertools.islice(streams.batches_of(self.stream), steps))
+        batches = self._own_of(self._read(itertools.islice(streams.batches_of(self.stream), steps)))
         if steps is None and not streams.has_length(self.stream):
-            return streams.bounded(batches, self._steps_name, is_kept)
+            return streams.bounded(batches, self._steps_name, kept)
         return batches
 
     def one_pass(self) -> Iterator[Examples]:
         """Each worker goes at its own pace."""
         if self.arrays is not None:
             return iter([self._own(self.arrays)])
-        return self._grouping.regroup(self._finite(is_kept=False))
+        return self._grouping.regroup(self._finite("nothing"))
 
     def count(self) -> int:
         """The rows of all workers' arrays."""
@@ -173,11 +251,10 @@ class ExampleSource:
     def whole(self) -> Examples:
         """Reads a stream the first time only."""
         if self.arrays is None:
-            batches, groups = self._finite(is_kept=True), []
-            # In two stages, so that many small batches are never all held as objects.
-            while group := list(itertools.islice(batches, 256)):
-                groups.append(Examples.concatenate(group))
-            own = Examples.concatenate(groups) if groups else None
+            batches, (spool, _, verbose) = self._finite(self._reading.kept), self._reading
+            if not isinstance(self.stream, tf.data.Dataset):  # It may fill the same arrays again.
+                batches = map(Examples.copy, batches)
+            own = spooling.read_whole(_shown(batches, verbose) if verbose else batches, spool)
         else:
             own = self._own(self.arrays)
         self.arrays, self._is_common = shards.or_empty(self._team, own), False
@@ -191,7 +268,8 @@ class ExampleSource:
         `size` counts the rows of all workers, who get the same number of batches.
         """
         if self.arrays is None:
-            batches = self._grouping.regroup(self._read(streams.batches_of(self.stream)))
+            read = self._read(streams.batches_of(self.stream))
+            batches = self._grouping.regroup(map(self._own, read))
         else:
             size = size if self._is_common else -(-size // self._team.size)
             parts = map(self.arrays.take, self._grouping.batches(self.arrays, size, rng))
@@ -210,6 +288,7 @@ class FitData:
     batch_size: int | None = None
     shuffle: bool = False
     validates_always: bool = True  # After every epoch, if there is validation data.
+    cache: BinCache | None = None
 
     @classmethod
     def of_batch(cls, source: ExampleSource, team: Team, class_weight: Any) -> "FitData":

@@ -39,13 +39,13 @@ class TargetStatistics:
     def __init__(self, state: State, run: Run, rows: TrainingRows) -> None:
         encoded, table, (times, groups, _) = rows.encoded, rows.table, rows.structure
         self._team = team = run.team
-        self._columns = table.dense_columns
+        self._columns, self._keep = table.dense_columns, table.keep
         self._codes: dict[Member, np.ndarray] = {}
         self._hashes = row_hashes(
             self._columns, np.full(table.num_rows, run.settings.seed, np.uint64)
         )
-        self._labels, sizes = encoded.labels, state.known.schema.num_categories
-        first, are_chance = find_repeats(self._columns, sizes, encoded.labels, team)
+        self._labels, sizes = np.asarray(encoded.labels), state.known.schema.num_categories
+        first, are_chance = find_repeats(self._columns, sizes, self._labels, team)
         self._has_copies = first is not None
         # Neither copies nor weights are counted, as both may have been chosen by the label.
         self._counted = np.ones(table.num_rows) if first is None else first.astype(float)
@@ -77,7 +77,7 @@ class TargetStatistics:
         return separated(self._hashes, [*self._labels.T, self._weights], self._team)
 
     def training_features(self, made: Sequence[Tabulated], first: int) -> dict[int, np.ndarray]:
-        return with_unseen_rows(made, self._columns, self._hashes, first)
+        return with_unseen_rows(made, self._columns, self._hashes, first, self._keep)
 
     def _halves(self, draws: np.ndarray) -> np.ndarray:
         """A combination has to hold from one to the other."""
@@ -91,7 +91,7 @@ class TargetStatistics:
         if member not in self._codes:
             values = self._columns[member.feature][:, None]
             codes = member_codes(ArrayOperations(), [member], values)
-            self._codes[member] = codes[:, 0].astype(np.int32)
+            self._codes[member] = self._keep(codes[:, 0].astype(np.int32))
         return self._codes[member]
 
     def combinations(
@@ -191,9 +191,9 @@ class TargetStatistics:
         values = np.zeros((len(keys) + 1, self.width), np.float32)
         values[:-1] = np.vstack([totals[:at] / (totals[at] + smoothing), counts]).T
         values[:, -1] += 1
-        features = np.vstack([means, own_counts], dtype=np.float32)
+        features = [self._keep(own.astype(np.float32, copy=False)) for own in (*means, own_counts)]
         table, strength = Derived(members, keys, values), self._strength(means)
-        return Tabulated(table, features, strength, groups, self.count / len(keys))
+        return Tabulated(table, features, strength, self._keep(groups), self.count / len(keys))
 
     def _strength(self, means: np.ndarray) -> float:
         """The share of the residuals' variance that the best multiple of the means explains."""

@@ -12,6 +12,7 @@ from tf_boosted.ensemble.state import State
 from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.features.schema import Schema
 from tf_boosted.training.dataset import binning
+from tf_boosted.training.dataset.cache import BinCache
 from tf_boosted.training.dataset.preparation import prepare
 from tf_boosted.training.dataset.structure import Structure, read_structure
 from tf_boosted.training.run import Run
@@ -38,9 +39,17 @@ class TrainingRows:
     table: EncodedTable
     structure: Structure  # Of the examples.
     cuts: Cuts
+    cache: BinCache | None
 
     @classmethod
-    def read(cls, run: Run, state: State, given: Examples, class_weight: Any) -> "TrainingRows":
+    def read(
+        cls,
+        run: Run,
+        state: State,
+        given: Examples,
+        class_weight: Any = None,
+        cache: BinCache | None = None,
+    ) -> "TrainingRows":
         known, examples, encoded = prepare(state, run, given, class_weight, whole_data=True)
         structure = read_structure(run.settings, examples.table, run.team)
         if state.is_new:
@@ -48,7 +57,9 @@ class TrainingRows:
         table = EncodedTable(known.known.schema, encoded.table)
         sketches = binning.sketch_whole(table, encoded.weights, run.config, run.team)
         cuts = sketches.cuts(binning.num_bins(run.config))
-        return cls(known, state.is_new, examples, encoded, table, structure, cuts)
+        if run.objective(known.known.labels).native:  # The booster will have its own labels.
+            encoded = dataclasses.replace(encoded, labels=table.keep(encoded.labels))
+        return cls(known, state.is_new, examples, encoded, table, structure, cuts, cache)
 
     def part(self, run: Run, rows: np.ndarray) -> "TrainingRows":
         """For a new model of some of the rows. It shares the columns, the settings and the cuts."""
@@ -60,4 +71,5 @@ class TrainingRows:
         table = EncodedTable(schema, encoded.table, warns=False)
         metadata = dataclasses.replace(metadata, schema=_as_seen(table, run.team))
         state, structure = State(metadata, np.zeros(spec.num_outputs)), self.structure.take(rows)
-        return TrainingRows(state, True, examples, encoded, table, structure, Cuts.joined(cuts))
+        shared = Cuts.joined(cuts), self.cache and self.cache.unnamed()
+        return TrainingRows(state, True, examples, encoded, table, structure, *shared)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tf_boosted.data.stored import Keep
 from tf_boosted.features.derived import Derived, Member
 from tf_boosted.training.dataset.copies import is_drawn
 
@@ -14,7 +15,7 @@ _MOST_UNSEEN_ROWS = 20  # Of one key, on average.
 
 class Tabulated(NamedTuple):
     table: Derived
-    features: np.ndarray  # The training rows', [width, rows].
+    features: list[np.ndarray]  # The training rows', one for each of the table's columns.
     strength: float  # The share of the residuals' variance that those explain.
     keys: np.ndarray  # Each row's place among the table's.
     rows_per_key: float
@@ -30,7 +31,11 @@ class Tabulated(NamedTuple):
 
 
 def with_unseen_rows(
-    made: Sequence[Tabulated], columns: Sequence[np.ndarray], hashes: np.ndarray, first: int
+    made: Sequence[Tabulated],
+    columns: Sequence[np.ndarray],
+    hashes: np.ndarray,
+    first: int,
+    keep: Keep,
 ) -> dict[int, np.ndarray]:
     """The training rows' features by number, the derived ones from `first`.
 
@@ -42,14 +47,15 @@ def with_unseen_rows(
         for member in found.table.members:
             share = found.unseen_share / len(found.table.members)
             shares[member] = max(shares.get(member, 0), share)
-    is_new = {m: is_drawn(hashes, m.feature, share) for m, share in shares.items() if share}
+    is_new = {m: keep(is_drawn(hashes, m.feature, share)) for m, share in shares.items() if share}
     features: dict[int, np.ndarray] = {}
     for found in made:
         for member in is_new.keys() & found.table.members:
-            found.features[:, is_new[member]] = found.table.values[-1][:, None]
+            for at, other in enumerate(found.table.values[-1]):
+                found.features[at] = keep(np.where(is_new[member], other, found.features[at]))
         features |= dict(enumerate(found.features, first))
         first += found.table.width
     for (feature, _, cuts), rows in is_new.items():
         if not cuts:
-            features[feature] = np.where(rows, np.float32("nan"), columns[feature])
+            features[feature] = keep(np.where(rows, np.float32("nan"), columns[feature]))
     return features

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from tf_boosted.callbacks import FeatureImportanceSummarySaver
+from tf_boosted.callbacks import FeatureImportanceSummarySaver, StopAfterNTrees
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.trees import Ensemble
 
@@ -26,6 +26,10 @@ def own_callbacks(team: Team, callbacks: Any) -> list[keras.callbacks.Callback]:
         callbacks = callbacks.callbacks
     given = [callback for callback in keras.tree.flatten(callbacks) if callback is not None]
     return [callback for callback in given if team.rank == 0 or not isinstance(callback, _WRITERS)]
+
+
+def never_stops_alone(callback: keras.callbacks.Callback) -> bool:
+    return type(callback) in (*_WRITERS, keras.callbacks.History, StopAfterNTrees)
 
 
 def _checksum(arrays: Iterable[np.ndarray]) -> list[int]:

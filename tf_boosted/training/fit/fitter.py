@@ -1,6 +1,7 @@
 """What a model's `fit`, `train_on_batch` and `evaluate` do."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,9 +12,11 @@ import tensorflow as tf
 from tf_boosted._compat.strategies import outside_strategy
 from tf_boosted._util.shutdown import delaying_exit
 from tf_boosted.callbacks import StopAfterNTrees
+from tf_boosted.data.stored import Spool
 from tf_boosted.distribute.collectives import has_parameter_servers
 from tf_boosted.distribute.team import Team
-from tf_boosted.training.dataset.sources import ExampleSource, FitData
+from tf_boosted.training.dataset.cache import BinCache
+from tf_boosted.training.dataset.sources import ExampleSource, FitData, Reading
 from tf_boosted.training.evaluation import evaluate
 from tf_boosted.training.fit import chief
 from tf_boosted.training.fit.loop import FitLoop, Phase, Schedule, Trainer, TreePhase
@@ -111,7 +114,11 @@ class Fitter:
         return [TreePhase(lambda: CoordinatedTrainer(self._stream_learner(), data, self.strategy))]
 
     def fit(
-        self, model: keras.Model, schedule: Schedule, read: Callable[[Settings, Team], FitData]
+        self,
+        model: keras.Model,
+        schedule: Schedule,
+        read: Callable[[Settings, Team, Reading], FitData],
+        cache: Any,
     ) -> keras.callbacks.History:
         loop = FitLoop(self.run, model, schedule, self.record, self.after_network)
         if loop.is_complete():
@@ -119,7 +126,20 @@ class Fitter:
             history.set_model(model)
             history.on_train_begin()
             return history
-        data = read(self.run.settings.without_network(), self.run.team)
+        if cache is not None and self.run.settings.examples_per_layer is not None:
+            raise ValueError(
+                "cache and examples_per_layer cannot be combined: a stream keeps no bins."
+            )
+        bins = None if cache is None else BinCache.at(cache, self.run.team)
+        with contextlib.closing(Spool(bins.folder if bins else None)) as spool:
+            # A network draws small batches from all over the rows, which only memory can serve.
+            reading = Reading(None if self.after_network else spool, bool(bins), loop.verbose)
+            data = read(self.run.settings.without_network(), self.run.team, reading)
+            return self._run_loop(model, loop, schedule, dataclasses.replace(data, cache=bins))
+
+    def _run_loop(
+        self, model: keras.Model, loop: FitLoop, schedule: Schedule, data: FitData
+    ) -> keras.callbacks.History:
         if not loop.limits:
             data.source.check_ends()
         phases = self._phases(model, schedule, data)

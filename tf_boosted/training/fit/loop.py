@@ -118,7 +118,7 @@ class FitLoop:
         self._validation_freq, verbose = schedule.validation_freq, schedule.verbose
         if verbose not in ("auto", 0, 1, 2):
             raise ValueError(f"verbose must be 'auto', 0, 1 or 2; received {verbose!r}.")
-        self._verbose = 1 if verbose == "auto" else int(verbose)
+        self.verbose = 1 if verbose == "auto" else int(verbose)
         self.callbacks = with_best_round_backups(chief.own_callbacks(run.team, schedule.callbacks))
         self._has_users_code = not are_stock(self.callbacks)
         self.logs: Logs = {}
@@ -146,6 +146,9 @@ class FitLoop:
                 "validation_freq": self._validation_freq,
             }
         )
+        # Limits end all workers at the same step, and Keras's writers end none.
+        others = [c for c in self.callbacks if not chief.never_stops_alone(c)]
+        self._may_stop_alone = run.team.size > 1 and run.team.any(others or self._streaming)
 
     def _add_limit(self, limit: StopAfterNTrees) -> None:
         self.limits.append(limit)
@@ -174,7 +177,7 @@ class FitLoop:
 
     def is_stopping(self) -> bool:
         """A callback on any worker stops all."""
-        if self.run.team.size > 1:
+        if self._may_stop_alone:
             self.model.stop_training = self.run.team.any(self.model.stop_training)
         return self.model.stop_training
 
@@ -199,7 +202,7 @@ class FitLoop:
         target = self._final_round(self.first_epoch)
         # As in Keras, a ProgbarLogger takes the place of the usual bar.
         bars = [c for c in self.callbacks if isinstance(c, keras.callbacks.ProgbarLogger)]
-        self.progress = TreeProgress(0 if bars else self._verbose)
+        self.progress = TreeProgress(0 if bars else self.verbose)
         self.progress.begin(target, "tree", self.num_rounds)
         if expected is None and target is not None and not self._streaming:
             expected = self.first_epoch + target - rounds
@@ -207,7 +210,7 @@ class FitLoop:
             [*self.callbacks, self.progress],
             add_history=True,
             model=self.model,
-            verbose=self._verbose,
+            verbose=self.verbose,
             epochs=expected,
             steps=steps_per_epoch,
         )
@@ -219,7 +222,7 @@ class FitLoop:
         """A model that has trees has seen its rows, so it adds as many as it chose at first."""
         assert isinstance(phase, TreePhase)
         if not self.num_rounds():
-            phase.start_and_choose(self.run, self._verbose)
+            phase.start_and_choose(self.run, self.verbose)
         if (rounds := self.run.store.state.known.choices.num_rounds) is not None:
             self.last_epoch = self.first_epoch + rounds
 

@@ -56,7 +56,7 @@ def validate(
     run: Run, given: Examples, folds: Any, num_trees: int | None, raw: tuple[Any, Any]
 ) -> Validated:
     """`raw` is the user's x and y, for a splitter."""
-    rows = TrainingRows.read(run, State(), given, None)
+    rows = TrainingRows.read(run, State(), given)
     kept = np.arange(len(given)) if given.weights is None else np.flatnonzero(given.weights)
     if hasattr(folds, "get_n_splits"):
         asked = _splitters_folds(folds, run, given, *raw)

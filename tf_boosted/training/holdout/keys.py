@@ -52,8 +52,9 @@ def _is_id(values: np.ndarray, units: np.ndarray, labels: np.ndarray) -> bool:
 def id_feature(rows: TrainingRows, units: np.ndarray, labels: np.ndarray, team: Team) -> int | None:
     """A column of numbers that acts as an id. A new number, unlike a category, looks familiar."""
     share, schema = _SAMPLE_ROWS / team.count(len(units)), rows.table.schema
-    for feature, values in enumerate(rows.table.dense_columns[: len(schema.dense)]):
-        if schema.dense[feature].kind == "number":
+    for feature, spec in enumerate(schema.dense[: len(rows.table.dense_columns)]):
+        if spec.kind == "number":
+            values = np.asarray(rows.table.dense_columns[feature])
             some = np.flatnonzero(is_drawn(value_units(values), 0, share) & np.isfinite(values))
             if team.count(len(some)) <= 4 * _SAMPLE_ROWS:  # Or else a few values hold them all.
                 parts = team.gather((values[some], units[some], labels[some]))

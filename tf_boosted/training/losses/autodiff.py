@@ -2,7 +2,8 @@
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -17,8 +18,9 @@ from tf_boosted.data.labels import LabelSpec
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.links import IDENTITY
 from tf_boosted.features.prelude import NETWORK_LOGITS
-from tf_boosted.heads.objective import SMOOTHING_ROWS, Objective, smoothing, weighted_sum
+from tf_boosted.heads.objective import Objective, weighted_sum
 from tf_boosted.training.losses import conventions
+from tf_boosted.training.losses.stand_ins import Slopes, StandIns, curvatures
 from tf_boosted.training.settings import Settings
 
 # A row's curvature counts as absent below this share of its stand-in: a share that squared error
@@ -26,7 +28,10 @@ from tf_boosted.training.settings import Settings
 _FLAT_RESIDUAL_LOSS, _FLAT = 0.2, 1e-3
 # From so many rows, fusing the derivatives into one loop repays the time that XLA takes to do it.
 _FEWEST_COMPILED_ROWS = 1 << 17
-_TINY = 1e-150
+
+
+def _errors(logits: Any, labels: Any) -> Any:
+    return logits - labels if labels.shape[1] == logits.shape[1] else None
 
 
 class AutodiffObjective(Objective):
@@ -141,57 +146,64 @@ class AutodiffObjective(Objective):
                 self._compiled = None
         return [as_array(part) for part in self._run_derivatives(*arguments, full_hessian)]
 
-    def _stand_ins(
-        self,
-        losses: np.ndarray,
-        heights: np.ndarray,
-        gradients: np.ndarray,
-        errors: np.ndarray | None,
-    ) -> Callable[[Rows], np.ndarray]:
-        """A function from rows to the curvature that would make each one's step the one along
-        which its loss falls by its height. `errors` are the predictions less the labels, or None.
+    def _slopes(
+        self, xp: Any, found: Sequence[Any], errors: Callable[[], Any], lift: Any
+    ) -> Slopes:
+        """`found` are the first results of `_derivatives`. `lift` is minus the least loss."""
+        losses, heights, _, gradients = found[:4]
+        heights, sizes = heights if self._fits_values else xp.abs(losses), xp.abs(gradients)
+        if not self._has_units:
+            return Slopes(heights, sizes, None)
+        sizes, differences = xp.asarray(sizes, np.float64), errors() if self._fits_values else None
+        # The zero of a likelihood moves with the labels' scale, so the best row stands for it.
+        return Slopes(losses + lift if differences is None else heights, sizes, differences)
 
-        Several outputs share the height by parts that do not depend on their units.
-        """
-        team, sizes = self._team, np.abs(gradients)
-        if self._has_units:
-            sizes = sizes.astype(np.float64)
-            if errors is not None:
-                parts = sizes * np.abs(errors)
-                parts *= (heights / np.maximum(parts.sum(axis=1), _TINY))[:, None]
-                parts += [smoothing(sample) for sample in team.sample(parts, SMOOTHING_ROWS).T]
-                return lambda rows: sizes[rows] ** 2 / parts[rows]
-            # The zero of a likelihood moves with the labels' scale, so the best row stands for it.
-            heights = losses + team.max(-losses.min(initial=np.inf))
-            units = np.maximum(team.sample(sizes, SMOOTHING_ROWS).mean(axis=0), _TINY)
-        else:
-            units = np.ones(sizes.shape[1], sizes.dtype)
-        added = smoothing(team.sample(heights, SMOOTHING_ROWS))
-
-        def of_rows(rows: Rows) -> np.ndarray:
-            pulls = (sizes[rows] / units).sum(axis=1, keepdims=True)
-            return sizes[rows] * units * (pulls / (heights[rows] + added)[:, None])
-
-        return of_rows
+    def _measured(
+        self, found: Sequence[np.ndarray], logits: np.ndarray, labels: np.ndarray
+    ) -> tuple[Slopes, StandIns, Any]:
+        lift = self._team.max(-found[0].min(initial=np.inf)) if self._has_units else 0.0
+        slopes = self._slopes(np, found, functools.partial(_errors, logits, labels), lift)
+        return slopes, StandIns.of(slopes, self._has_units, self._team), lift
 
     def _with_stand_ins(
         self,
         rows: Rows,
-        stand_in_of: Callable[[Rows], np.ndarray],
+        slopes: Slopes,
+        stand_ins: StandIns,
         hessians: np.ndarray,
         cross: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Gives `rows` a curvature where the loss is flat or concave, and Newton's step useless."""
-        stand_in, own = stand_in_of(rows), hessians[rows]
+        stand_in, own, resistance = stand_ins.at(np, slopes.take(rows)), hessians[rows], None
         curved = own > self._flat * stand_in
-        finite = np.where(np.isfinite(own), np.abs(own), 0)
-        # A row with no slope either, as past a hinge, must still resist being moved.
         if self._team.any(not (curved | (stand_in > 0)).all()):
-            stand_in = np.where(stand_in > 0, stand_in, self._team.mean(stand_in_of(slice(None))))
+            resistance = self._team.mean(stand_ins.at(np, slopes))
         hessians, cross = hessians.copy(), cross.copy()
-        hessians[rows] = np.where(curved, finite, np.maximum(finite, stand_in))
+        hessians[rows] = curvatures(np, own, stand_in, curved, resistance)
         cross[rows] *= curved.all(axis=1, keepdims=True)
         return hessians, cross
+
+    def settle(self, logits: np.ndarray, rows: EncodedRows) -> dict[str, np.ndarray]:
+        with tf.device("/CPU:0"), np.errstate(all="ignore"):
+            found = self._differentiate(self._arguments(logits, rows), False)
+            slopes, stand_ins, lift = self._measured(found, logits, rows.labels)
+            resistance = self._team.mean(stand_ins.at(np, slopes))
+        settled = {**stand_ins._asdict(), "lift": lift, "resistance": resistance}
+        return {name: np.asarray(value, np.float64) for name, value in settled.items()}
+
+    def derive_in_graph(
+        self, settled: Mapping[str, Any], logits: Any, labels: Any, features: Any, is_full: bool
+    ) -> Sequence[tf.Tensor]:
+        xp, is_full = tf.experimental.numpy, is_full and logits.shape[1] > 1
+        found = self._run_derivatives(logits, tf.cast(labels, self._dtype), features, is_full)
+        losses, _, _, gradients, own, cross = found = [tf.cast(t, tf.float64) for t in found]
+        slopes = self._slopes(
+            xp, found, functools.partial(_errors, logits, labels), settled["lift"]
+        )
+        stand_in = StandIns(settled["added"], settled["units"]).at(xp, slopes)
+        curved = own > self._flat * stand_in
+        hessians = curvatures(xp, own, stand_in, curved, settled["resistance"])
+        cross *= tf.cast(tf.reduce_all(curved, axis=1, keepdims=True), tf.float64)
+        return losses, gradients, hessians, cross
 
     def _total(self, losses: np.ndarray, encoded: EncodedRows) -> float:
         size, weights = self._size, encoded.weights
@@ -203,19 +215,14 @@ class AutodiffObjective(Objective):
         full_hessian = full_hessian and logits.shape[1] > 1
         with tf.device("/CPU:0"):
             found = self._differentiate(self._arguments(logits, encoded), full_hessian)
-        losses, heights, doubtful, gradients, hessians, cross = found
+        losses, _, doubtful, gradients, hessians, cross = found
         count = np.count_nonzero(doubtful)
         with np.errstate(all="ignore"):  # The booster reports what is not finite.
             if self._has_units or self._team.any(count > 0):
                 is_few = 4 * count < len(doubtful) and not self._has_units
                 rows = np.flatnonzero(doubtful) if is_few else slice(None)
-                fits = (
-                    self._has_units and self._fits_values and encoded.labels.shape == logits.shape
-                )
-                errors = logits - encoded.labels if fits else None
-                heights = heights if self._fits_values else np.abs(losses)
-                stand_in_of = self._stand_ins(losses, heights, gradients, errors)
-                hessians, cross = self._with_stand_ins(rows, stand_in_of, hessians, cross)
+                slopes, stand_ins, _ = self._measured(found, logits, encoded.labels)
+                hessians, cross = self._with_stand_ins(rows, slopes, stand_ins, hessians, cross)
             return Derivatives(
                 self._total(losses, encoded),
                 gradients.astype(np.float32, copy=False).reshape(logits.shape),

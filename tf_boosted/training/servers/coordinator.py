@@ -1,7 +1,7 @@
 """Streaming under ParameterServerStrategy: workers accumulate, and the coordinator grows.
 
-The coordinator also reads one batch for each layer, from which come the cuts, the vocabularies and
-the training metrics, and it centres the bias itself.
+The coordinator also reads one batch for each layer, from which come the cuts, the vocabularies,
+the training metrics and what a loss takes from many rows. It centres the bias itself.
 """
 
 import dataclasses
@@ -20,7 +20,7 @@ from tf_boosted.ensemble.state import Metadata, State
 from tf_boosted.training.dataset.sources import FitData
 from tf_boosted.training.run import Logs
 from tf_boosted.training.servers.exchange import Contribution, Exchange
-from tf_boosted.training.servers.worker_step import WorkerStep
+from tf_boosted.training.servers.worker_step import SETTLED, WorkerStep
 from tf_boosted.training.trainers.stream_epochs import MAX_DEFAULT_BATCH, StreamTrainer
 from tf_boosted.training.trainers.stream_steps import StreamLearner
 
@@ -76,11 +76,10 @@ class CoordinatedTrainer(StreamTrainer):
 
     def _check(self, state: State) -> None:
         super()._check(state)
-        if self._run.objective(state.known.labels).native is None:
+        if self._run.settings.grouping.is_relative:
             raise ValueError(
-                "Under parameter servers the loss must be a built-in one for classes, values or "
-                "counts, as workers run no Python. For quantiles, ranking and your own "
-                "losses, use MultiWorkerMirroredStrategy."
+                "A ranker cannot be trained under parameter servers, whose workers take each row "
+                "on its own. Use MultiWorkerMirroredStrategy."
             )
 
     def epoch(self) -> Iterator[Examples]:
@@ -104,12 +103,14 @@ class CoordinatedTrainer(StreamTrainer):
         if not self._learner.is_growing():
             self._num_batches += 1
             return super().step(batch)
-        self._learner.observe(batch, self._class_weight)
+        if (settled := self._learner.observe(batch, self._class_weight)) is None:
+            self._num_batches += 1
+            return self._logs()
         batch_size, before = max(len(batch), 1), self._num_batches
         is_done = False
         while not is_done:
             count = max(-(-self._learner.examples_wanted(self._store.state) // batch_size), 1)
-            found = self._wave(count)
+            found = self._wave(count, settled)
             if found:
                 sums, total_loss, num_examples = (
                     functools.reduce(operator.add, parts) for parts in zip(*found, strict=True)
@@ -121,8 +122,8 @@ class CoordinatedTrainer(StreamTrainer):
         self._run.steps.weight.assign_add(self._num_batches - before - 1)  # The loop counts one.
         return self._logs()
 
-    def _wave(self, num_batches: int) -> list[Contribution]:
-        inputs = self._learner.native_inputs()
+    def _wave(self, num_batches: int, settled: Mapping[str, Any]) -> list[Contribution]:
+        inputs = {**self._learner.native_inputs(), **{SETTLED + k: v for k, v in settled.items()}}
         arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
         self._exchange.publish(arrays)
         if self._worker_batches is None:
@@ -165,7 +166,8 @@ class CoordinatedTrainer(StreamTrainer):
         """Traced anew only when a vocabulary has grown."""
         metadata, exchange = self._store.state.known, self._exchange
         if self._traced is None or self._traced[0] is not metadata:
-            step = WorkerStep(self._prelude, self._run.head, metadata, self._class_weight)
+            own = self._run.head, self._run.objective(metadata.labels), metadata
+            step = WorkerStep(self._prelude, *own, self._class_weight)
 
             @tf.function
             def task(batches: Any, slot: tf.Tensor, count: tf.Tensor) -> None:

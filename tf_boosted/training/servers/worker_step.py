@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,16 +11,21 @@ from tf_boosted._native import library
 from tf_boosted._native.booster import Binning
 from tf_boosted.data import columns, labels
 from tf_boosted.data.streams import unpack
+from tf_boosted.data.table import BARE
 from tf_boosted.ensemble.state import Metadata
 from tf_boosted.ensemble.trees import ARRAY_NAMES
 from tf_boosted.features.prelude import Prelude
 from tf_boosted.features.runtimes.tensors import TensorRows, encode_tensors
 from tf_boosted.features.schema import ColumnSpec, Schema
 from tf_boosted.heads.base import Head
+from tf_boosted.heads.objective import Objective
+
+SETTLED = "settled_"  # Marks the objective's among the published arrays.
 
 
 def _matrix(tensor: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(tensor, [tf.shape(tensor)[0], -1])
+    width = tensor.shape[1:].num_elements() if tensor.shape.rank else None
+    return tf.reshape(tensor, [tf.shape(tensor)[0], width or -1])
 
 
 def _kept_batch(rows: TensorRows, kept: tf.Tensor) -> dict[str, Any]:
@@ -40,12 +45,20 @@ def _kept_batch(rows: TensorRows, kept: tf.Tensor) -> dict[str, Any]:
     }
 
 
+class _Whole(NamedTuple):
+    features: Mapping[str, Any]
+    labels: tf.Tensor
+    weights: tf.Tensor
+    kept: tf.Tensor
+
+
 @dataclasses.dataclass(frozen=True)
 class WorkerStep:
     """Reads batches by the rules of `Prelude.read` and `Settings.encode`, into the same booster."""
 
     prelude: Prelude
     head: Head
+    objective: Objective
     metadata: Metadata
     class_weight: Any
 
@@ -56,7 +69,7 @@ class WorkerStep:
             parts = [named[name] for name in spec.names or named]
             y = tf.concat([tf.cast(_matrix(part), tf.float64) for part in parts], axis=1)
         if not spec.classes:
-            values = tf.cast(_matrix(y), tf.float64)
+            values = self.head.repeated(tf.cast(_matrix(y), tf.float64))
             low, high = self.head.label_range
             return tf.where((values >= low) & (values <= high), values, np.float64(np.nan))
         if y.shape.rank == 2 and y.shape[1] != 1 and (spec.one_hot or y.shape[1]):
@@ -65,8 +78,8 @@ class WorkerStep:
         as_column = Schema((ColumnSpec("y", None, "category", keys=keys),), {"y": 1}, True, True)
         return encode_tensors(as_column, {"y": y}).dense
 
-    def _load_inputs(self, batch: Any) -> tuple[dict[str, Any], tf.Tensor]:
-        """The inputs of the op that bins a batch, and its number of rows with the weightless."""
+    def _load_inputs(self, batch: Any) -> tuple[dict[str, Any], _Whole]:
+        """The inputs of the op that bins a batch, which lack the weightless rows."""
         prelude, spec = self.prelude, self.metadata.labels
         x, y, given = unpack(batch, "A batch")
         inputs, y = prelude.made_tensors(x, y, self.metadata.schema)
@@ -90,25 +103,53 @@ class WorkerStep:
             "labels": tf.boolean_mask(targets, kept),
             "example_weights": tf.cast(tf.boolean_mask(weights, kept), tf.float32),
             "logit_offsets": offsets,
-        }, tf.size(kept, tf.int64)
+        }, _Whole(inputs, targets, weights, kept)
+
+    def _supply(
+        self, given: Mapping[str, Any], booster: Any, data: Any, whole: _Whole
+    ) -> tuple[tf.Tensor, Any]:
+        """Gives the booster a batch's derivatives. Returns the total loss, and that op."""
+        ops, threads, places = library.load(), library.num_threads(), tf.where(whole.kept)
+        shape = [tf.size(whole.kept, tf.int64), self.metadata.labels.num_outputs]
+        logits = ops.tfbt_booster_logits(booster, data, [], True, threads)
+        # The user's columns have all of the rows, so the loss is given all.
+        logits = tf.ensure_shape(tf.scatter_nd(places, logits, shape), [None, shape[1]])
+        modifies = self.prelude.logits_modifier_function is not None
+        found = self.objective.derive_in_graph(
+            {k.removeprefix(SETTLED): v for k, v in given.items() if k.startswith(SETTLED)},
+            logits,
+            whole.labels,
+            whole.features.get(BARE, whole.features) if modifies else None,
+            given["multi_class_strategy"] == "full_hessian",
+        )
+        losses, *derivatives = (tf.gather(part, places[:, 0]) for part in found)
+        derivatives = [tf.cast(part, tf.float32) for part in derivatives]
+        total = tf.reduce_sum(losses * tf.gather(whole.weights, places[:, 0]))
+        return total, ops.tfbt_booster_set_derivatives(booster, data, *derivatives, threads)
 
     def accumulate(
         self, booster_inputs: Mapping[str, Any], batches: Any, count: tf.Tensor
     ) -> list[tf.Tensor]:
         """The next `count` batches' histograms, total loss and number of examples."""
-        ops, threads, own = library.load(), library.num_threads(), dict(booster_inputs)
+        ops, threads = library.load(), library.num_threads()
+        own = {k: v for k, v in booster_inputs.items() if not k.startswith(SETTLED)}
         binning = {name: own.pop(name) for name in Binning._fields}
         trees = {name: own[name] for name in own if name.removeprefix("start_") in ARRAY_NAMES}
         maps = ops.tfbt_bin_maps_create(**binning, **trees).handle
         booster = ops.tfbt_booster_create(bin_maps=maps, **own)
 
         def add_batch(sums: tf.Tensor, total_loss: tf.Tensor, num_examples: tf.Tensor) -> list[Any]:
-            inputs, num_rows = self._load_inputs(next(batches))
-            data = ops.tfbt_dataset_create(maps, trainable=True, num_threads=threads, **inputs)
-            # The ops share handles, so a graph has to be told their order. This one frees `data`.
+            inputs, whole = self._load_inputs(next(batches))
+            inputs |= {"trainable": True, "file": -1, "window_bytes": 0, "num_threads": threads}
+            data, supplied = ops.tfbt_dataset_create(maps, **inputs), list[Any]()
+            # The ops share handles, so a graph has to be told their order. The last frees `data`.
             with tf.control_dependencies([sums]):
-                histograms, loss = ops.tfbt_booster_accumulate(booster, data, True, threads)
-            return [sums + histograms, total_loss + tf.reshape(loss, []), num_examples + num_rows]
+                if self.objective.native is None:
+                    own_loss, *supplied = self._supply(booster_inputs, booster, data, whole)
+                with tf.control_dependencies(supplied):
+                    histograms, loss = ops.tfbt_booster_accumulate(booster, data, True, threads)
+            total_loss += tf.reshape(own_loss if supplied else loss, [])
+            return [sums + histograms, total_loss, num_examples + tf.size(whole.kept, tf.int64)]
 
         zero, unknown = tf.zeros([], tf.float64), tf.TensorShape(None)
         totals = tf.while_loop(

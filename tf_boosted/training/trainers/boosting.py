@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 
 import numpy as np
@@ -12,6 +13,7 @@ from tf_boosted.ensemble.state import State
 from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.heads.objective import Objective
 from tf_boosted.training.dataset import binning
+from tf_boosted.training.dataset.cache import Keeping
 from tf_boosted.training.dataset.copies import row_keys
 from tf_boosted.training.run import Run
 from tf_boosted.training.start import defaults
@@ -63,11 +65,17 @@ def start_booster(
 
 
 def binned(
-    booster: Booster, run: Run, table: EncodedTable, rows: EncodedRows, place: int | None
+    booster: Booster,
+    run: Run,
+    table: EncodedTable,
+    rows: EncodedRows,
+    place: int | None,
+    keep: Keeping | None = None,
 ) -> BinnedDataset:
     """Rows to train on have a `place`, which gives each of a layer's batches other draws."""
     parts = table.batch, rows.labels, rows.weights, rows.offsets
-    data = BinnedDataset.of(booster.maps, *parts, trainable=place is not None)
+    make = functools.partial(BinnedDataset.of, booster.maps, *parts, place is not None)
+    data = keep(make) if keep and table.num_rows else make()
     if place is None or booster.options.subsample == 1:
         return data
     with contextlib.closing(data):

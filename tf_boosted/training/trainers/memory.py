@@ -58,9 +58,10 @@ class MemoryTrainer:
         if self._ahead is not None:
             self._ahead.booster.close()
         if self._booster is not None:
-            datasets = (rows.binned for rows in self._rows.values())
-            for handle in (self._booster, self._booster.maps, *datasets):
-                handle.close()
+            self._booster.close()
+            self._booster.maps.close()
+        for rows in self._rows.values():
+            rows.binned.close()
         self._state = self._booster = self._derived_loss = self._ahead = None
         self._rows, self._validated = {}, []
 
@@ -83,7 +84,7 @@ class MemoryTrainer:
         self.close()
         if isinstance(data := self._data, HeldOut):
             return data.training
-        given = data.source.whole(), data.class_weight
+        given = data.source.whole(), data.class_weight, data.cache
         return TrainingRows.read(self._run, self._store.state, *given)
 
     def _start_on(self, training: TrainingRows) -> tuple[Booster, derivation.Prepared]:
@@ -108,13 +109,16 @@ class MemoryTrainer:
             own = {} if among is None else {f: v[among] for f, v in prepared.features.items()}
             if name != "training" or own:
                 table = EncodedTable(state.known.schema, loaded.table, own, warns=not is_fold)
-            binned = boosting.binned(booster, run, table, loaded, 0 if name == "training" else None)
+            keep = None if name == "sample" or not training.cache else training.cache.keeping(name)
+            place = 0 if name == "training" else None
+            binned = boosting.binned(booster, run, table, loaded, place, keep)
             self._rows[name] = _Rows(loaded, binned)
         if run.objective(spec).native and ("sample" in sets or not run.metrics(spec)):
             # The booster has its own copy of the labels, and nothing else reads them.
             bare = dataclasses.replace(encoded, labels=encoded.labels[:0].copy())
             self._rows["training"] = self._rows["training"]._replace(encoded=bare)
         self._booster = booster
+        run.team.any(False)  # Another worker's disk may have failed.
         self._commit(state)
         self._ahead = self._rounds_ahead(booster)
         return booster, prepared
@@ -157,7 +161,8 @@ class MemoryTrainer:
             if self._derived_loss is None:
                 boosting.supply_derivatives(booster, objective, *rows, whole=True)
             self._derived_loss = None
-            update = booster.boost(rows.binned, rate, self._reduce if run.team.size > 1 else None)
+            with run.team.in_lockstep() as reduce:
+                update = booster.boost(rows.binned, rate, reduce)
             state, finished = boosting.with_update(state, update), update.finished
         self._commit(state)
         if objective.logs_what_it_derives and not run.config.dropout_probability:
@@ -168,9 +173,6 @@ class MemoryTrainer:
         logs, sums = measured
         self._run.metrics(self._store.state.known.labels).hold(sums)
         return logs
-
-    def _reduce(self, values: np.ndarray, is_max: bool) -> np.ndarray:
-        return (self._run.team.max if is_max else self._run.team.sum)(values)
 
     def end_epoch(self) -> None:
         """Every round is in the model already."""

@@ -144,14 +144,21 @@ class StreamLearner:
         size = self.run.settings.layer_size(state.ensemble.unfinished_layers)
         return size - state.stream.num_examples
 
-    def observe(self, examples: Examples, class_weight: Any) -> None:
-        """Learns a batch's categories and values, and scores it, but leaves the sums to others."""
+    def observe(self, examples: Examples, class_weight: Any) -> dict[str, np.ndarray] | None:
+        """Learns a batch's categories and values, and scores it, but leaves the sums to others.
+
+        Returns what the objective settles for them, or None if no row has any weight.
+        """
         run = self.run
         state, _, encoded = prepare(self._take_state(), run, examples, class_weight, False)
-        table = EncodedTable(state.known.schema, encoded.table, warns=False)
-        if metrics := run.metrics(state.known.labels):
-            metrics.update(run.trained(state).summed_logits(encoded.table), encoded)
+        table, settled = EncodedTable(state.known.schema, encoded.table, warns=False), {}
+        metrics, objective = run.metrics(state.known.labels), run.objective(state.known.labels)
+        if table.num_rows and (metrics or objective.native is None):
+            logits = run.trained(state).summed_logits(encoded.table)
+            metrics.update(logits, encoded)
+            settled = objective.settle(logits, encoded)
         self._commit(_with_stream(state, sketches=self._sketched(state, table, encoded)))
+        return settled if table.num_rows or objective.native else None
 
     def native_inputs(self) -> Mapping[str, Any]:
         """What another process needs to make a booster that sums for the present layer."""
