@@ -4,7 +4,9 @@
 
 #include "core/base/buffer.h"
 #include "core/base/errors.h"
+#include "core/base/simd.h"
 #include "core/base/span.h"
+#include "core/base/threads.h"
 #include "core/boost/rounds.h"
 #include "core/cpu/cpu_backend.h"
 #include "kernels/arguments.h"
@@ -164,15 +166,25 @@ const BoosterOp<BoostSeveral> rounds("TfbtBoosterRounds",
                                      EnsembleSpec() + Specs{"tree_counts: int64", "losses: double",
                                                             "sums: double"});
 
-// A stream has no further use for a batch, so `release` frees it and spares each step a call.
+// Adds to the `earlier` histograms, unless they are empty. A stream has no further use for a batch,
+// so `release` frees it and spares each step a call.
 void Accumulate(Call& call, Booster& booster) {
   const auto data = InputDataset(call);
   if (call.Scalar<bool>("release")) ReleaseHandle(call.Scalar<int64_t>("dataset"));
-  double* histograms = call.Output<double>(
-      "histograms", {booster.NumLeaves(), booster.bins().total_bins(), booster.layout().lanes()});
+  const int64_t leaves = booster.NumLeaves(), bins = booster.bins().total_bins(),
+                lanes = booster.layout().lanes();
+  Span<double> earlier = call.Input<double>("earlier", {kAny, kAny, kAny});
+  if (!earlier.empty()) earlier = call.Input<double>("earlier", {leaves, bins, lanes});
+  double* histograms = call.Output<double>("histograms", {leaves, bins, lanes});
   *call.Output<double>("total_loss", {}) = booster.Accumulate(*data, histograms);
+  ParallelBlocks(earlier.size(), 1 << 15, [&](int64_t first, int64_t count) {
+    Vectorised([count, in = &earlier[first], out = histograms + first] {
+      for (int64_t i = 0; i < count; ++i) out[i] += in[i];
+    });
+  });
 }
-const BoosterOp<Accumulate> accumulate("TfbtBoosterAccumulate", {"dataset: int64", "release: bool"},
+const BoosterOp<Accumulate> accumulate("TfbtBoosterAccumulate",
+                                       {"dataset: int64", "earlier: double", "release: bool"},
                                        {"histograms: double", "total_loss: double"});
 
 void Grow(Call& call, Booster& booster) {

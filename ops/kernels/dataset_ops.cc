@@ -65,10 +65,9 @@ void AddRows(Call& call, DatasetResource& resource) {
 // the descriptor of a file for the bins, as in FileOptions.
 void Create(Call& call) {
   const auto resource = std::make_shared<DatasetResource>();
-  std::optional<FileOptions> file;
-  if (const int64_t descriptor = call.Scalar<int64_t>("file"); descriptor >= 0) {
-    file = {descriptor, call.Scalar<int64_t>("window_bytes")};
-  }
+  std::optional<FileOptions> file{
+      {call.Scalar<int64_t>("file"), call.Scalar<int64_t>("window_bytes")}};
+  if (file->descriptor < 0) file.reset();
   resource->builder.emplace(InputBinMaps(call), call.Scalar<int64_t>("num_rows"),
                             call.Scalar<bool>("trainable"), file);
   AddRows(call, *resource);

@@ -68,7 +68,7 @@ def test_pooled_statistics_are_those_of_all_rows(seed, edges, level):
     [
         (lambda pending: pending[1:], "combined must have"),
         (lambda pending: pending * np.nan, "not finite"),
-        (lambda pending: pending + np.inf, "beyond float32"),
+        (lambda pending: np.r_[np.inf, pending[1:]], "beyond float32"),
         (None, "waiting for a reduction"),
     ],
 )

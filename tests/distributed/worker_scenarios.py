@@ -147,7 +147,7 @@ def a_common_arrow_dataset(place):
 
 @scenario
 def counted_collectives(place):
-    model, counts = place.make(Classifier, max_tree_depth=4, num_trees=5), []
+    model, counts = place.make(Classifier, max_tree_depth=4, num_trees=8), []
     team, (x, y) = model._fitter.run.team, numeric(50_000)
 
     def count(epoch, logs):
@@ -156,7 +156,8 @@ def counted_collectives(place):
     callback = keras.callbacks.History()  # Of a kind that is known never to stop a worker.
     callback.on_epoch_end = count
     found = outcome(model, x, y > 0, callbacks=[callback])
-    return found | {"collectives": counts[-1] - counts[-2]}
+    # A round in which the sampling's level or the rounding's grid moves takes another.
+    return found | {"collectives": int(np.diff(counts).min())}
 
 
 @scenario

@@ -7,8 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_boosted._native.batch import Batch, blocks
-from tf_boosted._native.library import Handle, as_tensor, constant, num_threads, run, run_parallel
+from tf_boosted._native.batch import BLOCK_ROWS, Batch, blocks
+from tf_boosted._native.library import (
+    Handle,
+    as_input,
+    as_tensor,
+    constant,
+    num_threads,
+    run,
+    run_parallel,
+)
 from tf_boosted._native.losses import Derivatives
 from tf_boosted._native.metrics import NativeMetric, metrics_input
 
@@ -114,6 +122,7 @@ class BinnedDataset(Handle):
         offsets: np.ndarray | None,
         trainable: bool = True,  # If not, the rows are only evaluated, and take half the memory.
         file: int = -1,  # A descriptor. The bins go there if it is blank, or else come from there.
+        block_rows: int = BLOCK_ROWS,
     ) -> "BinnedDataset":
         def add(op: str, rows: slice, **inputs: object) -> np.ndarray:
             inputs.update(
@@ -122,7 +131,7 @@ class BinnedDataset(Handle):
             inputs["logit_offsets"] = _given(offsets, "float64", rows, empty=((),))
             return run_parallel(f"dataset_{op}", features(rows), **inputs)
 
-        first, *others = blocks(num_rows := len(labels))
+        first, *others = blocks(num_rows := len(labels), block_rows)
         own = {"num_rows": num_rows, "trainable": trainable, "file": constant(file, "int64")}
         own["window_bytes"] = constant(WINDOW_BYTES, "int64")
         data = cls(add("create", first, bin_maps=maps.id, **own))
@@ -212,15 +221,21 @@ class Booster(Handle):
         found = self._run("rounds", dataset=constant(data.id, "int64"), **step, **watched.inputs)
         return Rounds(found, found.pop("tree_counts"), found.pop("losses"), found.pop("sums"))
 
-    def accumulate(self, data: BinnedDataset, close: bool = False) -> tuple[np.ndarray, float]:
-        """The rows' histograms, [leaves, bins, lanes], and native loss. It can `close` `data`."""
-        found = self._run("accumulate", dataset=data.id, release=constant(close, "bool"))
+    def accumulate(
+        self, data: BinnedDataset, earlier: np.ndarray | None = None, close: bool = False
+    ) -> tuple[np.ndarray, float]:
+        """The rows' histograms, [leaves, bins, lanes], added to any `earlier` ones, and the rows'
+        native loss. It can `close` `data`."""
+        given = constant((((),),), "float64") if earlier is None else as_input(earlier)
+        inputs = {"dataset": data.id, "earlier": given, "release": constant(close, "bool")}
+        found = self._run("accumulate", **inputs)
         if close:
             data.close.detach()
         return found["histograms"], float(found["total_loss"])
 
     def grow(self, histograms: np.ndarray, learning_rate: float) -> RoundUpdate:
-        return _as_update(self._run("grow", histograms=histograms, learning_rate=learning_rate))
+        sums = as_input(histograms)
+        return _as_update(self._run("grow", histograms=sums, learning_rate=learning_rate))
 
     def finish(self, learning_rate: float) -> RoundUpdate:
         return _as_update(self._run("finish", learning_rate=learning_rate))

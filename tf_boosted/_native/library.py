@@ -103,7 +103,7 @@ def run(op: str, batch: Batch | None = None, /, **inputs: Any) -> Any:
 
 def _dense_only(batch: Batch) -> dict[str, Any]:
     return {
-        "dense": batch.dense,
+        "dense": as_input(batch.dense),
         "row_splits": constant((), "int64"),
         "sparse_features": constant((), "int32"),
         "sparse_values": constant((), "float64"),
@@ -123,13 +123,18 @@ def as_array(tensor: tf.Tensor) -> np.ndarray:
     return view if view.size < _FEWEST_LENT_VALUES else np.asarray(_Lender(tensor, view))
 
 
-def as_tensor(array: np.ndarray) -> tf.Tensor:
-    """Without a copy, if the array is all of a large view that `as_array` made."""
+def as_input(array: np.ndarray) -> Any:
+    """Its tensor, which spares a copy, if the array is all of a large view that `as_array` made."""
     owner: Any = array
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    if isinstance(owner, _Lender) and array.__array_interface__ == owner.__array_interface__:
-        return owner.tensor
+    is_lent = isinstance(owner, _Lender) and array.__array_interface__ == owner.__array_interface__
+    return owner.tensor if is_lent else array
+
+
+def as_tensor(array: np.ndarray) -> tf.Tensor:
+    if (lent := as_input(array)) is not array:
+        return lent
     with tf.device("/CPU:0"):
         return tf.constant(array)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_boosted._native.batch import Batch, Kind
-from tf_boosted._native.library import run, run_parallel, weights_input
+from tf_boosted._native.library import as_input, run, run_parallel, weights_input
 
 
 class Cuts(NamedTuple):
@@ -47,7 +47,7 @@ class Sketches(NamedTuple):
         added = run_parallel(
             "sketch_add",
             batch,
-            entries=known.entries,
+            entries=as_input(known.entries),
             splits=known.splits,
             kinds=kinds,
             example_weights=weights,
@@ -64,7 +64,7 @@ class Sketches(NamedTuple):
         found = run_parallel(
             "sketch_missed",
             batch,
-            entries=self.entries,
+            entries=as_input(self.entries),
             splits=self.splits,
             kinds=kinds,
             most_values=most_values,
@@ -74,7 +74,8 @@ class Sketches(NamedTuple):
     def with_missing(self, has_missing: np.ndarray) -> "Sketches":
         """Takes one row of each such feature for missing, if it seemed to be constant."""
         at = self.splits[:-1][has_missing & (np.diff(self.splits) == 1)]
-        at = at[self.entries[at, 3] >= self.total_weight]
+        if not len(at := at[self.entries[at, 3] >= self.total_weight]):
+            return self
         entries = self.entries.copy()
         entries[at] -= [0, 1, 0, 1]
         return self._replace(entries=entries)
@@ -82,7 +83,7 @@ class Sketches(NamedTuple):
     def merge(self, other: "Sketches", epsilon: float) -> "Sketches":
         merged = run(
             "sketch_merge",
-            entries=self.entries,
+            entries=as_input(self.entries),
             splits=self.splits,
             other_entries=other.entries,
             other_splits=other.splits,
@@ -95,7 +96,7 @@ class Sketches(NamedTuple):
         return Cuts(
             **run_parallel(
                 "sketch_cuts",
-                entries=self.entries,
+                entries=as_input(self.entries),
                 splits=self.splits,
                 num_quantiles=num_quantiles,
                 total_weight=self.total_weight,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_boosted._native.library import as_array
 from tf_boosted.data import columns, times
 from tf_boosted.data.columns import Categories, Column, Group, Numbers, Sets, SparseNumbers
 
@@ -26,6 +27,8 @@ def read_column(name: str, values: Any, *, bare: bool = False) -> Column:
     """`name` is for messages. `bare` marks the whole input, where sparse integers are numbers."""
     if isinstance(values, np.ndarray):
         return _from_array(name, values)
+    if isinstance(values, tf.Tensor) and not tf.is_symbolic_tensor(values):
+        return _from_tensor(name, values)
     library = library_of(values)
     if library == "pandas" and getattr(values, "ndim", 0) == 1:
         return _from_pandas(name, values)
@@ -51,6 +54,18 @@ def read_column(name: str, values: Any, *, bare: bool = False) -> Column:
         kinds = "an array, a list, a table, a dict of columns" if bare else "an array, a list"
         raise TypeError(f"{name} must be {kinds} or a tensor; received {found}.{hint}")
     return _from_array(name, np.asarray(values))
+
+
+def _from_tensor(name: str, tensor: tf.Tensor) -> Column:
+    if tensor.dtype in (tf.float32, tf.float64) and "CPU" in tensor.backing_device:
+        return _from_array(name, as_array(tensor))
+    shape = tuple(tensor.shape) if tensor.dtype == tf.string else ()
+    if not shape or shape[1:] not in ((), (1,)):
+        return _from_array(name, np.asarray(tensor))
+    with tf.init_scope():  # Only the distinct texts become Python's objects.
+        flat = tensor if len(shape) == 1 else tf.reshape(tensor, [-1])
+        texts, codes = tf.raw_ops.Unique(x=flat, out_idx=tf.int64)
+    return _typed(name, Categories(codes.numpy(), texts.numpy().tolist()))
 
 
 def _from_array(name: str, array: np.ndarray) -> Column:

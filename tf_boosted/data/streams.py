@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_boosted._compat.iterators import one_pass
 from tf_boosted._util import cgroups
 from tf_boosted.data import nests
 from tf_boosted.data.examples import Examples
@@ -78,6 +79,7 @@ def _items(stream: Any) -> Any:
         return _py_dataset_batches(stream)
     if isinstance(stream, tf.data.Dataset):
         _check_batched(stream)
+        return one_pass(stream)
     return record_batches(stream) if is_arrow_stream(stream) else stream
 
 

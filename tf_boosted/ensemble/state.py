@@ -97,6 +97,12 @@ class State:
             raise ValueError("This model has not been trained. Call fit, or load its weights.")
         return self.metadata
 
+    @property
+    def stream_place(self) -> tuple[int, ...]:
+        """Differs for each batch of a stream, so draws that it keys survive a restart."""
+        layer = self.stream.bias_flushes, self.num_attempts, self.ensemble.unfinished_layers
+        return *layer, self.stream.num_examples
+
     def with_choices(self, **made: Any) -> "State":
         metadata = dataclasses.replace(self.known, choices=self.known.choices._replace(**made))
         return dataclasses.replace(self, metadata=metadata)

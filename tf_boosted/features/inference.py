@@ -251,10 +251,20 @@ def with_keys(schema: Schema, tallies: Sequence[Mapping[Any, int]], whole_data: 
     return dataclasses.replace(schema, columns=tuple(specs)) if changed else schema
 
 
+def _is_known(spec: ColumnSpec, column: Column) -> bool:
+    """Whether it is plain, without counting, that a batch's column brings nothing new."""
+    if spec.kind != "category" or not isinstance(column, Categories):
+        return spec.kind in ("number", "date")
+    is_short = len(column.values) <= len(column)
+    return is_short and all(text in spec.positions or not text for text in column.texts())
+
+
 def extend_schema(schema: Schema, table: Table, whole_data: bool) -> Schema:
     """The schema after seeing a training table: all of the data, or one batch of it."""
     if schema.is_plain_matrix:
         return schema
     sources = sources_of(schema, table)
+    if not whole_data and all(_is_known(spec, sources[spec.source]) for spec in schema.columns):
+        return schema
     schema = settle_kinds(schema, sources)
     return with_keys(schema, tally_keys(schema, conformed(schema, sources)), whole_data)

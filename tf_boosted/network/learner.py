@@ -180,8 +180,8 @@ class NetworkTrainer(StreamTrainer):
         super().__init__(learner, dataclasses.replace(data, batch_size=size))
         self._part, self._follow_chief = part, follow_chief
 
-    def _progress(self) -> int:
-        return int(self._run.steps.read())
+    def _progress(self) -> tuple[int, ...]:
+        return (int(self._run.steps.read()),)
 
     def start(self) -> None:
         if self._store.state.metadata is None:

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <future>
 
+#include "core/base/arithmetic.h"
 #include "core/base/errors.h"
 
 namespace tfbt {
@@ -49,6 +50,15 @@ void MappedFile::Write(int64_t offset, const void* data, int64_t size) {
   }
 }
 
+void MappedFile::Claim(Range range) {
+  static const std::vector<char> zeros(kLargestPage);
+  is_claimed_.resize(std::max<size_t>(is_claimed_.size(), CeilDiv(range.end, kLargestPage)));
+  for (int64_t page = range.begin / kLargestPage; page * kLargestPage < range.end; ++page) {
+    if (!is_claimed_[page]) Write(page * kLargestPage, zeros.data(), kLargestPage);
+    is_claimed_[page] = true;
+  }
+}
+
 bool MappedFile::Read(int64_t offset, void* data, int64_t size) const {
   return pread(descriptor_, data, size, offset) == size;
 }
@@ -57,7 +67,7 @@ const uint8_t* MappedFile::Map() {
   void* mapped = mmap(nullptr, num_mapped_ = size(), PROT_READ, MAP_SHARED, descriptor_, 0);
   if (mapped == MAP_FAILED) throw FileError(errno);
 #ifdef MADV_HUGEPAGE
-  // The disk is then read in large pieces, which are also twenty times as quick to map again.
+  // The disk is then read in large pages too.
   madvise(mapped, num_mapped_, MADV_HUGEPAGE);
 #endif
   return bytes_ = static_cast<uint8_t*>(mapped);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 namespace tfbt {
 
@@ -19,6 +20,9 @@ class MappedFile {
 
   int64_t size() const;
   void Write(int64_t offset, const void* data, int64_t size);
+  // Before the first write to these bytes: fills with zeros each large page that nothing was yet
+  // written to. The system can then cache it as one, which is twenty times as quick to map.
+  void Claim(Range range);
   // Returns false if the file ends before.
   bool Read(int64_t offset, void* data, int64_t size) const;
 
@@ -35,6 +39,7 @@ class MappedFile {
   void Release(Range range) const;
 
   int descriptor_;
+  std::vector<bool> is_claimed_;  // By large page.
   uint8_t* bytes_ = nullptr;
   int64_t num_mapped_ = 0;
 };

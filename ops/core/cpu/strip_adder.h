@@ -1,4 +1,4 @@
-// The fast way to add rows to bins, for byte bins and cells of at most 16 bytes.
+// The fast way to add rows to bins, for byte bins and cells of at most four lanes.
 //
 // A whole panel's cells overflow the first-level cache, so a batch is added in strips of columns.
 // The first strip's pass copies the rows for the others. All passes fetch the next batch from
@@ -17,8 +17,8 @@ namespace tfbt {
 constexpr int kColumnCells = 256 + 8;
 
 template <class Sum, class Lanes>
-constexpr bool kHasStrips = std::is_same_v<Lanes, Constant<2>> ||
-                            (std::is_same_v<Lanes, Constant<4>> && std::is_same_v<Sum, int32_t>);
+constexpr bool kHasStrips =
+    std::is_same_v<Lanes, Constant<2>> || std::is_same_v<Lanes, Constant<4>>;
 
 template <class Value, class Sum, int kLanes>
 class StripAdder {
@@ -26,7 +26,7 @@ class StripAdder {
   using Cell = typename CellType<Sum, kLanes>::Type;
   static constexpr bool kNarrow = std::is_same_v<Sum, int32_t>;
   // A narrow strip is read two columns at a time; a panel's spare bytes are bin 0.
-  static constexpr int kStep = kNarrow ? 2 : 1, kMostColumns = 10;
+  static constexpr int kStep = kNarrow ? 2 : 1, kMostColumns = sizeof(Cell) > 16 ? 4 : 10;
   static constexpr int kFetchedTogether = 4, kToFirstLevel = 3, kToSecondLevel = 2;
   static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 

@@ -9,9 +9,8 @@ namespace tfbt {
 namespace {
 
 constexpr uint64_t kLayoutVersion = 1;  // Raise it when the same rows would give other bytes.
-// A chunk's rows of a full panel are then written as one large page.
-constexpr int64_t kFirstPanel = kChunkRows * Panel::kMaxBytes;
-constexpr int64_t kLine = 64;
+constexpr int64_t kLine = 64, kFirstPanel = kLine, kLeastVerifiedBytes = 1 << 20;
+constexpr int64_t kFewestClaimingRows = 2 * kChunkRows;  // Fewer may not fill a large page.
 constexpr int kMostWindowThreads = 32;
 
 template <class T>
@@ -68,6 +67,7 @@ void BinFile::Add(const Batch& batch) {
 }
 
 void BinFile::Write(int64_t offset, const void* data, int64_t size) {
+  if (num_rows_ >= kFewestClaimingRows && size > 0) file_.Claim({offset, offset + size});
   file_.Write(offset, data, size);
   made_.checksum += Checksum(offset, data, size);
 }
@@ -102,7 +102,7 @@ void BinFile::WriteChunk(const Batch& batch, int64_t batch_row) {
 
 void BinFile::Verify() {
   if (found_.rows_digest != made_.rows_digest) throw StaleFile();
-  const int64_t step = RoundUp(std::max(window_bytes_, kFirstPanel), kLine);
+  const int64_t step = RoundUp(std::max(window_bytes_, kLeastVerifiedBytes), kLine);
   const auto range_of = [&](int64_t i) {
     return MappedFile::Range{i == 0 ? int64_t{sizeof found_} : i * step,
                              std::min((i + 1) * step, found_.size)};
@@ -122,6 +122,7 @@ void BinFile::Lend(BinnedTable& table, BinnedTable* earlier) {
     made_.lengths_offset = made_.size;
     lengths_.resize(RoundUp(Size(lengths_), 8) + 8);  // Vector code reads a line past a column.
     Append(lengths_.data(), Size(lengths_) * sizeof(int64_t));
+    made_.size = file_.size();
     made_.checksum += Hash(made_.chunks_offset, made_.lengths_offset);
     file_.Write(0, &(found_ = made_), sizeof found_);  // Last, so no unfinished file has one.
   }

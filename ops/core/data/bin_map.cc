@@ -84,7 +84,7 @@ FeatureBins::FeatureBins(Kind kind, std::vector<double> cuts, int num_categories
   cuts_.resize(padded, kInfinity);
   for (double cut : cuts_) cuts32_.push_back(RoundDown(cut));
 #ifdef TFBT_X86
-  if (UseAvx512() && kind == Kind::kNumber && bin_bytes() == 1) {
+  if (UseAvx2() && kind == Kind::kNumber && bin_bytes() == 1) {
     search_tree_.resize(256, cuts32_.back());
     for (size_t level = 1, step = 256; level < 256; level *= 2, step /= 2) {
       for (size_t at = step / 2 - 1; at < padded; at += step)
@@ -107,7 +107,9 @@ void FeatureBins::Bin(const T* values, int64_t stride, int64_t count, uint8_t* b
   if constexpr (sizeof(T) == 4) {
     if (!search_tree_.empty() && stride <= INT32_MAX / 16) {
       const int64_t done =
-          BinAvx512(search_tree_.data(), values, static_cast<int>(stride), count, bins);
+          UseAvx512()
+              ? BinAvx512(search_tree_.data(), values, static_cast<int>(stride), count, bins)
+              : BinEightsAvx2(search_tree_.data(), cuts32_.data(), values, stride, count, bins);
       values += done * stride, bins += done, count -= done;
     }
   }

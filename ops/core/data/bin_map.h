@@ -41,7 +41,7 @@ class FeatureBins {
   // exact.
   std::vector<double> cuts_;
   std::vector<float> cuts32_;
-  std::vector<float> search_tree_;  // The float32 cuts as BinAvx512 takes them, if it can.
+  std::vector<float> search_tree_;  // The float32 cuts as vector code takes them, if it can.
 };
 
 // By feature: its kind, and its cuts or its number of categories.

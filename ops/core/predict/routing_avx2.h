@@ -58,24 +58,12 @@ struct ByteCategories {
   __m256i low, high;
 };
 
-template <class GoesRight>
-TFBT_AVX2 void Move(const GoesRight goes_right, int from, int to, int64_t count, uint8_t* slots) {
-  const __m256i source = _mm256_set1_epi8(static_cast<char>(from));
-  const __m256i change = _mm256_set1_epi8(static_cast<char>(from ^ to));
+template <bool kAppends, class GoesRight>
+TFBT_AVX2 void Write(const GoesRight goes_right, int64_t count, uint8_t* out) {
   for (int64_t i = 0; i < count; i += 32) {
-    const __m256i slot = Load(slots + i);
-    const __m256i moves = _mm256_and_si256(_mm256_cmpeq_epi8(slot, source), goes_right(i));
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(slots + i),
-                        _mm256_xor_si256(slot, _mm256_and_si256(moves, change)));
-  }
-}
-
-template <class GoesRight>
-TFBT_AVX2 void AppendBit(const GoesRight goes_right, int64_t count, uint8_t* slots) {
-  for (int64_t i = 0; i < count; i += 32) {
-    const __m256i slot = Load(slots + i);
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(slots + i),
-                        _mm256_sub_epi8(_mm256_add_epi8(slot, slot), goes_right(i)));
+    __m256i sides = goes_right(i);
+    if (kAppends) sides = _mm256_sub_epi8(_mm256_add_epi8(Load(out + i), Load(out + i)), sides);
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i), sides);
   }
 }
 
@@ -87,25 +75,16 @@ inline void LookUpBins(const uint8_t* __restrict table, const uint16_t* __restri
   for (int64_t i = 0; i < count; ++i) out[i] = table[Opaque(bins[i])];
 }
 
-// Moves the rows in slot `from` that go right to slot `to`. `slots` is padded to 32 rows. Neither
-// this nor RouteLayerAvx2 takes a set on two-byte bins.
-TFBT_AVX2 inline void RouteSplitAvx2(const BinTest& test, const uint8_t* bins, int bin_bytes,
-                                     int from, int to, int64_t count, uint8_t* slots) {
+// Writes 0xFF for the rows that go right, and 0 for the others. With kAppends, as for a layer of an
+// oblivious tree, it doubles each byte instead and adds 1 for those rows. `out` is padded to 32
+// rows. It takes no set on two-byte bins.
+template <bool kAppends>
+TFBT_AVX2 void WriteSidesAvx2(const BinTest& test, const uint8_t* bins, int bin_bytes,
+                              int64_t count, uint8_t* out) {
   using namespace routing_avx2;
-  if (test.is_left.empty()) {
-    if (bin_bytes == 1) return Move(ByteNumbers(test, bins), from, to, count, slots);
-    return Move(WordNumbers(test, bins), from, to, count, slots);
-  }
-  Move(ByteCategories(test, bins), from, to, count, slots);
-}
-
-// A whole layer of an oblivious tree: doubles each slot, and adds 1 for the rows that go right.
-TFBT_AVX2 inline void RouteLayerAvx2(const BinTest& test, const uint8_t* bins, int bin_bytes,
-                                     int64_t count, uint8_t* slots) {
-  using namespace routing_avx2;
-  if (!test.is_left.empty()) return AppendBit(ByteCategories(test, bins), count, slots);
-  if (bin_bytes == 1) return AppendBit(ByteNumbers(test, bins), count, slots);
-  AppendBit(WordNumbers(test, bins), count, slots);
+  if (!test.is_left.empty()) return Write<kAppends>(ByteCategories(test, bins), count, out);
+  if (bin_bytes == 1) return Write<kAppends>(ByteNumbers(test, bins), count, out);
+  Write<kAppends>(WordNumbers(test, bins), count, out);
 }
 
 }  // namespace tfbt

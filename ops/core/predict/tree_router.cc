@@ -6,6 +6,7 @@
 #include "core/base/buffer.h"
 #include "core/base/simd.h"
 #include "core/base/span.h"
+#include "core/predict/choices.h"
 #include "core/predict/routing_avx2.h"
 #include "core/predict/routing_avx512.h"
 
@@ -48,8 +49,11 @@ TreeRouter::TreeRouter(const Tree& tree, const BinMap& bins)
       continue;
     }
     targets[id] = static_cast<int>(splits_.size());
-    splits_.push_back({{}, -1, slots[id], {node.left, node.left + 1}});
-    if (HasLargeSets(bins[node.feature])) {
+    const FeatureBins& feature = bins[node.feature];
+    const bool is_plain = feature.kind() == Kind::kNumber && feature.bin_bytes() == 1;
+    splits_.push_back(
+        {{}, -1, is_plain ? bins.slot(node.feature) : -1, {node.left, node.left + 1}});
+    if (HasLargeSets(feature)) {
       LookUp(node, bins, splits_.back());
     } else {
       splits_.back().test = TestOf(node, bins);
@@ -125,14 +129,67 @@ void TreeRouter::Walk(const BinnedChunk& chunk, int64_t first, int64_t count,
   }
 }
 
+#ifdef TFBT_X86
+struct TreeRouter::Block {
+  const BinnedChunk& chunk;
+  int64_t first, count;
+  const uint8_t* looked_up;  // kRouteRows for each lookup.
+  uint8_t* scratch;          // For a column of bins, and then one of sides.
+};
+
+template <bool kAppends>
+void TreeRouter::WriteSides(const Block& block, const Split& split, uint8_t* out) const {
+  const auto& [chunk, first, count, looked_up, scratch] = block;
+  const int feature = split.test.feature;
+  const uint8_t* bins = split.lookup < 0 ? chunk.Column(feature, first, count, scratch)
+                                         : looked_up + split.lookup * kRouteRows;
+  WriteSidesAvx2<kAppends>(split.test, bins, split.lookup < 0 ? chunk.bin_bytes(feature) : 1, count,
+                           out);
+}
+
+// From the leaves up: each row takes the slot that it has under the child that it goes to.
+void TreeRouter::Resolve(const Block& block, const Split& split, uint8_t* slots) const {
+  const auto threshold_of = [&](const Split& plain) {
+    return Threshold(block.chunk.dense[plain.column] + block.first, plain.test);
+  };
+  const auto is_deep = [&](int target) { return target >= 0 && !splits_[target].is_twig(); };
+  const auto with_shallow = [&](int target, const auto& visit) {
+    if (target < 0) return visit(Leaf{static_cast<uint8_t>(~target)});
+    const Split& twig = splits_[target];
+    visit(Twig{threshold_of(twig), static_cast<uint8_t>(~twig.next[0]),
+               static_cast<uint8_t>(~twig.next[1])});
+  };
+  const auto choose = [&](auto left, auto right) {
+    if (split.column >= 0) return Choose(threshold_of(split), left, right, block.count, slots);
+    uint8_t* sides = block.scratch + 2 * kRouteRows;
+    WriteSides<false>(block, split, sides);
+    Choose(Threshold(sides), left, right, block.count, slots);
+  };
+  const int left = split.next[0], right = split.next[1];
+  if (is_deep(left)) Resolve(block, splits_[left], slots);
+  if (is_deep(left) && is_deep(right)) {
+    alignas(64) uint8_t others[kRouteRows];
+    Resolve(block, splits_[right], others);
+    choose(InPlace(), Stored{others});
+  } else if (is_deep(left)) {
+    with_shallow(right, [&](auto shallow) { choose(InPlace(), shallow); });
+  } else if (is_deep(right)) {
+    Resolve(block, splits_[right], slots);
+    with_shallow(left, [&](auto shallow) { choose(shallow, InPlace()); });
+  } else {
+    with_shallow(left,
+                 [&](auto one) { with_shallow(right, [&](auto other) { choose(one, other); }); });
+  }
+}
+#endif
+
 template <class Visit>
 void TreeRouter::Route(const BinnedChunk& chunk, int64_t first, int64_t count,
                        const Visit& visit) const {
 #ifdef TFBT_X86
   // Putting every split to every row wins while slots fit a byte and rows fill a register.
   if (UseAvx2() && leaf_ids_.size() <= 256 && count >= 16) {
-    alignas(64) uint8_t slots[kRouteRows] = {}, scratch[2 * kRouteRows];
-    const bool avx512 = UseAvx512();
+    alignas(64) uint8_t slots[kRouteRows], scratch[3 * kRouteRows];
     thread_local Buffer<uint8_t> storage;
     uint8_t* looked_up = lookups_.empty() ? nullptr : storage.Reserve(Size(lookups_) * kRouteRows);
     for (int64_t i = 0; i < Size(lookups_); ++i) {
@@ -140,19 +197,12 @@ void TreeRouter::Route(const BinnedChunk& chunk, int64_t first, int64_t count,
       LookUpBins(lookups_[i].is_left.data(), reinterpret_cast<const uint16_t*>(column), count,
                  looked_up + i * kRouteRows);
     }
-    for (int i = 0; i < Size(splits_); i = oblivious_ ? 2 * i + 1 : i + 1) {
-      const Split& split = splits_[i];
-      const BinTest& test = split.test;
-      const uint8_t* bins = split.lookup < 0 ? chunk.Column(test.feature, first, count, scratch)
-                                             : looked_up + split.lookup * kRouteRows;
-      const int bin_bytes = split.lookup < 0 ? chunk.bin_bytes(test.feature) : 1;
-      if (oblivious_) {
-        RouteLayerAvx2(test, bins, bin_bytes, count, slots);
-      } else if (avx512 && bin_bytes == 1 && test.is_left.empty()) {
-        RouteSplitAvx512(test, bins, split.slot, i + 1, count, slots);
-      } else {
-        RouteSplitAvx2(test, bins, bin_bytes, split.slot, i + 1, count, slots);
-      }
+    const Block block{chunk, first, count, looked_up, scratch};
+    if (oblivious_) {  // As a single leaf is.
+      std::fill_n(slots, kRouteRows, 0);
+      for (int i = 0; i < Size(splits_); i = 2 * i + 1) WriteSides<true>(block, splits_[i], slots);
+    } else {
+      Resolve(block, splits_[0], slots);
     }
     return visit(slots);
   }

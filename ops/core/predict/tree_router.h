@@ -28,9 +28,11 @@ class TreeRouter {
   // a slot is the path instead, a bit for each layer.
   struct Split {
     BinTest test;
-    int lookup;  // If not negative, the test is of the byte that this lookup gives for the bin.
-    int slot;
+    int lookup;   // If not negative, the test is of the byte that this lookup gives for the bin.
+    int column;   // Among the dense ones, if the test is a threshold on its bytes; or else -1.
     int next[2];  // The left and right child's split, or ~slot for a leaf.
+
+    bool is_twig() const { return column >= 0 && next[0] < 0 && next[1] < 0; }
   };
 
   // Sets too large for a register are looked up, eight of a feature's at a time.
@@ -39,7 +41,12 @@ class TreeRouter {
     std::vector<uint8_t> is_left;  // By bin, a bit for each set.
   };
 
+  struct Block;  // Of rows that are routed in vector registers.
+
   void LookUp(const Node& node, const BinMap& bins, Split& split);
+  template <bool kAppends>
+  void WriteSides(const Block& block, const Split& split, uint8_t* out) const;
+  void Resolve(const Block& block, const Split& split, uint8_t* slots) const;
   template <class Visit>
   void Route(const BinnedChunk& chunk, int64_t first, int64_t count, const Visit& visit) const;
   void Walk(const BinnedChunk& chunk, int64_t first, int64_t count, int32_t* slots) const;

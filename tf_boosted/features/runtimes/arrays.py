@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tf_boosted._native.batch import Batch
+from tf_boosted._native.batch import BLOCK_ROWS, Batch
+from tf_boosted._native.library import as_input
 from tf_boosted._native.lookup import Lookup
 from tf_boosted.data import columns, slips, stored
 from tf_boosted.data.columns import Categories, Numbers, Rows, Sets, SparseNumbers
@@ -183,6 +184,13 @@ class EncodedTable:
     @property
     def sparse_columns(self) -> list[SparseNumbers]:
         return [self._matrix] if isinstance(self._matrix, SparseNumbers) else self._sparse
+
+    @property
+    def block_rows(self) -> int:
+        """A matrix that came as a tensor goes to an op whole, as then it need not be copied."""
+        values = self._matrix.values if isinstance(self._matrix, Numbers) else None
+        is_lent = values is not None and values.dtype.kind == "f" and as_input(values) is not values
+        return self.num_rows if is_lent else BLOCK_ROWS
 
     def batch(self, rows: Rows) -> Batch:
         if self._matrix is not None:

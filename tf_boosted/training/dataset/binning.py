@@ -1,6 +1,7 @@
 """Decides what the sketches see, and turns them into every feature's bins."""
 
 import functools
+import random
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from tf_boosted.features.schema import MAX_CATEGORIES, Schema
 SAMPLE_ROWS = 1 << 17
 # A row counts for at most this many of the lightest, so that light rows get cuts too.
 _MOST_COPIES = 16
+_SKETCHED_BATCHES = 32  # No batch of a stream stands for more than one part in so many.
 _MOST_EXACT_ENTRIES = 1 << 22  # That a team sends, at 32 bytes each.
 
 
@@ -69,6 +71,10 @@ def _care(config: LearnerConfig, refining: bool) -> tuple[int, float]:
     return most_rows, 1 / ((2 if refining else 4) * num_bins(config))
 
 
+def _with_exact(sketches: Sketches, others: Sketches) -> Sketches:
+    return sketches.merge(others, 0) if len(others.entries) else sketches
+
+
 def _with_rare_values(
     sketches: Sketches, table: EncodedTable, config: LearnerConfig, team: Team
 ) -> Sketches:
@@ -81,10 +87,17 @@ def _with_rare_values(
     rare, has_missing = Sketches(splits=np.zeros_like(sketches.splits)), np.zeros_like(is_watched)
     for rows in blocks(table.num_rows):
         values, gaps = sketches.missed(table.batch(rows), schema.kinds, most_values)
-        rare, has_missing = rare.merge(values, 0), has_missing | gaps
+        rare, has_missing = _with_exact(rare, values), has_missing | gaps
     for values, gaps in team.gather((rare, has_missing)):
-        sketches, has_missing = sketches.merge(values, 0), has_missing | gaps
+        sketches, has_missing = _with_exact(sketches, values), has_missing | gaps
     return sketches.with_missing(has_missing)
+
+
+def _chance_of_batch(sketches: Sketches, table: EncodedTable) -> float:
+    """A long stream's sketches see a sample of its batches, each standing for those left out."""
+    if len(sketches.splits) <= table.schema.num_features:
+        return 1.0  # It brings new features.
+    return min(1.0, _SKETCHED_BATCHES * max(table.num_rows, 1024) / (sketches.total_weight + 1))
 
 
 def sketch_rows(
@@ -93,19 +106,22 @@ def sketch_rows(
     weights: np.ndarray | None,
     config: LearnerConfig,
     team: Team,
-    refining: bool = False,
+    place: tuple[int, ...] | None = None,
 ) -> Sketches:
     """Adds the rows or, if there are many, a sample that stands for them, in fixed blocks.
 
     Each worker adds its part of the sample to sketches of its own.
-    `refining` is for a stream that has cuts already, and pays for each batch: it takes less care.
+    A stream pays for each batch, so it takes less care once it has cuts or has seen many rows. With
+    cuts it passes its `place`, which is another for each batch.
     """
-    most_rows, epsilon = _care(config, refining)
+    chance = 1.0 if place is None or team.size > 1 else _chance_of_batch(sketches, table)
+    if chance < 1 and random.Random(str(place)).random() >= chance:
+        return _with_rare_values(sketches, table, config, team)
+    most_rows, epsilon = _care(config, place is not None or sketches.total_weight >= SAMPLE_ROWS)
     sample = _draw_sample(table, weights, most_rows, int(sketches.total_weight), team)
     for part in blocks(len(sample.copies)):
-        sketches = sketches.add(
-            sample.batch(part), table.schema.kinds, sample.copies[part], epsilon
-        )
+        copies = sample.copies[part] / chance
+        sketches = sketches.add(sample.batch(part), table.schema.kinds, copies, epsilon)
     if sample.rows is None or not len(sample.rows):
         return sketches
     return _with_rare_values(sketches, table, config, Team())

@@ -147,15 +147,15 @@ class WorkerStep:
                 if self.objective.native is None:
                     own_loss, *supplied = self._supply(booster_inputs, booster, data, whole)
                 with tf.control_dependencies(supplied):
-                    histograms, loss = ops.tfbt_booster_accumulate(booster, data, True, threads)
+                    sums, loss = ops.tfbt_booster_accumulate(booster, data, sums, True, threads)
             total_loss += tf.reshape(own_loss if supplied else loss, [])
-            return [sums + histograms, total_loss, num_examples + tf.size(whole.kept, tf.int64)]
+            return [sums, total_loss, num_examples + tf.size(whole.kept, tf.int64)]
 
         zero, unknown = tf.zeros([], tf.float64), tf.TensorShape(None)
         totals = tf.while_loop(
             lambda *_: True,
             add_batch,
-            [zero, zero, tf.zeros([], tf.int64)],
+            [tf.zeros([0, 0, 0], tf.float64), zero, tf.zeros([], tf.int64)],
             [unknown] * 3,
             maximum_iterations=count,
             parallel_iterations=1,

@@ -74,7 +74,9 @@ def binned(
 ) -> BinnedDataset:
     """Rows to train on have a `place`, which gives each of a layer's batches other draws."""
     parts = table.batch, rows.labels, rows.weights, rows.offsets
-    make = functools.partial(BinnedDataset.of, booster.maps, *parts, place is not None)
+    make = functools.partial(
+        BinnedDataset.of, booster.maps, *parts, place is not None, block_rows=table.block_rows
+    )
     data = keep(make) if keep and table.num_rows else make()
     if place is None or booster.options.subsample == 1:
         return data

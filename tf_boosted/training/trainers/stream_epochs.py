@@ -44,12 +44,12 @@ class StreamTrainer:
     def close(self) -> None:
         self._learner.close()
 
-    def _progress(self) -> int:
-        return int(self._store.state.stream.sketches.total_weight)
+    def _progress(self) -> tuple[int, ...]:
+        return self._store.state.stream_place
 
     def _new_pass(self) -> Iterator[Examples]:
         # Keyed on the progress so far, so that a resumed run shuffles as an unbroken one would.
-        key = [self._run.settings.seed, self._progress()]
+        key = [self._run.settings.seed, *self._progress()]
         rng = np.random.default_rng(key) if self._shuffle else None
         return self._source.batches(self._batch_size, rng)
 

@@ -17,6 +17,7 @@ from tf_boosted.data.examples import EncodedRows, Examples
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.state import Accumulators, State
 from tf_boosted.features.runtimes.arrays import EncodedTable
+from tf_boosted.features.schema import Schema
 from tf_boosted.training.dataset import binning
 from tf_boosted.training.dataset.preparation import prepare
 from tf_boosted.training.run import Run
@@ -57,6 +58,7 @@ class StreamLearner:
         self._own: State | None = None  # That state, with this worker's sums since.
         self._has_new_sums = False
         self._booster: Booster | None = None
+        self._schema: Schema | None = None  # The last that the booster was found to fit.
         self._order = OrderWatch()
 
     def close(self) -> None:
@@ -94,8 +96,10 @@ class StreamLearner:
             self._commit(self._pooled(self._take_state()))
 
     def _booster_for(self, state: State) -> Booster:
-        schema = state.known.schema
-        capacity, known = binning.category_capacity(schema), self._booster
+        schema, known = state.known.schema, self._booster
+        if known is not None and schema is self._schema:
+            return known
+        capacity, self._schema = binning.category_capacity(schema), schema
         if known is None or capacity.tobytes() != known.maps.binning.num_categories.tobytes():
             self.close()
             bins = binning.bin_inputs(schema, state.stream.cuts)._replace(num_categories=capacity)
@@ -176,12 +180,14 @@ class StreamLearner:
     def _sketched(self, state: State, table: EncodedTable, encoded: EncodedRows) -> Sketches:
         run, stream = self.run, state.stream
         parts = table, encoded.weights, run.config, run.team
-        return binning.sketch_rows(stream.sketches, *parts, refining=stream.has_cuts)
+        return binning.sketch_rows(
+            stream.sketches, *parts, state.stream_place if stream.has_cuts else None
+        )
 
     def _accumulate(self, state: State, encoded: EncodedRows) -> tuple[State, float]:
         run, metadata, stream = self.run, state.known, state.stream
         table = EncodedTable(metadata.schema, encoded.table, warns=False)
-        state = _with_stream(state, sketches=self._sketched(state, table, encoded))
+        sketches = self._sketched(state, table, encoded)
         metrics, objective = run.metrics(metadata.labels), run.objective(metadata.labels)
         if centring.is_centring(state, run):
             logits = centring.constant_logits(state.bias, encoded)
@@ -189,7 +195,7 @@ class StreamLearner:
             earlier = stream.sums if stream.sums.size else 0
             sums = centring.bias_sums(derivatives, encoded, Team())[None] + earlier
             metrics.update(logits, encoded)
-            return _with_stream(state, sums=sums), derivatives.total_loss
+            return _with_stream(state, sums=sums, sketches=sketches), derivatives.total_loss
 
         # While warming up there are no cuts, and so nothing but totals to sum.
         booster = self._booster_for(state)
@@ -197,8 +203,10 @@ class StreamLearner:
         supplied_loss = boosting.supply_derivatives(booster, objective, encoded, data, whole=False)
         if metrics:
             metrics.update(booster.logits(data), encoded)
-        sums, native_loss = booster.accumulate(data, close=True)
-        state = _with_sums(state, sums, booster.maps.offsets)
+        offsets = booster.maps.offsets
+        so_far = _sums_at(stream, offsets) if stream.sums.size else None
+        sums, native_loss = booster.accumulate(data, so_far, close=True)
+        state = _with_stream(state, sums=sums, offsets=offsets, sketches=sketches)
         return state, native_loss if supplied_loss is None else supplied_loss
 
     def _flush(self, state: State) -> State:
