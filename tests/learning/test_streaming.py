@@ -1,3 +1,5 @@
+import threading
+
 import keras
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from support import (
 )
 
 import tf_boosted as tfbt
+from tf_boosted._compat import iterators
 
 X, Y = numeric(1200)
 FRAME, TARGET = mixed(1200)
@@ -157,3 +160,56 @@ def test_one_off_ids_leave_room_for_categories_that_come_late():
     metadata = model.ensemble_metadata.numpy().tobytes()
     assert b'"late"' in metadata
     assert len(metadata) < 200_000
+
+
+def test_a_long_stream_is_sketched_from_some_batches_and_still_resumes_exactly():
+    rng = np.random.default_rng(0)
+    drifting = (np.arange(300)[:, None] + rng.random((300, 1024))) / 300
+    rare = np.zeros_like(drifting)
+    rare[283, :8] = 1
+    options = {"max_tree_depth": 1, "num_quantiles": 16}
+    unbroken, resumed = (Regressor(None, 2048, **options) for _ in range(2))
+    for step in range(300):
+        batch = np.c_[drifting[step], rare[step]], rng.standard_normal(1024)
+        unbroken.train_on_batch(*batch)
+        resumed.train_on_batch(*batch)
+        if step == 151:
+            weights, resumed = resumed.get_weights(), Regressor(None, 2048, **options)
+            resumed.set_weights(weights)
+    assert_same_bytes(unbroken, resumed)
+    drifting_cuts, rare_cuts = unbroken._store.state.stream.cuts.by_feature()
+    np.testing.assert_allclose(np.quantile(drifting_cuts, [0.25, 0.75]), [0.25, 0.75], atol=0.1)
+    assert len(rare_cuts) == 1
+
+
+@pytest.mark.parametrize("shape", [[-1], [-1, 1]])
+def test_tensors_of_text_train_as_lists_do(shape):
+    texts = np.array(["", "é", "a", "b c"], object)[np.arange(1200) % 7 % 4]
+    y = Y + 3 * (texts == "é")
+    tensors = {"text": tf.reshape(texts.tolist(), shape), "x": tf.constant(X[:, 0])}
+    dataset = tf.data.Dataset.from_tensor_slices((tensors, y)).batch(100)
+    streamed, expected = (Regressor(None, 300, max_tree_depth=2) for _ in range(2))
+    streamed.fit(dataset, epochs=2, verbose=0)
+    lists = {"text": texts.tolist(), "x": X[:, 0]}
+    expected.fit(lists, y, batch_size=100, epochs=2, shuffle=False, verbose=0)
+    assert streamed.num_rounds
+    np.testing.assert_array_equal(streamed.predict(tensors), expected.predict(lists))
+
+
+def test_a_pass_that_ends_early_lets_go_of_its_source(monkeypatch):
+    monkeypatch.setattr(iterators, "_SHORTEST_SECONDS", 0)
+    closed = threading.Event()
+
+    def endless():
+        try:
+            while True:
+                yield X, Y
+        finally:
+            closed.set()
+
+    signature = tf.TensorSpec(X.shape, X.dtype), tf.TensorSpec(Y.shape, Y.dtype)
+    dataset = tf.data.Dataset.from_generator(endless, output_signature=signature).prefetch(1)
+    model = fitted(Regressor(None, 1200, num_trees=2, max_tree_depth=1), dataset)
+    assert closed.wait(120)
+    model.num_trees = 3
+    assert fitted(model, dataset).num_rounds == 3
