@@ -177,7 +177,7 @@ def test_a_long_stream_is_sketched_from_some_batches_and_still_resumes_exactly()
             weights, resumed = resumed.get_weights(), Regressor(None, 2048, **options)
             resumed.set_weights(weights)
     assert_same_bytes(unbroken, resumed)
-    drifting_cuts, rare_cuts = unbroken._store.state.stream.cuts.by_feature()
+    drifting_cuts, rare_cuts = unbroken._learned().stream.cuts.by_feature()
     np.testing.assert_allclose(np.quantile(drifting_cuts, [0.25, 0.75]), [0.25, 0.75], atol=0.1)
     assert len(rare_cuts) == 1
 
@@ -188,11 +188,11 @@ def test_tensors_of_text_train_as_lists_do(shape):
     y = Y + 3 * (texts == "é")
     tensors = {"text": tf.reshape(texts.tolist(), shape), "x": tf.constant(X[:, 0])}
     dataset = tf.data.Dataset.from_tensor_slices((tensors, y)).batch(100)
-    streamed, expected = (Regressor(None, 300, max_tree_depth=2) for _ in range(2))
-    streamed.fit(dataset, epochs=2, verbose=0)
+    streamed, expected = (Regressor(None, 300, max_tree_depth=2, num_trees=2) for _ in range(2))
+    streamed.fit(dataset, verbose=0)
     lists = {"text": texts.tolist(), "x": X[:, 0]}
-    expected.fit(lists, y, batch_size=100, epochs=2, shuffle=False, verbose=0)
-    assert streamed.num_rounds
+    expected.fit(lists, y, batch_size=100, shuffle=False, verbose=0)
+    assert streamed.num_rounds == 2
     np.testing.assert_array_equal(streamed.predict(tensors), expected.predict(lists))
 
 

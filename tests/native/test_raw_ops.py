@@ -398,6 +398,14 @@ def test_accumulating_frees_a_batch_only_if_asked(calls, maps):
         data.row_hashes()
 
 
+def test_accumulating_adds_to_earlier_sums_of_the_same_shape(calls, maps):
+    booster, data = booster_on(calls, maps), dataset_on(maps)
+    once = booster.accumulate(data)[0]
+    np.testing.assert_array_equal(booster.accumulate(data, once)[0], 2 * once)
+    with pytest.raises(ValueError, match="earlier"):
+        booster.accumulate(data, once[:, 1:])
+
+
 def test_boosters_share_a_data_set_and_outlive_it_and_their_maps(calls, maps):
     data, copy = dataset_on(maps), dataset_on(maps)
     first, second = booster_on(calls, maps), booster_on(calls, maps)
