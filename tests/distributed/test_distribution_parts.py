@@ -15,7 +15,7 @@ from worker_scenarios import batched, queries
 
 from tf_boosted import LearnerConfig
 from tf_boosted._native.booster import Booster
-from tf_boosted.data import streams
+from tf_boosted.data.batches import streams
 from tf_boosted.data.table import read_table
 from tf_boosted.distribute.team import Team
 from tf_boosted.features.inference import infer_schema

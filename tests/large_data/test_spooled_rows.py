@@ -24,7 +24,8 @@ from support import (
 )
 
 import tf_boosted as tfbt
-from tf_boosted.data import spooling, stored
+from tf_boosted.data import stored
+from tf_boosted.data.batches import spooling
 from tf_boosted.training.dataset import binning
 
 ROWS = 3000

@@ -1,1 +1,4 @@
-"""Every use of a private Keras or TensorFlow name. Each has a test in test_keras_internals.py."""
+"""Ways round Keras and TensorFlow.
+
+Every use of a private name of theirs is here, with a test in test_keras_internals.py.
+"""

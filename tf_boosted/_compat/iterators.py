@@ -14,7 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_boosted._util.shutdown import delaying_exit
+from tf_boosted._compat.shutdown import delaying_exit
 
 _SHORTEST_SECONDS = 0.25  # No nap is longer than the pass has been.
 _MOST_SECONDS = 0.05  # Unless the signal is missed, the pipeline has let go of its files by then.

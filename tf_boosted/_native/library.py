@@ -12,9 +12,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_boosted._compat.shutdown import delaying_exit
 from tf_boosted._native.batch import Batch
 from tf_boosted._util import cgroups
-from tf_boosted._util.shutdown import delaying_exit
 
 LIBRARY_PATH = Path(__file__).parent.parent / "ops" / "_tfbt_ops.so"
 _MAX_THREADS = 1024

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.data import columns, streams, tensors
+from tf_boosted.data import columns, tensors
+from tf_boosted.data.batches import streams
 from tf_boosted.data.table import BARE, check_present, inputs_of, read_table
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.export.signature import UNUSED, Input, component_names

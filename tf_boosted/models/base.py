@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_boosted._compat.keras_names import accept_raw_inputs
+from tf_boosted._compat.shutdown import delays_exit
 from tf_boosted._compat.strategies import make_local, outside_strategy
 from tf_boosted._native.counter import Counter
 from tf_boosted._util import configs
@@ -22,11 +23,10 @@ from tf_boosted._util.checks import (
     warn,
 )
 from tf_boosted._util.given_layers import GivenLayers
-from tf_boosted._util.shutdown import delays_exit
 from tf_boosted.callbacks import StopAfterNTrees
 from tf_boosted.config import LearnerConfig
+from tf_boosted.data.batches.streams import finite_batches, is_stream
 from tf_boosted.data.labels import LabelSpec
-from tf_boosted.data.streams import finite_batches, is_stream
 from tf_boosted.data.table import Table
 from tf_boosted.distribute.collectives import team_of
 from tf_boosted.distribute.team import Team

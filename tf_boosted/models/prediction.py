@@ -7,11 +7,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_boosted._compat.shutdown import delays_exit
 from tf_boosted._util.checks import check_number, check_optional_integer
-from tf_boosted._util.shutdown import delays_exit
+from tf_boosted.data.batches.streams import finite_batches, is_stream
 from tf_boosted.data.labels import class_array
 from tf_boosted.data.lists import joined
-from tf_boosted.data.streams import finite_batches, is_stream
 from tf_boosted.data.table import Table
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.features.runtimes.arrays import ArrayOperations

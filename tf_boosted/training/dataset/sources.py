@@ -12,16 +12,17 @@ import tensorflow as tf
 
 from tf_boosted._compat.strategies import is_split_by_strategy, local_dataset
 from tf_boosted._util.checks import check_number, check_optional_integer
-from tf_boosted.data import slips, spooling, streams
-from tf_boosted.data.columns import Rows
-from tf_boosted.data.examples import Examples
-from tf_boosted.data.stored import Spool
-from tf_boosted.data.tables_in_batches import (
+from tf_boosted.data import slips
+from tf_boosted.data.batches import spooling, streams
+from tf_boosted.data.batches.tables import (
     LabelledTables,
     are_names,
     is_arrow_dataset,
     is_arrow_stream,
 )
+from tf_boosted.data.columns import Rows
+from tf_boosted.data.examples import Examples
+from tf_boosted.data.stored import Spool
 from tf_boosted.distribute import shards
 from tf_boosted.distribute.team import Team
 from tf_boosted.features.prelude import Prelude

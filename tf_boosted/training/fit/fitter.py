@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from tf_boosted._compat.shutdown import delaying_exit
 from tf_boosted._compat.strategies import outside_strategy
-from tf_boosted._util.shutdown import delaying_exit
 from tf_boosted.callbacks import StopAfterNTrees
 from tf_boosted.data.stored import Spool
 from tf_boosted.distribute.collectives import has_parameter_servers

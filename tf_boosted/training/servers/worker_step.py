@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf_boosted._native import library
 from tf_boosted._native.booster import Binning
 from tf_boosted.data import columns, labels
-from tf_boosted.data.streams import unpack
+from tf_boosted.data.batches.streams import unpack
 from tf_boosted.data.table import BARE
 from tf_boosted.ensemble.state import Metadata
 from tf_boosted.ensemble.trees import ARRAY_NAMES

@@ -6,7 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from tf_boosted._native import booster
-from tf_boosted.data import spooling, stored
+from tf_boosted.data import stored
+from tf_boosted.data.batches import spooling
 
 
 def lower_limits(monkeypatch):

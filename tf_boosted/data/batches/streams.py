@@ -11,15 +11,15 @@ import tensorflow as tf
 from tf_boosted._compat.iterators import one_pass
 from tf_boosted._util import cgroups
 from tf_boosted.data import nests
-from tf_boosted.data.examples import Examples
-from tf_boosted.data.readers import library_of
-from tf_boosted.data.spooling import bytes_of
-from tf_boosted.data.tables_in_batches import (
+from tf_boosted.data.batches.spooling import bytes_of
+from tf_boosted.data.batches.tables import (
     LabelledTables,
     is_arrow_dataset,
     is_arrow_stream,
     record_batches,
 )
+from tf_boosted.data.examples import Examples
+from tf_boosted.data.readers import library_of
 
 MOST_BATCHES = 100_000
 _STATE_BYTES = 27  # What training holds for each row, besides its bins.
