@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -21,3 +22,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def seeded_layers():
     keras.utils.set_random_seed(0)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise every full collection walks all that TensorFlow and Keras import.

@@ -15,6 +15,17 @@ STREAMS = [name for name in SCENARIOS if name.startswith("stream")]
 INEXACT = ["interleaved_shards", "built_in_network", "own_network", "errors"]
 EXACT = [name for name in SCENARIOS if name not in STREAMS + INEXACT]
 JOBS = {2: {"worker": 2}, 3: {"chief": 1, "worker": 2}}
+# These take thousands of collectives, so each runs on one of the clusters.
+SIZE_FOR = {
+    "bare_fit": 3,
+    "bare_fit_of_sorted_rows": 2,
+    "bare_fit_by_time_and_group": 3,
+    "cross_validated": 2,
+}
+
+
+def for_size(size, names):
+    return [name for name in names if SIZE_FOR.get(name, size) == size]
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +47,8 @@ def results(backups, tmp_path_factory):
     def of_cluster(size):
         folder = backups if size == 2 else tmp_path_factory.mktemp("three")
         extra = ["resumed", "unbroken", "interrupted_stream"] if size == 2 else []
-        with Cluster(JOBS[size], "worker_scenarios.py", folder, *SCENARIOS, *extra) as cluster:
+        names = for_size(size, [*SCENARIOS, *extra])
+        with Cluster(JOBS[size], "worker_scenarios.py", folder, *names) as cluster:
             return [cluster.results(task) for task in cluster.processes]
 
     @functools.cache
@@ -70,8 +82,7 @@ def assert_close_history(found, alone):
         np.testing.assert_allclose(found["history"][name], values, rtol=1e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("size", [2, 3])
-@pytest.mark.parametrize("name", EXACT)
+@pytest.mark.parametrize(("name", "size"), [(n, s) for s in JOBS for n in for_size(s, EXACT)])
 def test_in_memory_any_number_of_workers_gives_the_same_bytes(results, name, size):
     (alone,), workers = results(1, name), results(size, name)
     assert len(alone["arrays"]["nodes"]) > 5

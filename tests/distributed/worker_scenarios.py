@@ -147,8 +147,8 @@ def a_common_arrow_dataset(place):
 
 @scenario
 def counted_collectives(place):
-    model, counts = place.make(Classifier, max_tree_depth=4, num_trees=8), []
-    team, (x, y) = model._fitter.run.team, numeric(50_000)
+    model = place.make(Classifier, max_tree_depth=4, num_trees=8, learning_rate=0.01)
+    team, (x, y), counts = model._fitter.run.team, numeric(50_000), []
 
     def count(epoch, logs):
         counts.append(getattr(team, "num_collectives", 0))
