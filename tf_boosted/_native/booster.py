@@ -19,6 +19,7 @@ from tf_boosted._native.library import (
 )
 from tf_boosted._native.losses import Derivatives
 from tf_boosted._native.metrics import NativeMetric, metrics_input
+from tf_boosted._util.overlap import overlapped
 
 TreeArrays = Mapping[str, np.ndarray]
 # Combines an array over all who hold some rows: its first so many by maxima, and the rest by sums.
@@ -124,21 +125,25 @@ class BinnedDataset(Handle):
         file: int = -1,  # A descriptor. The bins go there if it is blank, or else come from there.
         block_rows: int = BLOCK_ROWS,
     ) -> "BinnedDataset":
-        def add(op: str, rows: slice, **inputs: object) -> np.ndarray:
+        def read(rows: slice) -> tuple[slice, Batch]:
+            return rows, features(rows)
+
+        def add(op: str, rows: slice, batch: Batch, **inputs: object) -> np.ndarray:
             inputs.update(
                 labels=np.asarray(labels[rows]), example_weights=_given(weights, "float32", rows)
             )
             inputs["logit_offsets"] = _given(offsets, "float64", rows, empty=((),))
-            return run_parallel(f"dataset_{op}", features(rows), **inputs)
+            return run_parallel(f"dataset_{op}", batch, **inputs)
 
         first, *others = blocks(num_rows := len(labels), block_rows)
         own = {"num_rows": num_rows, "trainable": trainable, "file": constant(file, "int64")}
         own["window_bytes"] = constant(WINDOW_BYTES, "int64")
-        data = cls(add("create", first, bin_maps=maps.id, **own))
+        data = cls(add("create", *read(first), bin_maps=maps.id, **own))
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(data.close)
-            for rows in others:
-                add("add", rows, dataset=data.id)
+            # Writing a file leaves all cores but one idle.
+            for block in overlapped(read, others) if file >= 0 else map(read, others):
+                add("add", *block, dataset=data.id)
             on_failure.pop_all()
         return data
 

@@ -4,25 +4,44 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/buffer.h"
 #include "core/base/random.h"
 
 namespace tfbt {
 namespace {
 
-// A bit for each class of hashes. Unlike a table of the hashes, it is small enough to stay cached.
+// Two bits for each class of hashes: whether it has one, and whether it has more.
 class HashMarks {
  public:
-  explicit HashMarks(int64_t num_hashes) : words_(num_hashes / 4 + 1) {}
+  explicit HashMarks(Span<int64_t> hashes) : hashes_(hashes), num_words_(hashes.size() / 4 + 1) {
+    std::fill_n(words_.Reserve(num_words_), num_words_, Marks{});
+    for (int64_t row = 0; row < hashes.size(); ++row) {
+      Marks& marks = MarksOf(row);
+      marks.shared |= marks.seen & Bit(row);
+      marks.seen |= Bit(row);
+    }
+  }
 
-  bool Has(int64_t hash) const { return words_[Word(hash)] & Bit(hash); }
-  void Add(int64_t hash) { words_[Word(hash)] |= Bit(hash); }
+  bool IsShared(int64_t row) const { return MarksOf(row).shared & Bit(row); }
 
  private:
-  static uint64_t Mixed(int64_t hash) { return Hash(0, hash); }
-  size_t Word(int64_t hash) const { return (Mixed(hash) >> 32) * words_.size() >> 32; }
-  static uint64_t Bit(int64_t hash) { return uint64_t{1} << (Mixed(hash) & 63); }
+  struct Marks {
+    uint64_t seen, shared;
+  };
+  static constexpr int64_t kRowsAhead = 32;
 
-  std::vector<uint64_t> words_;
+  uint64_t Mixed(int64_t row) const { return Hash(0, hashes_[row]); }
+  uint64_t Word(int64_t row) const { return (Mixed(row) >> 32) * num_words_ >> 32; }
+  uint64_t Bit(int64_t row) const { return uint64_t{1} << (Mixed(row) & 63); }
+  // Rows are taken in order, and a large table's marks are in no cache.
+  Marks& MarksOf(int64_t row) const {
+    if (row + kRowsAhead < hashes_.size()) __builtin_prefetch(&words_[Word(row + kRowsAhead)]);
+    return words_[Word(row)];
+  }
+
+  Span<int64_t> hashes_;
+  uint64_t num_words_;
+  Buffer<Marks> words_;
 };
 
 }  // namespace
@@ -32,10 +51,9 @@ void NumberCopies(Span<int64_t> hashes, int32_t* numbers) {
   constexpr int kParts = 8;
   int64_t sizes[kParts] = {};
   {
-    HashMarks seen(hashes.size()), shared(hashes.size());
-    for (int64_t hash : hashes) seen.Has(hash) ? shared.Add(hash) : seen.Add(hash);
+    const HashMarks marks(hashes);
     for (int32_t row = 0; row < hashes.size(); ++row) {
-      const int part = Hash(1, hashes[row]) % kParts, is_suspect = shared.Has(hashes[row]);
+      const int part = Hash(1, hashes[row]) % kParts, is_suspect = marks.IsShared(row);
       numbers[row] = is_suspect ? -1 - part : 0;
       sizes[part] += is_suspect;
     }

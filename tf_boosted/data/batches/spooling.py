@@ -1,11 +1,13 @@
 """Joins a stream's batches, and moves them to a temporary file once they grow large."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from tf_boosted._util.overlap import overlapped
 from tf_boosted.data import columns
 from tf_boosted.data.columns import Categories, Column, Group, Sets
 from tf_boosted.data.examples import Examples
@@ -67,8 +69,10 @@ class _Writer:
 
 def read_whole(batches: Iterable[Examples], spool: Spool | None) -> Examples | None:
     """None if there is no batch. Without a spool, all stay in memory."""
-    writer, parts = None if spool is None else _Writer(spool), list[Examples]()
-    for piece in _pieces(batches):
-        is_small = not parts and bytes_of(piece) < PIECE_BYTES
-        parts.append(piece if writer is None or is_small else writer.write(piece))
+    pieces = _pieces(batches)
+    parts = list(itertools.islice(pieces, 1))
+    if spool is None or not parts or bytes_of(parts[0]) < PIECE_BYTES:
+        parts += pieces
+    else:
+        parts = list(overlapped(_Writer(spool).write, itertools.chain([parts.pop()], pieces)))
     return Examples.concatenate(parts) if parts else None
