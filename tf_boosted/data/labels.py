@@ -142,7 +142,10 @@ def class_indices(y: Column, classes: Sequence[Any], dtype: DTypeLike = np.int64
         return found.codes.astype(dtype)
     # Equal numbers hash alike, so 1, 1.0 and True are one class.
     index_of = {label: index for index, label in enumerate(classes)}
-    indices = np.array([index_of.get(plain_label(v), -1) for v in found.values], dtype)[found.codes]
+    by_code = [index_of.get(plain_label(value), -1) for value in found.values]
+    if by_code == list(range(len(by_code))):
+        return found.codes.astype(dtype)
+    indices = np.array(by_code, dtype)[found.codes]
     if (indices < 0).any():
         unknown = _present(found.take(np.flatnonzero(indices < 0)))
         raise ValueError(
