@@ -133,7 +133,7 @@ def xgboost(s: Settings) -> Fit:
     return fit
 
 
-def lightgbm(s: Settings, quantised: bool = False) -> Fit:
+def lightgbm(s: Settings, quantised: bool = False, **more: Any) -> Fit:
     import lightgbm as lgb
 
     def fit(train: Data, valid: Data | None) -> Fitted:
@@ -148,6 +148,7 @@ def lightgbm(s: Settings, quantised: bool = False) -> Fit:
             use_quantized_grad=quantised,
             metric=s.logged(["binary_logloss", "auc"], ["l2", "l1"]),
             verbose=-1,
+            **more,
         )
         ends: list[float] = []
         clock = [lambda _: ends.append(time.perf_counter())]

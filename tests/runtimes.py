@@ -135,21 +135,36 @@ def _calendar_part(feature, nanoseconds):
     return (parts | {"day of month": at.tm_mday, "day of year": at.tm_yday})[feature["part"]]
 
 
+def _code(member, values):
+    value = values[member["feature"]]
+    if value != value:
+        return 0
+    if member["cuts"]:
+        return 1 + sum(float(cut) < value for cut in member["cuts"])
+    return 1 + value if 1 + value < member["size"] else 0
+
+
+def _sum(sums, index, values):
+    levels, first = [], 0
+    for member in sums["members"]:
+        levels += sums["levels"][first + _code(member, values)]
+        first += member["size"]
+    return sum(
+        level * weights[index] for level, weights in zip(levels, sums["weights"], strict=True)
+    )
+
+
 def _features_of(dump, columns, row):
     values = []
     for feature in dump["features"]:
         kind = feature["kind"]
+        if kind == "sum":
+            values.append(_sum(dump["sums"], feature["index"], values))
+            continue
         if kind == "derived":
             table, key = dump["tables"][feature["table"]], 0
             for member in table["members"]:
-                value = values[member["feature"]]
-                if value != value:
-                    code = 0
-                elif member["cuts"]:
-                    code = 1 + sum(float(cut) < value for cut in member["cuts"])
-                else:
-                    code = 1 + value if 1 + value < member["size"] else 0
-                key = key * member["size"] + code
+                key = key * member["size"] + _code(member, values)
             at = table["keys"].index(str(key)) if str(key) in table["keys"] else -1
             values.append(table["values"][at][feature["index"]])
             continue

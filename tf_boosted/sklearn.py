@@ -36,6 +36,7 @@ __all__ = ["BoostedTreesClassifier", "BoostedTreesRegressor"]
 _Data = tuple[Any, np.ndarray, Any]  # Features, labels, and weights or None.
 _MODEL_DEFAULTS = {
     "num_trees": None,
+    "preset": None,
     "center_bias": True,
     "categorical_features": None,
     "text_features": None,

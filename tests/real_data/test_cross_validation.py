@@ -44,7 +44,7 @@ def with_statistics():
 
 def test_it_stops_at_the_best_round_and_its_model_is_an_ordinary_one(with_statistics, tmp_path):
     found, y = with_statistics
-    assert found.model.num_rounds == 3 * found.best_round < 300
+    assert found.model.num_rounds == found.best_round < 100
     assert np.mean((found.predictions[:, 0] - y) ** 2) == pytest.approx(
         found.scores["loss"].mean(), rel=1e-3
     )

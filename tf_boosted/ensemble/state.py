@@ -22,6 +22,15 @@ class Choices(NamedTuple):
     time_column: str | None = None  # What ordered its rows, whether declared or not.
     num_rounds: int | None = None  # If it was left to choose them.
     held_out: str = ""  # Then, in words, the rows on which it did.
+    members: tuple[tuple[str, float], ...] = ()  # Of a blend of trees, with their shares.
+    network_share: float = 0.0  # Of the logits. The trees, with their offsets, have the rest.
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Choices":
+        found = cls(**saved)
+        if not 0 <= found.network_share <= 1:
+            raise ValueError("its network's share is not from 0 to 1.")
+        return found._replace(members=tuple((str(k), float(v)) for k, v in found.members))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +59,7 @@ class Metadata:
         if self.layout is not None:
             saved["layout"] = self.layout.to_json()
         if any(self.choices):
-            saved["choices"] = self.choices._asdict()
+            saved["choices"] = {k: v for k, v in self.choices._asdict().items() if v}
         return np.frombuffer(json.dumps(saved).encode(), np.uint8)
 
     @functools.cached_property
@@ -62,7 +71,7 @@ class Metadata:
         saved = json.loads(encoded.tobytes())
         schema, labels = Schema.from_json(saved["schema"]), LabelSpec.from_json(saved["labels"])
         scales = tuple(tuple(map(float, row)) for row in saved.get("output_scales", ()))
-        choices = Choices(**saved.get("choices", {}))
+        choices = Choices.from_json(saved.get("choices", {}))
         layout = Layout.from_json(saved["layout"]) if "layout" in saved else None
         unit = float(saved["weight_unit"])
         return cls(schema, labels, saved["defaults"], unit, scales, layout, choices)

@@ -16,7 +16,7 @@ from tf_boosted.ensemble.links import Link
 from tf_boosted.ensemble.trees import Ensemble
 from tf_boosted.features.attribution import Attribution
 from tf_boosted.features.pipeline import FeaturePipeline
-from tf_boosted.features.prelude import Prelude
+from tf_boosted.features.prelude import NETWORK_LOGITS, Prelude
 from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.features.runtimes.tensors import TensorRows, encode_tensors
 from tf_boosted.features.schema import Schema
@@ -54,6 +54,7 @@ class TrainedModel:
     labels: LabelSpec
     classes: tuple[Any, ...]  # Those that a prediction chooses among, if any.
     dtype: str
+    network_share: float = 0.0
     names_tokens: bool = False  # Whether explanations credit the tokens of a text, one by one.
 
     @functools.cached_property
@@ -103,13 +104,18 @@ class TrainedModel:
         return dataclasses.replace(self, names_tokens=True)
 
     def summed_logits(self, table: Table, num_rounds: int | None = None) -> np.ndarray:
-        """float64 [rows, outputs]: the bias, the trees and any offsets."""
+        """float64 [rows, outputs]: the bias, the trees, any offsets and any network's share."""
         encoded, weights = EncodedTable(self.schema, table), self.tree_weights(num_rounds)
         logits = np.empty((table.num_rows, len(self.bias)))
         for rows in blocks(table.num_rows):
             logits[rows] = self._predictor.logits(encoded.batch(rows), weights)
         offsets = self.prelude.offsets(table, len(self.bias))
-        return logits if offsets is None else logits + offsets
+        return self.blended(logits if offsets is None else logits + offsets, table)
+
+    def blended(self, logits: np.ndarray, table: Table) -> np.ndarray:
+        if not (share := self.network_share):
+            return logits
+        return (1 - share) * logits + share * table.numbers(NETWORK_LOGITS, "A network's")
 
     def logits(self, table: Table, num_rounds: int | None = None) -> np.ndarray:
         """After any `logits_modifier_function`."""
@@ -148,5 +154,7 @@ class TrainedModel:
             check_present([name], inputs, "for offset_column_name")
             offsets = tf.cast(inputs[name], tf.float64)
             logits += offsets[:, None] if offsets.shape.rank == 1 else offsets
+        if self.network_share:
+            logits = (1 - self.network_share) * logits + self.network_share * inputs[NETWORK_LOGITS]
         logits = self.prelude.modify(tf.cast(logits, self.dtype), inputs.get(BARE, inputs), "infer")
         return tf.ensure_shape(logits, shape), rows

@@ -1,7 +1,7 @@
 """The trees, as flat arrays. `docs/format.md` describes them."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -150,28 +150,30 @@ class Ensemble:
             by_node = self.nodes[:size], self.thresholds[:size], self.node_stats[:size]
             yield Ensemble(*by_tree, *by_node, self.values[:size], keys, self._storage)
 
-    def _moved(self, nodes: int, rounds: int) -> dict[str, np.ndarray]:
-        """Its arrays, as if so many more nodes and rounds came before."""
-        moved = self.nodes + np.outer(self.features >= 0, [0, nodes, 0]).astype(np.int32)
-        trees = self.trees + np.array([nodes, 0, rounds, 0, 0], np.int32)
-        return self.arrays | {
-            "trees": trees,
-            "nodes": moved,
-            "categories": self.categories + (nodes << 32),
-        }
-
-    def one_round(self, index: int) -> "Ensemble":
-        before, through = self.first_of_each([self.count_in(index), self.count_in(index + 1)])
-        own = {name: array[len(before.arrays[name]) :] for name, array in through.arrays.items()}
-        return Ensemble(**Ensemble(**own)._moved(-len(before.nodes), -index))  # type: ignore[arg-type]
-
     @classmethod
-    def joined(cls, parts: Iterable["Ensemble"]) -> "Ensemble":
-        """End to end. All must be finished."""
-        whole = cls()
-        for part in parts:
-            whole = whole.with_round(part._moved(len(whole.nodes), whole.num_rounds), np.empty(0))
-        return whole
+    def side_by_side(cls, parts: Sequence["Ensemble"]) -> "Ensemble":
+        """Each round holds the trees of that round in all the parts. All must be finished."""
+        parts = [part for part in parts if len(part)]
+        if not parts:
+            return cls()
+        arrays = {n: np.concatenate([part.arrays[n] for part in parts]) for n in ARRAY_NAMES}
+        counts = [len(part.nodes) for part in parts]
+        firsts = np.cumsum([0, *counts[:-1]])
+        by_tree = np.argsort(arrays["trees"][:, 2], kind="stable")
+        rounds = np.concatenate([part.rounds[part.tree_of_nodes()] for part in parts])
+        by_node = np.argsort(rounds, kind="stable")
+        places = np.empty_like(by_node)
+        places[by_node] = np.arange(len(by_node))
+        trees, nodes = arrays["trees"], arrays["nodes"]
+        trees[:, 0] = places[trees[:, 0] + np.repeat(firsts, [len(part) for part in parts])]
+        nodes[:, 1] = places[nodes[:, 1] + np.repeat(firsts, counts)] * (nodes[:, 0] >= 0)
+        listed = arrays.pop("categories")
+        owners = (listed >> 32) + np.repeat(firsts, [len(part.categories) for part in parts])
+        ordered: dict[str, Any] = {
+            name: array[by_tree if name in ("trees", "weights") else by_node]
+            for name, array in arrays.items()
+        }
+        return cls(**ordered, categories=np.sort(places[owners] << 32 | listed % 2**32))
 
     def with_round(
         self, added: Mapping[str, np.ndarray], earlier_weights: np.ndarray

@@ -108,4 +108,10 @@ def explain_rows(
         base_values = model.logits(table, num_rounds) - values.sum(axis=1)
     elif (offsets := model.prelude.offsets(table, num_outputs)) is not None:
         base_values += offsets
+    if share := model.network_share:
+        assert model.prelude.network is not None
+        parts = np.zeros_like(values)
+        rest = model.prelude.network.attribute(table, attribution.players_of, parts)
+        values += share * (parts - values)
+        base_values += share * (rest - base_values)
     return values, base_values, data

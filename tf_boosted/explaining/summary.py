@@ -91,6 +91,9 @@ def summary_lines(model: TrainedModel, size: int) -> list[str]:
             for table in schema.derived
         ]
         lines += _listing(("Mean residual and count by", "Groups"), sources, "combinations")
+    if schema.sums:
+        made = ", ".join(map(printable, schema.names[schema.first_sum : schema.num_dense]))
+        lines += [f"Made from the numbers: {made}", ""]
     num_leaves = int((model.ensemble.features < 0).sum())
     outputs = f"{len(labels.classes):,} classes" if labels.classes else f"{labels.num_outputs:,}"
     return [

@@ -72,6 +72,8 @@ def _features(pipeline: FeaturePipeline) -> list[dict[str, Any]]:
     for number, table in enumerate(schema.derived):
         for index in range(table.width):
             found[len(found)] = {"kind": "derived", "table": number, "index": index}
+    for index in range(schema.num_dense - schema.first_sum):
+        found[len(found)] = {"kind": "sum", "index": index}
     for spec in schema.sparse:
         for key, feature in zip(spec.keys, spec.features, strict=True):
             is_set = spec.kind in SET_KINDS
@@ -112,4 +114,7 @@ def dump_bytes(model: TrainedModel, inputs: Sequence[Input], with_leaves: bool) 
         "classes": model.classes,
         "trees": listed_trees(model),
     }
+    if schema.sums:
+        members = [member._asdict() for member in schema.sums.members]
+        dump["sums"] = schema.sums.to_json() | {"members": members}
     return json.dumps(_finite(dump)).encode()

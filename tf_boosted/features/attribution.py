@@ -38,9 +38,10 @@ def user_columns(schema: Schema, named_tokens: Container[int] | None = None) -> 
 
 
 class Attribution:
-    """Features that come from the same columns are one player, whose credit those share equally.
+    """Features that come from the same columns are one player, whose credit those share.
 
-    The first players are the columns themselves, and the rest are combinations of them.
+    The first players are the columns themselves, and the rest are combinations of them. Shares are
+    equal, except in a sum, where they follow how much each column moves it.
     """
 
     def __init__(self, schema: Schema, named_tokens: Container[int] | None = None) -> None:
@@ -62,15 +63,34 @@ class Attribution:
                 player = combinations.setdefault(sources, len(self.columns) + len(combinations))
             self.players[first : first + table.width] = player
             first += table.width
-        self._combinations = list(combinations)
+        self._shares = [dict.fromkeys(sources, 1 / len(sources)) for sources in combinations]
+        for index, feature in enumerate(range(schema.first_sum, schema.num_dense)):
+            assert schema.sums is not None
+            self.players[feature] = len(self.columns) + len(self._shares)
+            shares = schema.sums.shares(index).items()
+            self._shares.append({int(self.players[source]): share for source, share in shares})
+
+    def players_of(self, other: Schema) -> np.ndarray:
+        """For each feature of another schema of some of the same columns, that column."""
+        place = {
+            (column.spec.source, column.spec.index): at for at, column in enumerate(self.columns)
+        }
+        players = np.zeros(other.num_features, np.int64)
+        dense = np.array([place[spec.source, spec.index] for spec in other.dense], np.int64)
+        players[: other.num_primary] = dense[other.origins]
+        for spec in other.sparse:
+            own = self.specs[column := place[spec.source, spec.index]]
+            by_key = dict(zip(own.keys, self.players[list(own.features)], strict=True))
+            players[list(spec.features)] = [by_key.get(key, column) for key in spec.keys]
+        return players
 
     def share(self, players: np.ndarray, amounts: np.ndarray, out: np.ndarray) -> None:
         """Adds amounts [rows, players, ...] to out [rows, columns, ...]. Players ascend."""
         alone = int(np.searchsorted(players, len(self.columns)))
         out[:, players[:alone]] += amounts[:, :alone]
         for index in range(alone, len(players)):
-            members = list(self._combinations[players[index] - len(self.columns)])
-            out[:, members] += amounts[:, index, None] / len(members)
+            for column, share in self._shares[players[index] - len(self.columns)].items():
+                out[:, column] += amounts[:, index] * share
 
 
 def feature_label(schema: Schema, feature: int) -> tuple[str, ColumnSpec]:

@@ -22,6 +22,21 @@ class Member(NamedTuple):
     cuts: tuple[float, ...] = ()  # Ascending; none for a category.
 
 
+def members_from_json(saved: Sequence[Any], is_category: Sequence[bool]) -> tuple[Member, ...]:
+    members = tuple(
+        Member(int(feature), int(size), tuple(map(float, cuts))) for feature, size, cuts in saved
+    )
+    if not all(
+        0 <= feature < len(is_category)
+        and is_category[feature] == (not cuts)
+        and (size == len(cuts) + 2 if cuts else size > 0)
+        and all(low < high for low, high in zip((-math.inf, *cuts), cuts, strict=False))
+        for feature, size, cuts in members
+    ):
+        raise ValueError("a table of derived features is inconsistent")
+    return members
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Derived:
     """One lookup table. Its features are statistics of the label, and last the key's count."""
@@ -48,22 +63,11 @@ class Derived:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any], is_category: Sequence[bool]) -> "Derived":
-        members = tuple(
-            Member(int(feature), int(size), tuple(map(float, cuts)))
-            for feature, size, cuts in saved["members"]
-        )
+        members = members_from_json(saved["members"], is_category)
         keys = np.frombuffer(base64.b64decode(saved["keys"]), "<i8")
         values = np.frombuffer(base64.b64decode(saved["values"]), "<f4").reshape(len(keys) + 1, -1)
-        sound = all(
-            0 <= feature < len(is_category)
-            and is_category[feature] == (not cuts)
-            and (size == len(cuts) + 2 if cuts else size > 0)
-            and all(low < high for low, high in zip((-math.inf, *cuts), cuts, strict=False))
-            for feature, size, cuts in members
-        )
         if not (
-            sound
-            and 0 < len(members) <= 62
+            0 < len(members) <= 62
             and math.prod(member.size for member in members) <= MAX_KEY
             and (keys[1:] > keys[:-1]).all()
             and values.shape[1] >= 2

@@ -16,6 +16,7 @@ from tf_boosted.features.transforms.columns import (
     ColumnTransform,
     Rule,
 )
+from tf_boosted.features.transforms.sums import SumsOfLevels
 from tf_boosted.features.transforms.tables import TableLookup
 
 
@@ -52,9 +53,12 @@ class FeaturePipeline:
         """Each calendar's parts, from the raw column of its feature."""
         return [ops.apply(CalendarParts(c), dates[c.feature]) for c in self.schema.calendars]
 
-    def with_derived(self, ops: Operations, columns: Matrix) -> Matrix:
-        tables = self.schema.derived
-        return ops.join([columns, ops.apply(TableLookup(tables), columns)]) if tables else columns
+    def with_derived(self, ops: Operations, columns: Matrix, has_tables: bool = False) -> Matrix:
+        """`has_tables` if `columns` ends with the tables' features already."""
+        tables, sums = self.schema.derived, self.schema.sums
+        parts = [ops.apply(TableLookup(tables), columns)] if tables and not has_tables else []
+        parts += [ops.apply(SumsOfLevels(sums), columns)] if sums else []
+        return ops.join([columns, *parts]) if parts else columns
 
     def dense(
         self, ops: Operations, inputs: Iterable[tuple[Matrix, Sequence[int | None]]]

@@ -40,6 +40,12 @@ class NetworkStage(Protocol):
     def inputs(self) -> Mapping[str, tf.TensorSpec] | tuple[Schema, set[int]]:
         """What it reads: tensors, or a schema's columns and the features that need float64."""
 
+    def attribute(
+        self, table: Table, player_of: Callable[[Schema], np.ndarray], out: np.ndarray
+    ) -> np.ndarray:
+        """If it is blended with the trees: adds each feature's part of its logits to that player's
+        in `out`, and returns the rest. `player_of` gives the players of its own features."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Prelude:

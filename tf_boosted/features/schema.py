@@ -1,8 +1,9 @@
 """What a model knows about its input: which columns it reads, and as what.
 
-Features are numbered dense columns first, then the calendar parts of dates, then derived features.
-Each dimension of a sparse column, each category of a set-valued one and each token of a text
-becomes a sparse feature when it is first seen. Once there is a tree, numbers never change.
+Features are numbered dense columns first, then the calendar parts of dates, then derived features:
+those of tables, and then sums. Each dimension of a sparse column, each category of a set-valued one
+and each token of a text becomes a sparse feature when it is first seen. Once there is a tree,
+numbers never change.
 """
 
 import dataclasses
@@ -17,6 +18,7 @@ from tf_boosted._native.batch import Kind
 from tf_boosted.data.table import BARE
 from tf_boosted.features.calendar import Calendar
 from tf_boosted.features.derived import Derived
+from tf_boosted.features.sums import Sums
 
 # An "empty" column has held nothing but missing values, and takes its kind from its first value.
 DENSE_KINDS = ("number", "date", "category", "empty")
@@ -75,6 +77,7 @@ class Schema:
     complete: bool  # Whether those were all of that table's features, so that positions match.
     derived: tuple[Derived, ...] = ()  # All of one width.
     calendars: tuple[Calendar, ...] = ()
+    sums: Sums | None = None
 
     @property
     def absent(self) -> float:
@@ -102,7 +105,9 @@ class Schema:
     def is_plain_matrix(self) -> bool:
         """Whether the input is a matrix whose columns are the features as they stand."""
         plain = all(spec.kind == "number" and not spec.origin for spec in self.columns)
-        return plain and self.widths == {BARE: len(self.columns)} and not self.derived
+        return (
+            plain and self.widths == {BARE: len(self.columns)} and not (self.derived or self.sums)
+        )
 
     @functools.cached_property
     def is_plain(self) -> np.ndarray:
@@ -123,12 +128,16 @@ class Schema:
         return Schema(specs, widths, self.absent_is_zero, complete=False)
 
     @functools.cached_property
-    def num_dense(self) -> int:
-        """Dense features, the derived ones included."""
+    def first_sum(self) -> int:
         return self.num_primary + sum(table.width for table in self.derived)
 
+    @functools.cached_property
+    def num_dense(self) -> int:
+        """Dense features, the derived ones included."""
+        return self.first_sum + (len(self.sums.forms) if self.sums else 0)
+
     def with_features(self, **made: Any) -> "Schema":
-        """With other `calendars` or `derived` tables, after which the sparse features move up."""
+        """With other `calendars`, `derived` tables or `sums`. The sparse features move up."""
         added = dataclasses.replace(self, **made).num_dense - self.num_dense
         specs = (
             dataclasses.replace(spec, features=tuple(f + added for f in spec.features))
@@ -176,6 +185,7 @@ class Schema:
         names[len(self.dense) : self.num_primary] = parts
         sources = names[: self.num_primary].tolist()
         derived = [name for table in self.derived for name in table.names(sources)]
+        derived += self.sums.names(sources) if self.sums else []
         names[self.num_primary : self.num_dense] = derived
         return names.tolist()
 
@@ -200,11 +210,13 @@ class Schema:
                 ids[list(spec.features)] += np.array(spec.keys, np.int64)
         # One column's parts and statistics count as that column, and a combination's as a new one.
         ids[: self.num_primary] = ids[self.origins]
-        ids[self.num_primary : self.num_dense] = [
+        ids[self.num_primary : self.first_sum] = [
             starts[-1] + index if table.members[1:] else ids[table.members[0].feature]
             for index, table in enumerate(self.derived)
             for _ in range(table.width)
         ]
+        sums = np.arange(self.first_sum, self.num_dense)
+        ids[sums] = starts[-1] + sums - self.first_sum + len(self.derived)
         return (ids % (2**31 - 1)).astype(np.int32)
 
     def to_json(self) -> dict[str, Any]:
@@ -217,6 +229,7 @@ class Schema:
             "complete": self.complete,
             "derived": [table.to_json() for table in self.derived],
             **({"calendars": [c.to_json() for c in self.calendars]} if self.calendars else {}),
+            **({"sums": self.sums.to_json()} if self.sums else {}),
         }
 
     @classmethod
@@ -231,8 +244,9 @@ class Schema:
         kinds += [part for calendar in calendars for part in calendar.parts]
         is_category = [kind == "category" for kind in kinds]
         derived = tuple(Derived.from_json(table, is_category) for table in saved["derived"])
-        widths = dict(saved["widths"])
-        schema = cls(specs, widths, saved["absent_is_zero"], saved["complete"], derived, calendars)
+        sums = Sums.from_json(saved["sums"], is_category) if "sums" in saved else None
+        widths, made = dict(saved["widths"]), (derived, calendars, sums)
+        schema = cls(specs, widths, saved["absent_is_zero"], saved["complete"], *made)
         features = sorted(feature for spec in schema.sparse for feature in spec.features)
         if (
             len(schema.dense) + len(schema.sparse) != len(specs)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tf_boosted._util import configs, given_layers
-from tf_boosted._util.checks import check_flag, check_integer, check_optional_integer
+from tf_boosted._util.checks import check_choice, check_flag, check_integer, check_optional_integer
 from tf_boosted._util.hints import hint, translation
 from tf_boosted.config import FIELD_NAMES, LearnerConfig
 from tf_boosted.features.prelude import Prelude
@@ -109,6 +109,19 @@ def with_preprocessing(prelude: Prelude, layer: Any, roles: Mapping[str, Any]) -
     hidden = [*prelude.reserved_columns, *filter(None, [roles["group_column"]])]
     kept = [*hidden, *filter(None, [roles["time_column"]])]
     return dataclasses.replace(prelude, preprocessing=Preprocessing(layer, hidden, kept))
+
+
+def with_preset(settings: Settings, preset: Any) -> Settings:
+    if preset is None:
+        return settings
+    check_choice("preset", preset, ("accurate",))
+    if settings.examples_per_layer is not None:
+        raise ValueError(
+            "preset and examples_per_layer cannot be combined: a stream cannot be cut into folds."
+        )
+    if settings.config.average_last_n_trees or settings.config.average_last_percent_trees:
+        raise ValueError("preset averages whole models, so it takes no average of the last trees.")
+    return dataclasses.replace(settings, preset=preset)
 
 
 def weight_column(head: Head, given: Any) -> str | None:

@@ -84,6 +84,7 @@ class BoostedTreesModel(keras.Model):
         /,
         *,
         num_trees: int | None = None,
+        preset: str | None = None,
         categorical_features: Sequence[Any] | None = None,
         text_features: Sequence[Any] | None = None,
         time_column: str | None = None,
@@ -117,6 +118,7 @@ class BoostedTreesModel(keras.Model):
             # Trees give float32 under a mixed-precision policy: there is nothing to gain from less.
             dtype="float64" if self.variable_dtype == "float64" else "float32",
         )
+        settings = arguments.with_preset(settings, preset)
         self.supports_jit = False
         accept_raw_inputs(self)
         # Checkpoints go by the names of these attributes, and lists of weights by their order.
@@ -244,6 +246,7 @@ class BoostedTreesModel(keras.Model):
             "num_trees": self.num_trees,
             "output_leaf_index": self.output_leaf_index,
             "override_global_step_value": self.override_global_step_value,
+            "preset": settings.preset,
             "seed": settings.seed,
             "categorical_features": settings.categorical_features,
             "text_features": settings.text_features,

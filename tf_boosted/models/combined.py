@@ -1,4 +1,4 @@
-"""The models that boost trees on top of a network. They take keywords only."""
+"""The models that combine a network with trees. They take keywords only."""
 
 import dataclasses
 import functools
@@ -23,6 +23,8 @@ from tf_boosted.models import arguments
 from tf_boosted.models.arguments import LayerSize, column_names
 from tf_boosted.models.base import BoostedTreesModel
 from tf_boosted.models.estimators import CLASS_PROPERTIES
+from tf_boosted.network.blended.network import BlendedNetwork
+from tf_boosted.network.columns import Shape
 from tf_boosted.network.custom import CustomNetwork
 from tf_boosted.network.interface import Network
 from tf_boosted.network.part import NetworkPart
@@ -30,7 +32,9 @@ from tf_boosted.network.phases import CombinedFitter
 from tf_boosted.network.tabular import TabularNetwork
 from tf_boosted.training.settings import Distillation
 
-_DEFAULT_UNITS, _DEFAULT_RATE = (128, 64), 2e-3
+_PLAIN_UNITS, _PLAIN_RATE = (128, 64), 2e-3
+_BLENDED_UNITS, _BLENDED_DROPOUT, _BLENDED_RATE = (128, 128), 0.1, 4e-3
+_SHAPING = ("dnn_hidden_units", "dnn_activation_fn", "dnn_dropout")
 
 
 def _distillation(parameter: Any) -> Distillation | None:
@@ -45,32 +49,55 @@ def _distillation(parameter: Any) -> Distillation | None:
     return Distillation(weight, loss) if weight else None
 
 
-def _make_network(dnn: Any, given: Mapping[str, Any], seed: int) -> Network:
+def _shape(given: Mapping[str, Any], units: Sequence[int], dropout: float, seed: Any) -> Shape:
+    """As given, or else with these units and this dropout."""
+    units = units if given["dnn_hidden_units"] is None else given["dnn_hidden_units"]
+    dropout = dropout if given["dnn_dropout"] is None else given["dnn_dropout"]
+    return Shape(
+        [check_integer("dnn_hidden_units", size, 1) for size in units],
+        keras.activations.get(given["dnn_activation_fn"] or "relu"),
+        check_number("dnn_dropout", dropout, "[0, 1)"),
+        check_integer("seed", seed, 0),
+    )
+
+
+def _make_networks(
+    dnn: Any, given: Mapping[str, Any], seed: int
+) -> tuple[Network, BlendedNetwork | None]:
     columns, to_trees = given["dnn_feature_columns"], given["dnn_input_layer_to_tree"]
-    team = team_of(tf.distribute.get_strategy())
+    team, to_trees = team_of(tf.distribute.get_strategy()), to_trees is None or to_trees
     if dnn is not None:
-        for name in ("dnn_hidden_units", "dnn_activation_fn", "dnn_dropout"):
+        for name in _SHAPING:
             if given[name] is not None:
                 raise ValueError(
                     f"dnn and {name} cannot be combined: it shapes the built-in network."
                 )
         network = CustomNetwork(dnn, columns, to_trees, team)
         make_local(dnn)
-        return network
-    units = _DEFAULT_UNITS if given["dnn_hidden_units"] is None else given["dnn_hidden_units"]
-    return TabularNetwork(
-        [check_integer("dnn_hidden_units", size, 1) for size in units],
-        columns,
-        keras.activations.get(given["dnn_activation_fn"] or "relu"),
-        check_number("dnn_dropout", given["dnn_dropout"] or 0.0, "[0, 1)"),
-        check_flag("Without dnn, dnn_input_layer_to_tree", to_trees),
-        check_integer("seed", seed, 0),
-        team,
-    )
+        return network, None
+    to_trees = check_flag("Without dnn, dnn_input_layer_to_tree", to_trees)
+    plain = TabularNetwork(_shape(given, _PLAIN_UNITS, 0.0, seed), columns, to_trees, team)
+    shape = _shape(given, _BLENDED_UNITS, _BLENDED_DROPOUT, seed)
+    return plain, BlendedNetwork(plain.layer, shape, columns, team)
+
+
+def _may_blend(given: Mapping[str, Any], preset: Any) -> bool:
+    """Any of these arguments asks for trees on the network's logits, unless a preset can use it."""
+    asked = [name for name, value in given.items() if value is not None]
+    asked = [name for name in asked if name != "predict_with_tree_only" or given[name]]
+    if preset is None:
+        return not asked
+    for name in asked:
+        if name not in (*_SHAPING, "dnn_feature_columns", "tree_feature_columns") and given[name]:
+            raise ValueError(
+                f"preset and {name} cannot be combined: a preset blends trees with the built-in "
+                "network, and both read the table itself."
+            )
+    return True
 
 
 class CombinedModel(BoostedTreesModel):
-    """A network, and trees boosted on top of it. `docs/networks.md` describes the arguments."""
+    """A network and trees, blended or one on the other. `docs/networks.md` has the arguments."""
 
     _fitter: CombinedFitter
 
@@ -85,7 +112,7 @@ class CombinedModel(BoostedTreesModel):
         dnn_optimizer: Any = None,
         dnn_activation_fn: Any = None,
         dnn_dropout: float | None = None,
-        dnn_input_layer_to_tree: bool | str = True,
+        dnn_input_layer_to_tree: bool | str | None = None,
         dnn_steps_to_train: int | None = None,
         dnn_to_tree_distillation_param: tuple[float, Any] | None = None,
         predict_with_tree_only: bool = False,
@@ -113,7 +140,8 @@ class CombinedModel(BoostedTreesModel):
                 "predict_with_tree_only=True and dnn_input_layer_to_tree=False."
             )
         alone = predict_with_tree_only or dnn_to_tree_distillation_param is not None
-        part = NetworkPart(_make_network(dnn, given, kwargs.get("seed", 0)), stand_alone=alone)
+        may_blend = _may_blend({"dnn": dnn, **given}, kwargs.get("preset"))
+        part = NetworkPart(*_make_networks(dnn, given, kwargs.get("seed", 0)), stand_alone=alone)
         settings = arguments.own_settings(
             head,
             tree_learner_config,
@@ -125,7 +153,9 @@ class CombinedModel(BoostedTreesModel):
         distillation = _distillation(dnn_to_tree_distillation_param)
         super().__init__(dataclasses.replace(settings, distillation=distillation), **kwargs)
         self._part = self._model_weights.network = part
-        self._fitter = CombinedFitter(self._fitter.run, self.distribute_strategy, part, given)
+        self._fitter = CombinedFitter(
+            self._fitter.run, self.distribute_strategy, part, given, may_blend
+        )
         self.phase = part.phase = self._add_counter("phase")
         self.dnn_description = part.description
         self.dnn_steps_to_train = dnn_steps_to_train
@@ -133,7 +163,8 @@ class CombinedModel(BoostedTreesModel):
         if not self.trainable:
             self.dnn.trainable = False
         part.on_new_optimizer = functools.partial(self._set, "dnn_optimizer")
-        part.use_optimizer(Adam(_DEFAULT_RATE) if dnn_optimizer is None else dnn_optimizer)
+        rate = _BLENDED_RATE if self._fitter.would_blend() else _PLAIN_RATE
+        part.use_optimizer(Adam(rate) if dnn_optimizer is None else dnn_optimizer)
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_networks = name == "dnn_steps_to_train" or (

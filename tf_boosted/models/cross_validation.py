@@ -67,6 +67,11 @@ def cross_validate(
         raise ValueError(
             "cross_validate trains in memory, so the model takes no examples_per_layer."
         )
+    if model._chosen.preset is not None:
+        raise ValueError(
+            "cross_validate takes no model with a preset, which has folds of its own. Leave the "
+            "preset out, or give tf_boosted.sklearn's wrapper to scikit-learn's cross_val_score."
+        )
     merged, own = _untrained_like(model), model._fitter.run
     with merged._fitter.together(merged, folds=folds):
         settings = dataclasses.replace(own.settings, prelude=merged._chosen.prelude)

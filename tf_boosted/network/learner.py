@@ -14,7 +14,7 @@ from tf_boosted._compat.tracing import graph_maker
 from tf_boosted._util.checks import BoostedTreesWarning
 from tf_boosted.data.examples import Examples
 from tf_boosted.data.table import Table
-from tf_boosted.ensemble.state import Metadata, State
+from tf_boosted.ensemble.state import Choices, Metadata, State
 from tf_boosted.features.prelude import NETWORK_OFFSETS
 from tf_boosted.features.schema import ColumnSpec, Schema
 from tf_boosted.network.interface import Inputs
@@ -47,7 +47,9 @@ class NetworkLearner:
     def publish(self) -> None:
         """Every step is in the weights already."""
 
-    def settle(self, examples: Examples, class_weight: Any) -> None:
+    def settle(
+        self, examples: Examples, class_weight: Any, description: dict[str, Any] | None = None
+    ) -> None:
         """Sizes the network for the first data, and checks all it can before training."""
         part, run = self._part, self.run
         examples = preparation.weighted_rows(examples, run.team)
@@ -60,7 +62,7 @@ class NetworkLearner:
         if run.settings.feature_columns:
             self._check_tree_columns(encoded.table.take(slice(2)))
         is_frozen = part.steps_to_train == 0 or not part.layer.trainable
-        description = part.ready().describe(encoded, self._settings, spec, is_frozen)
+        description = description or part.ready().describe(encoded, self._settings, spec, is_frozen)
         run.team.agree({"the network's inputs": description})
         part.describe(np.frombuffer(json.dumps(description).encode(), np.uint8))
         self._check_tree_columns(run.settings.prelude.extend(examples.take(slice(2))).table)
@@ -71,7 +73,8 @@ class NetworkLearner:
         weight = len(examples) if examples.weights is None else examples.weights.sum()
         unit = float(run.team.sum(weight)) / run.team.count(len(examples))
         layout = agreement.common_layout(run.team, run.settings.prelude)
-        metadata = Metadata(nothing, spec, {}, unit, layout=layout)
+        choices = Choices(network_share=float(part.is_blended))
+        metadata = Metadata(nothing, spec, {}, unit, layout=layout, choices=choices)
         run.store.commit(State(metadata, np.zeros(spec.num_outputs)))
 
     def _check_tree_columns(self, table: Table) -> None:
@@ -180,6 +183,10 @@ class NetworkTrainer(StreamTrainer):
         super().__init__(learner, dataclasses.replace(data, batch_size=size))
         self._part, self._follow_chief = part, follow_chief
 
+    @property
+    def is_done(self) -> bool:
+        return self._part.is_done(self._run.steps.weight)
+
     def _progress(self) -> tuple[int, ...]:
         return (int(self._run.steps.read()),)
 
@@ -194,7 +201,7 @@ class NetworkTrainer(StreamTrainer):
     def epoch(self) -> Iterator[Examples]:
         for batch in super().epoch():
             yield batch
-            if self._part.is_done(self._run.steps.weight):
+            if self.is_done:
                 return
 
     def validate(self) -> Logs | None:

@@ -15,19 +15,23 @@ from tf_boosted.data.table import Table
 from tf_boosted.features.prelude import NETWORK_FEATURES, NETWORK_LOGITS, NETWORK_OFFSETS
 from tf_boosted.features.schema import Schema
 from tf_boosted.features.transforms.base import Matrix
+from tf_boosted.network.blended.network import BlendedNetwork
+from tf_boosted.network.columns import ColumnNetwork
 from tf_boosted.network.interface import Network
-from tf_boosted.network.tabular import TabularNetwork
 
 
 class NetworkPart:
-    """`stand_alone` is whether the trees, once they train, leave the network's logits out."""
+    """`stand_alone` is whether the trees, once they train, leave the network's logits out.
+
+    `blended` takes the place of the plain built-in network if the description is of its kind.
+    """
 
     phase: keras.Variable  # The model's weight: 0 while the network trains, and then 1.
     optimizer: keras.optimizers.Optimizer
     on_new_optimizer: Callable[[keras.optimizers.Optimizer], None]
 
-    def __init__(self, network: Network, stand_alone: bool) -> None:
-        self._network, self._stand_alone = network, stand_alone
+    def __init__(self, network: Network, blended: BlendedNetwork | None, stand_alone: bool) -> None:
+        self._network, self.blended, self._stand_alone = network, blended, stand_alone
         self.description = GrowingWeight(np.empty(0, np.uint8), "dnn_description", self)
         self.steps_to_train: int | None = None
         self._is_current = True
@@ -55,12 +59,14 @@ class NetworkPart:
         if not self._is_current:
             with tf.init_scope(), outside_strategy():
                 encoded = self.description.read().tobytes()
-                if encoded and json.loads(encoded) != network.description:
-                    if isinstance(network, TabularNetwork) and network.description:
+                if encoded and (description := json.loads(encoded)) != network.description:
+                    kind = self.blended if "folds" in description else network
+                    if kind is None or (isinstance(network, ColumnNetwork) and network.description):
                         raise ValueError(
                             "This model's network was built for other data. Use a new model."
                         )
-                    network.configure(json.loads(encoded))
+                    network = self._network = kind
+                    network.configure(description)
                     self._build_optimizer()
                     if not self.layer.trainable:
                         # Keras passes the flag on to the new layers only when it changes.
@@ -68,6 +74,10 @@ class NetworkPart:
                         self.layer.trainable = False
             self._is_current = True
         return network
+
+    @property
+    def is_blended(self) -> bool:
+        return self.ready() is self.blended
 
     def describe(self, encoded: ArrayLike) -> None:
         self.description.assign(encoded)
@@ -96,11 +106,14 @@ class NetworkPart:
 
     def average(self) -> None:
         """With `use_ema`, the weights become their moving average, as at the end of any `fit`."""
-        if self.optimizer.iterations.numpy():  # Until the first step, the average is zero.
+        # Until the first step, the average is zero. A blended network has an average of its own.
+        if self.optimizer.iterations.numpy() and not self.is_blended:
             self.optimizer.finalize_variable_values(self._optimized)
 
     def _columns(self, logits: Matrix, features: Matrix) -> dict[str, Matrix]:
         offsets = logits * 0 if self._stand_alone and self.is_boosting else logits
+        if self.blended is self._network:  # The trees start from the same constant.
+            offsets = logits * 0 + self.blended.start
         added = {NETWORK_LOGITS: logits, NETWORK_OFFSETS: offsets}
         return {**added, NETWORK_FEATURES: features} if features.shape[1] else added
 
@@ -123,3 +136,10 @@ class NetworkPart:
 
     def inputs(self) -> Mapping[str, tf.TensorSpec] | tuple[Schema, set[int]]:
         return self.ready().inputs()
+
+    def attribute(
+        self, table: Table, player_of: Callable[[Schema], np.ndarray], out: np.ndarray
+    ) -> np.ndarray:
+        network = self.ready()
+        assert isinstance(network, BlendedNetwork)
+        return network.attribute(table, player_of(network.schema), out)

@@ -9,11 +9,16 @@ import tensorflow as tf
 
 from tf_boosted._util.checks import check_optional_integer
 from tf_boosted.distribute.collectives import has_parameter_servers
+from tf_boosted.network.blended.trainer import FoldTrainer
+from tf_boosted.network.blended.trees import Behind, BlendedTreePhase
 from tf_boosted.network.learner import NetworkLearner, NetworkTrainer
 from tf_boosted.network.part import NetworkPart
+from tf_boosted.training.blend.members import BLENDING_ROWS
+from tf_boosted.training.blend.phase import MemberPhase
 from tf_boosted.training.dataset.sources import ExampleSource, FitData
 from tf_boosted.training.fit.fitter import Fitter, OneBatch
 from tf_boosted.training.fit.loop import FitLoop, Phase, Schedule, Trainer, TreePhase
+from tf_boosted.training.holdout.round_choice import ENOUGH_HELD_ROWS, Trial
 from tf_boosted.training.run import Logs, Run
 
 # When neither `dnn_steps_to_train` nor `epochs` is given.
@@ -28,7 +33,7 @@ def _without_swaps(callbacks: Iterable[keras.callbacks.Callback]) -> list[keras.
 @dataclasses.dataclass(frozen=True)
 class NetworkPhase:
     part: NetworkPart
-    trainer: NetworkTrainer
+    trainer: NetworkTrainer | FoldTrainer
     last_epoch: int | None
 
     def start(self) -> Trainer:
@@ -50,9 +55,7 @@ class NetworkPhase:
         swaps = [c for c in loop.callbacks if isinstance(c, keras.callbacks.SwapEMAWeights)]
         for swap in swaps:  # It prepares for the averaging in the epoch that it takes for the last.
             swap.set_params({**swap.params, "epochs": 0})
-        while not (loop.is_stopping() or part.is_done(loop.run.steps.weight)) and (
-            last is None or epoch < last
-        ):
+        while not (loop.is_stopping() or self.trainer.is_done) and (last is None or epoch < last):
             loop.run_epoch(epoch, self.trainer)
             epoch += 1
         for swap in swaps:
@@ -72,7 +75,10 @@ class NetworkPhase:
 
 
 class CombinedFitter(Fitter):
-    """`epochs` caps the network's phase only. `arguments` are those that shaped the network."""
+    """`epochs` caps the network's phase only. `arguments` are those that shaped the network.
+
+    `may_blend` is False if they ask for trees that are boosted on the network's logits.
+    """
 
     after_network = True
 
@@ -82,9 +88,10 @@ class CombinedFitter(Fitter):
         strategy: tf.distribute.Strategy,
         part: NetworkPart,
         arguments: Mapping[str, Any],
+        may_blend: bool,
     ) -> None:
         super().__init__(run, strategy)
-        self._part, self.arguments = part, arguments
+        self._part, self.arguments, self._may_blend = part, arguments, may_blend
         self._learner: NetworkLearner | None = None
 
     def heeded(self, callbacks: list[keras.callbacks.Callback]) -> list[keras.callbacks.Callback]:
@@ -97,13 +104,40 @@ class CombinedFitter(Fitter):
         optimizer = {"dnn_optimizer": type(self._part.optimizer).__name__}
         return {**super()._shared_settings(), **self.arguments, **optimizer}
 
-    def _network_trainer(self, model: keras.Model, data: FitData) -> NetworkTrainer:
+    def _network_learner(self) -> NetworkLearner:
         last, part = self._learner, self._part
         if last is None or last.run is not self.run or last.optimizer is not part.optimizer:
             last = self._learner = NetworkLearner(self.run, part)
-        return NetworkTrainer(last, part, data, lambda: self._follow_chief(model))
+        return last
 
-    def _phases(self, model: keras.Model, schedule: Schedule, data: FitData) -> list[Phase]:
+    def _network_trainer(self, model: keras.Model, data: FitData) -> NetworkTrainer:
+        learner = self._network_learner()
+        return NetworkTrainer(learner, self._part, data, lambda: self._follow_chief(model))
+
+    def would_blend(self) -> bool:
+        part, settings = self._part, self.run.settings
+        if self.run.store.state.ensemble.num_rounds or settings.examples_per_layer is not None:
+            return False
+        if part.ready().description is not None:
+            return part.is_blended
+        is_default = part.steps_to_train is None and settings.config.choose_num_trees
+        return self._may_blend and part.layer.trainable and bool(settings.preset or is_default)
+
+    def _blending_phases(self, loop: FitLoop, data: FitData, epochs: int | None) -> list[Phase]:
+        """There are none if no rows can be held out."""
+        run, part, is_accurate = self.run, self._part, bool(self.run.settings.preset)
+        alone = run.with_settings(prelude=run.settings.prelude.without_network(), center_bias=True)
+        trial = Trial.read(alone, data, BLENDING_ROWS if is_accurate else ENOUGH_HELD_ROWS)
+        if not trial.folds:
+            return []
+        learner, follow = self._network_learner(), lambda: self._follow_chief(loop.model)
+        first = NetworkPhase(part, FoldTrainer(learner, part, trial, data, follow), epochs)
+        behind = Behind(run, part, trial, data)
+        if is_accurate:
+            return [first, MemberPhase(lambda: behind.member_trainer(loop.budget))]
+        return [first, BlendedTreePhase(behind, lambda: self._trainer(behind.data))]
+
+    def _phases(self, loop: FitLoop, schedule: Schedule, data: FitData) -> list[Phase]:
         if has_parameter_servers(self.strategy):
             raise ValueError(
                 "A combined model cannot be trained under parameter servers. Use "
@@ -111,14 +145,16 @@ class CombinedFitter(Fitter):
             )
         epochs = check_optional_integer("epochs", schedule.epochs, 0)
         steps = self._part.steps_to_train
-        if epochs is None and steps is None:
-            epochs = schedule.initial_epoch + DEFAULT_NETWORK_EPOCHS
         self.run.team.agree({"epochs": epochs, "dnn_steps_to_train": steps})
         if self.run.settings.examples_per_layer is None:  # Both then share one reading of the data.
             for source in filter(None, (data.source, data.validation)):
                 source.whole()
+        if self.would_blend() and (phases := self._blending_phases(loop, data, epochs)):
+            return phases
+        if epochs is None and steps is None:
+            epochs = schedule.initial_epoch + DEFAULT_NETWORK_EPOCHS
         return [
-            NetworkPhase(self._part, self._network_trainer(model, data), epochs),
+            NetworkPhase(self._part, self._network_trainer(loop.model, data), epochs),
             TreePhase(lambda: self._trainer(data.through(self.run.settings.prelude))),
         ]
 

@@ -4,12 +4,17 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from tf_boosted.data.examples import Examples
 from tf_boosted.data.table import Table
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.state import State
+from tf_boosted.features.prelude import NETWORK_LOGITS
 from tf_boosted.training.dataset.sources import ExampleSource
 from tf_boosted.training.run import Logs, Run
+
+_LOGGED_ROWS = 2048
 
 
 def evaluate(state: State, run: Run, batches: Iterable[Examples]) -> Logs:
@@ -46,3 +51,25 @@ def loss_by_table(run: Run, x: Any, y: Any, weights: Any) -> tuple[Table, Callab
         return total * encoded.weight_unit / len(examples)
 
     return encoded.table, loss_of
+
+
+class SampledLogs:
+    """For a trainer whose steps give no logs: those of the model on some of the training rows."""
+
+    def __init__(self, run: Run, examples: Examples, validation: ExampleSource | None) -> None:
+        self._run, self._validation = run, None if validation is None else validation.whole()
+        count = -(-_LOGGED_ROWS * len(examples) // run.team.count(len(examples)))
+        batches = run.settings.grouping.batches(examples, max(count, 1), np.random.default_rng(0))
+        self._sample = examples.take(next(batches)) if len(examples) else examples
+
+    def _of(self, examples: Examples, state: State | None = None) -> Logs:
+        run = self._run
+        if run.settings.prelude.network and NETWORK_LOGITS not in examples.table.columns:
+            examples = run.settings.prelude.extend(examples)
+        return evaluate(state or run.store.state, run, [examples])
+
+    def training(self) -> Logs:
+        return self._of(self._sample)
+
+    def validation(self, state: State | None = None) -> Logs | None:
+        return None if self._validation is None else self._of(self._validation, state)

@@ -50,6 +50,7 @@ class Settings:
     time_column: str | None = None
     group_column: str | None = None
     sparse_absent: str = "zero"
+    preset: str | None = None
     seed: int = 0
     dtype: str = "float32"
     loss: Callable[..., tf.Tensor] | None = None
@@ -132,4 +133,5 @@ class Settings:
             labels=spec,
             classes=self.head.classes(spec) if is_whole else (),
             dtype=self.dtype,
+            network_share=state.known.choices.network_share,
         )

@@ -66,6 +66,10 @@ class ArrayOperations(Operations):
     def gather(self, table: np.ndarray, rows: Matrix, width: int | None = None) -> Matrix:
         return table[rows] if width is None else table[rows].reshape(-1, width)
 
+    def matmul(self, values: Matrix, weights: np.ndarray) -> Matrix:
+        # BLAS would leave its threads spinning while the trees run.
+        return np.einsum("ij,jk->ik", values, weights)
+
     def argmax(self, values: Matrix) -> Matrix:
         return values.argmax(axis=1)
 
@@ -120,7 +124,7 @@ def _nanoseconds(dates: Numbers) -> np.ndarray:
 class EncodedTable:
     """Converts rows only as they are asked for, so a large input is never copied whole.
 
-    `given` holds dense features in place of the table's own: any columns, and all derived or none.
+    `given` holds dense features in place of the table's own: any columns, and all tables' or none.
     `warns` is whether to warn of a column that holds only unknown categories.
     """
 
@@ -206,7 +210,9 @@ class EncodedTable:
         if self._plain is not None:
             dense = self._with_plain(self._plain[rows], dense)
         if dense.shape[1] < self.schema.num_dense:
-            dense = self._pipeline.with_derived(self._ops, dense)
+            dense = self._pipeline.with_derived(
+                self._ops, dense, has_tables=dense.shape[1] > self.schema.num_primary
+            )
         return Batch(dense, *self._sparse_rows(rows, count)) if self._sparse else Batch(dense)
 
     def _with_plain(self, plain: np.ndarray, others: np.ndarray) -> np.ndarray:

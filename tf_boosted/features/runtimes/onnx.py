@@ -87,6 +87,9 @@ class OnnxGraph(Operations):
         found = self("Gather", table, rows)
         return found if width is None else self("Reshape", found, [-1, width])
 
+    def matmul(self, values: Matrix, weights: np.ndarray) -> Matrix:
+        return self("MatMul", values, weights)
+
     def argmax(self, values: Matrix) -> Matrix:
         return self("ArgMax", values, axis=1, keepdims=0, dtype=np.int64)
 

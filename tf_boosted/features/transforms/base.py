@@ -51,6 +51,9 @@ class Operations(Protocol):
     def gather(self, table: np.ndarray, rows: Matrix, width: int | None = None) -> Matrix:
         """Rows of a table. With a `width`, those that one row asks for are put side by side."""
 
+    def matmul(self, values: Matrix, weights: np.ndarray) -> Matrix:
+        return values @ weights
+
     def argmax(self, values: Matrix) -> Matrix:
         """[rows]"""
 

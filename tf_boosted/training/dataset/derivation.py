@@ -97,7 +97,7 @@ def _cuts_of(table: Derived) -> list[np.ndarray]:
     return [*means, counts[:0] if any(member.cuts for member in table.members) else counts]
 
 
-def _allows_combinations(run: Run) -> bool:
+def allows_combinations(run: Run) -> bool:
     config = run.config
     is_limited = config.max_number_of_unique_feature_columns
     return config.interaction_constraints is None and not is_limited
@@ -110,7 +110,7 @@ def _wanted_tables(
     least = min(_MANY_CATEGORIES, schema.num_categories.max())
     large = [m for m in members.values() if not m.cuts and m.size > least]
     singles: list[tuple[Member, ...]] = [(m,) for m in sorted(large, key=lambda m: -m.size)]
-    combined = rows.combinations(members, large) if _allows_combinations(run) else []
+    combined = rows.combinations(members, large) if allows_combinations(run) else []
     return singles[:_MOST_SINGLES] + combined
 
 
@@ -129,7 +129,7 @@ def _bins_with(schema: Schema, run: Run, cuts: Cuts, place: slice, hidden: set[i
     for table in schema.derived:
         # The constraints may be newer than the table.
         barred = any(monotone[member.feature] for member in table.members)
-        barred |= len(table.members) > 1 and not _allows_combinations(run)
+        barred |= len(table.members) > 1 and not allows_combinations(run)
         own += [some[:0] if barred else some for some in _cuts_of(table)]
     num_categories[list(hidden.difference(in_template))] = 0
     lists[place] = own
@@ -143,13 +143,15 @@ def prepare_features(state: State, run: Run, training: TrainingRows) -> Prepared
     """
     schema, is_new = state.known.schema, training.is_new
     cuts = date_cuts(training.cuts, schema, training.structure.time_column, run)
+    if schema.sums and not is_new:  # The constraints may be newer than the sums.
+        return Prepared(state, without_derived(bin_inputs(schema, cuts), schema))
     if not (schema.derived or (is_new and _is_wanted(schema, run))):
         return Prepared(state, bin_inputs(schema, cuts))
     rows, wanted = TargetStatistics(state, run, training), [t.members for t in schema.derived]
     if is_new:
         wanted = _wanted_tables(schema, run, _members(schema, run, training), rows)
     made = [found for members in wanted if (found := rows.tabulate(members))]
-    place = slice(schema.num_primary, schema.num_dense)
+    place = slice(schema.num_primary, schema.first_sum)
     if is_new:
         schema = schema.with_features(derived=tuple(found.table for found in made))
         state = dataclasses.replace(state, metadata=dataclasses.replace(state.known, schema=schema))

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from tf_boosted._native.sketch import Cuts
+from tf_boosted.data.columns import Rows
 from tf_boosted.data.examples import EncodedRows, Examples
 from tf_boosted.distribute.team import Team
-from tf_boosted.ensemble.state import State
+from tf_boosted.ensemble.state import Choices, State
 from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.features.schema import Schema
+from tf_boosted.features.sums import Sums
 from tf_boosted.training.dataset import binning
 from tf_boosted.training.dataset.cache import BinCache
 from tf_boosted.training.dataset.preparation import prepare
@@ -53,7 +55,8 @@ class TrainingRows:
         known, examples, encoded = prepare(state, run, given, class_weight, whole_data=True)
         structure = read_structure(run.settings, examples.table, run.team)
         if state.is_new:
-            known = known.with_choices(time_column=structure.time_column)
+            made = state.metadata.choices._asdict() if state.metadata else {}  # Behind a network.
+            known = known.with_choices(**made | {"time_column": structure.time_column})
         table = EncodedTable(known.known.schema, encoded.table)
         sketches = binning.sketch_whole(table, encoded.weights, run.config, run.team)
         cuts = sketches.cuts(binning.num_bins(run.config))
@@ -61,15 +64,25 @@ class TrainingRows:
             encoded = dataclasses.replace(encoded, labels=table.keep(encoded.labels))
         return cls(known, state.is_new, examples, encoded, table, structure, cuts, cache)
 
-    def part(self, run: Run, rows: np.ndarray) -> "TrainingRows":
+    def with_sums(self, sums: Sums, own_cuts: list[np.ndarray]) -> "TrainingRows":
+        """Of a new model, which has none yet."""
+        metadata, cuts = self.state.known, self.cuts.by_feature()
+        cuts[metadata.schema.num_dense : metadata.schema.num_dense] = own_cuts
+        metadata = dataclasses.replace(metadata, schema=metadata.schema.with_features(sums=sums))
+        state = dataclasses.replace(self.state, metadata=metadata)
+        table = EncodedTable(metadata.schema, self.encoded.table, warns=False)
+        return dataclasses.replace(self, state=state, table=table, cuts=Cuts.joined(cuts))
+
+    def part(self, run: Run, rows: Rows) -> "TrainingRows":
         """For a new model of some of the rows. It shares the columns, the settings and the cuts."""
         metadata, cuts = self.state.known, self.cuts.by_feature()
-        del cuts[metadata.schema.num_primary : metadata.schema.num_dense]
+        del cuts[metadata.schema.num_primary : metadata.schema.first_sum]
         schema, spec = metadata.schema.with_features(derived=()), metadata.labels
         examples = self.examples.take(rows)
         encoded = run.settings.encode(examples, spec, metadata.weight_unit)
         table = EncodedTable(schema, encoded.table, warns=False)
-        metadata = dataclasses.replace(metadata, schema=_as_seen(table, run.team))
+        choices = Choices(metadata.choices.time_column)
+        metadata = dataclasses.replace(metadata, schema=_as_seen(table, run.team), choices=choices)
         state, structure = State(metadata, np.zeros(spec.num_outputs)), self.structure.take(rows)
         shared = Cuts.joined(cuts), self.cache and self.cache.unnamed()
         return TrainingRows(state, True, examples, encoded, table, structure, *shared)

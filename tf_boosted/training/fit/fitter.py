@@ -15,11 +15,14 @@ from tf_boosted.callbacks import StopAfterNTrees
 from tf_boosted.data.stored import Spool
 from tf_boosted.distribute.collectives import has_parameter_servers
 from tf_boosted.distribute.team import Team
+from tf_boosted.training.blend.members import BLENDING_ROWS
+from tf_boosted.training.blend.phase import MemberPhase, MemberTrainer
 from tf_boosted.training.dataset.cache import BinCache
 from tf_boosted.training.dataset.sources import ExampleSource, FitData, Reading
 from tf_boosted.training.evaluation import evaluate
 from tf_boosted.training.fit import chief
 from tf_boosted.training.fit.loop import FitLoop, Phase, Schedule, Trainer, TreePhase
+from tf_boosted.training.holdout.round_choice import Trial
 from tf_boosted.training.losses.conventions import settings_of
 from tf_boosted.training.run import Logs, Run
 from tf_boosted.training.servers.coordinator import CoordinatedTrainer
@@ -103,7 +106,11 @@ class Fitter:
             return MemoryTrainer(self.run, data)
         return StreamTrainer(self._stream_learner(), data)
 
-    def _phases(self, model: keras.Model, schedule: Schedule, data: FitData) -> list[Phase]:
+    def _phases(self, loop: FitLoop, schedule: Schedule, data: FitData) -> list[Phase]:
+        if self.run.settings.preset and not loop.num_rounds():
+            trial = Trial.read(self.run, data, BLENDING_ROWS)
+            if trial.folds:
+                return [MemberPhase(lambda: MemberTrainer(self.run, trial, data, loop.budget))]
         if not has_parameter_servers(self.strategy):
             return [TreePhase(lambda: self._trainer(data))]
         if self.run.settings.examples_per_layer is None:
@@ -142,7 +149,7 @@ class Fitter:
     ) -> keras.callbacks.History:
         if not loop.limits:
             data.source.check_ends()
-        phases = self._phases(model, schedule, data)
+        phases = self._phases(loop, schedule, data)
         self._step_override, self.is_fitting = None, True
         try:
             follow_chief = functools.partial(self._follow_chief, model)

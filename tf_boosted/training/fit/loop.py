@@ -15,7 +15,7 @@ from tf_boosted.training.fit import chief
 from tf_boosted.training.fit.best_round import resume_stoppers, with_best_round_backups
 from tf_boosted.training.fit.listeners import Listeners, are_quiet, are_stock
 from tf_boosted.training.fit.progress import TreeProgress
-from tf_boosted.training.holdout.round_choice import choose_rounds
+from tf_boosted.training.holdout.round_choice import Budget, choose_rounds
 from tf_boosted.training.run import Logs, Run
 from tf_boosted.training.trainers.memory import MemoryTrainer
 
@@ -125,17 +125,22 @@ class FitLoop:
         self.limits = [c for c in self.callbacks if isinstance(c, StopAfterNTrees)]
         if schedule.limit is not None:
             self._add_limit(schedule.limit)
-        self._is_left_to_choose = False
-        if not self.limits and epochs is None:
-            stops_early = any(isinstance(c, keras.callbacks.EarlyStopping) for c in self.callbacks)
+        stops_early = any(isinstance(c, keras.callbacks.EarlyStopping) for c in self.callbacks)
+        given = [limit.n for limit in self.limits] + ([] if epochs is None else [epochs])
+        self.budget = Budget(min(given), not stops_early) if given else Budget()
+        is_told = given or stops_early or self._streaming
+        self._is_left_to_choose = run.config.choose_num_trees and not is_told
+        if not given:
             by_limit = self._streaming or after_network
-            budget = DEFAULT_ROUNDS_OF_A_STREAM if by_limit else DEFAULT_ROUNDS
-            budget = DEFAULT_ROUNDS_WITH_EARLY_STOPPING if stops_early else budget
+            rounds = DEFAULT_ROUNDS_OF_A_STREAM if by_limit else DEFAULT_ROUNDS
+            rounds = DEFAULT_ROUNDS_WITH_EARLY_STOPPING if stops_early else rounds
             if by_limit:
-                self._add_limit(StopAfterNTrees(self.num_rounds() + budget))
+                self._add_limit(StopAfterNTrees(self.num_rounds() + rounds))
             else:
-                self.last_epoch = self.first_epoch + budget
-                self._is_left_to_choose = run.config.choose_num_trees and not stops_early
+                self.last_epoch = self.first_epoch + rounds
+            if not (stops_early or run.config.choose_num_trees):
+                self.budget = Budget(rounds, is_exact=True)
+        self._first_round = self.num_rounds()
         for limit in self.limits:
             limit.set_model(model)
         run.team.agree(
@@ -218,21 +223,23 @@ class FitLoop:
             for bar in bars:  # It cannot take None, and shows no count of epochs for 1.
                 bar.set_params({**self.listeners.params, "epochs": 1})
 
-    def _choose_rounds(self, phase: Phase) -> None:
+    def heed_chosen_rounds(self) -> None:
         """A model that has trees has seen its rows, so it adds as many as it chose at first."""
-        assert isinstance(phase, TreePhase)
-        if not self.num_rounds():
-            phase.start_and_choose(self.run, self.verbose)
-        if (rounds := self.run.store.state.known.choices.num_rounds) is not None:
-            self.last_epoch = self.first_epoch + rounds
+        metadata = self.run.store.state.metadata
+        if self._is_left_to_choose and metadata and (rounds := metadata.choices.num_rounds):
+            if self.limits:
+                self.limits[0].n = self._first_round + rounds
+            else:
+                self.last_epoch = self.first_epoch + rounds
 
     def run_phases(
         self, phases: Sequence[Phase], has_validation: bool, follow_chief: Callable[[bool], None]
     ) -> None:
         store, team, self._has_validation = self.run.store, self.run.team, has_validation
         was_new = store.state.num_attempts == 0
-        if self._is_left_to_choose:
-            self._choose_rounds(phases[0])
+        if self._is_left_to_choose and isinstance(phases[0], TreePhase) and not self.num_rounds():
+            phases[0].start_and_choose(self.run, self.verbose)
+        self.heed_chosen_rounds()
         self._prepare_callbacks(phases[0].start().steps_per_epoch)
         self.model.stop_training = False
         try:

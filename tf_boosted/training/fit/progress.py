@@ -20,7 +20,7 @@ class TreeProgress(keras.callbacks.Callback):
         self._bar = keras.utils.Progbar(target, verbose=self._verbose, interval=0.2, unit_name=unit)
         self._count = count
 
-    def _show(self, logs: Logs) -> None:
+    def show(self, logs: Logs) -> None:
         if self._verbose:
             self._logs.update((k, float(v)) for k, v in logs.items() if isinstance(v, numbers.Real))
             self._bar.stateful_metrics = set(self._logs)
@@ -28,10 +28,10 @@ class TreeProgress(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         if batch > 0:
-            self._show(logs)
+            self.show(logs)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        self._show(logs)
+        self.show(logs)
 
     def close(self) -> None:
         """Ends the bar's line, if it has shown anything."""

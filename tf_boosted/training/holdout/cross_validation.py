@@ -70,7 +70,9 @@ def validate(
     models = [run.trained(state) for state in found.states]
     held = [rows.examples.take(fold.held) for fold in chosen]
     logs = [evaluate(state, run, [part]) for state, part in zip(found.states, held, strict=True)]
-    state = mean_of(models, rows.state.known, found.states[0].centred)
+    state = mean_of(
+        models, [1 / len(models)] * len(models), rows.state.known, found.states[0].centred
+    )
 
     weightless = np.setdiff1d(np.arange(len(given)), kept)  # No fold has seen these.
     predictions = run.trained(state).predictions(given.table.take(weightless))

@@ -50,6 +50,9 @@ def strata_of(run: Run, rows: TrainingRows) -> np.ndarray:
     return rows.encoded.labels[:, 0]
 
 
+Watch = Callable[[int, float, list[State]], None]  # The rounds, the loss, and `Race.states` so far.
+
+
 class Race(NamedTuple):
     losses: np.ndarray  # After each round, that of all the held-out rows.
     best_round: int  # Counted from 1.
@@ -70,7 +73,7 @@ def race(
     rate: float,
     most_rounds: int,
     patience: int | None,
-    watch: Callable[[int, float], None] = lambda rounds, loss: None,
+    watch: Watch = lambda rounds, loss, states: None,
 ) -> Race:
     """Without `patience` it grows all the rounds. A long race gains slowly, and so gets more."""
     parts = [HeldOut(rows.part(run, f.training), rows.examples.take(f.held)) for f in folds]
@@ -91,5 +94,15 @@ def race(
             if patience is None or best == len(losses):
                 states = [each.store.state for each in runs]
             losses.append(loss)
-            watch(len(losses), loss)
+            watch(len(losses), loss, states)
     return Race(np.array(losses), best + 1, states)
+
+
+def on_all_rows(run: Run, rows: TrainingRows, rounds: int, watch: Callable[[], None]) -> State:
+    part = rows.part(run, slice(None))
+    own = run.apart(part.state, run.learning_rate(), rounds)
+    with _trainers([own], [HeldOut(part, None)]) as (trainer,):
+        for _ in range(rounds):
+            trainer.step()
+            watch()
+    return own.store.state

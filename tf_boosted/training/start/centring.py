@@ -155,7 +155,10 @@ def _with_bias(state: State, bias: np.ndarray, centred: bool) -> State:
     return dataclasses.replace(state, bias=bias, centred=centred, num_attempts=attempts)
 
 
-def centre_in_memory(state: State, run: Run, encoded: EncodedRows) -> State:
+def centred(state: State, run: Run, encoded: EncodedRows) -> State:
+    """On rows in memory, if the model is still to be centred."""
+    if not is_centring(state, run):
+        return state
     return _with_bias(state, best_bias(run, state.known.labels, encoded), centred=True)
 
 

@@ -30,7 +30,7 @@ class HeldOut(NamedTuple):
     """A part of some rows that have been read already, and another to validate on."""
 
     training: TrainingRows
-    validation: Examples
+    validation: Examples | None
 
 
 class MemoryTrainer:
@@ -50,6 +50,7 @@ class MemoryTrainer:
         self._booster: Booster | None = None
         self._rows: dict[str, _Rows] = {}  # "training", and any "validation" or metrics' "sample".
         self._derived_loss: float | None = None  # Set while the booster has the next derivatives.
+        self._is_blended = False  # If so, the logs are not of the booster's own logits.
         self._validates_always = isinstance(data, HeldOut) or data.validates_always
         self._ahead: RoundsAhead | None = None  # If set, it has charge of the booster.
         self._validated: list[Measured] = []  # What it measured with the latest round.
@@ -100,9 +101,7 @@ class MemoryTrainer:
             share = -(-METRIC_SAMPLE_ROWS * len(examples) // num_rows)
             rows = next(run.settings.grouping.batches(examples, share, np.random.default_rng(0)))
             sets["sample"] = run.settings.encode(examples.take(rows), spec), rows
-        if centring.is_centring(state, run):
-            state = centring.centre_in_memory(state, run, encoded)
-        prepared = derivation.prepare_features(state, run, training)
+        prepared = derivation.prepare_features(centring.centred(state, run, encoded), run, training)
         state, table, is_fold = prepared.state, training.table, isinstance(self._data, HeldOut)
         booster = boosting.start_booster(state, run, prepared.bins, in_memory=encoded)
         for name, (loaded, among) in sets.items():
@@ -113,7 +112,9 @@ class MemoryTrainer:
             place = 0 if name == "training" else None
             binned = boosting.binned(booster, run, table, loaded, place, keep)
             self._rows[name] = _Rows(loaded, binned)
-        if run.objective(spec).native and ("sample" in sets or not run.metrics(spec)):
+        self._is_blended = bool(state.known.choices.network_share)
+        is_native = run.objective(spec).native and not self._is_blended
+        if is_native and ("sample" in sets or not run.metrics(spec)):
             # The booster has its own copy of the labels, and nothing else reads them.
             bare = dataclasses.replace(encoded, labels=encoded.labels[:0].copy())
             self._rows["training"] = self._rows["training"]._replace(encoded=bare)
@@ -128,7 +129,7 @@ class MemoryTrainer:
         run, spec, rows = self._run, self._store.state.known.labels, self._rows
         native = run.metrics(spec).for_booster()
         is_plain = run.objective(spec).native and not run.config.dropout_probability
-        if native is None or not is_plain or run.team.size > 1:
+        if native is None or not is_plain or run.team.size > 1 or self._is_blended:
             return None
         parts = [(rows["training"], rows.get("sample", rows["training"]), self._num_examples)]
         if self._validation is not None:
@@ -191,14 +192,20 @@ class MemoryTrainer:
         """The loss on `rows`, and the metrics on `scored`."""
         booster, spec = self.start(), self._store.state.known.labels
         objective, metrics = self._run.objective(spec), self._run.metrics(spec)
-        if objective.native is not None:
+
+        def logits(some: _Rows) -> np.ndarray:
+            own = booster.logits(some.binned, weights)
+            return self._run.trained().blended(own, some.encoded.table) if self._is_blended else own
+
+        derived = self._derived_loss if rows is self._rows["training"] else None
+        if self._is_blended or (objective.native is None and derived is None):
+            total = objective.total_loss(logits(rows), rows.encoded)
+        elif objective.native is not None:
             total = booster.total_loss(rows.binned, weights)
-        elif rows is self._rows["training"] and self._derived_loss is not None:
-            total = self._derived_loss
         else:
-            total = objective.total_loss(booster.logits(rows.binned, weights), rows.encoded)
+            total = derived or 0.0
         metrics.reset()
         if metrics:
-            metrics.update(booster.logits(scored.binned, weights), scored.encoded)
+            metrics.update(logits(scored), scored.encoded)
         total, count = self._run.team.sum([total * rows.encoded.weight_unit, count]).tolist()
         return {"loss": total / count, **metrics.results()}

@@ -1,0 +1,1 @@
+"""Trains several models on the same folds, and blends them into one."""
