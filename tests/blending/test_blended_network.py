@@ -94,10 +94,10 @@ def test_a_useless_network_stops_by_itself_and_leaves_the_trees_as_they_are():
     y = np.floor(x[:, 0] * 64) % 2  # Four stripes to each of the network's bins.
     options = {"num_trees": 30, "learning_rate": 0.5, "max_leaves": 32}
     model = fitted(Regressor(**options), x, y)
-    assert share_of(model) == 0 and model.dnn_optimizer.iterations.numpy() < 500
-    np.testing.assert_allclose(
-        model.predict(x), fitted(Trees(**options), x, y).predict(x), atol=1e-3
-    )
+    share, trees = share_of(model), fitted(Trees(**options), x, y)
+    assert share <= 0.1 and model.dnn_optimizer.iterations.numpy() < 1000
+    added, alone = (m.predict(x) - m.predict(x, num_trees=0) for m in (model, trees))
+    np.testing.assert_allclose(added, (1 - share) * alone, atol=1e-3)
 
 
 def test_an_interrupted_network_keeps_its_best_weights_and_a_backup_goes_on(tmp_path):

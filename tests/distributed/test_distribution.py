@@ -12,7 +12,7 @@ from support import run_python
 from worker_scenarios import SCENARIOS, Place, coarse
 
 STREAMS = [name for name in SCENARIOS if name.startswith("stream")]
-INEXACT = ["interleaved_shards", "built_in_network", "own_network", "errors"]
+INEXACT = ["interleaved_shards", "built_in_network", "blended_network", "own_network", "errors"]
 EXACT = [name for name in SCENARIOS if name not in STREAMS + INEXACT]
 JOBS = {2: {"worker": 2}, 3: {"chief": 1, "worker": 2}}
 # These take thousands of collectives, so each runs on one of the clusters.
@@ -21,6 +21,8 @@ SIZE_FOR = {
     "bare_fit_of_sorted_rows": 2,
     "bare_fit_by_time_and_group": 3,
     "cross_validated": 2,
+    "accurate_preset": 2,
+    "blended_network": 3,
 }
 
 
@@ -115,6 +117,12 @@ def test_the_built_in_network_trains_on_uneven_shards(results, size):
     for worker in workers:
         np.testing.assert_array_equal(worker["predictions"], workers[0]["predictions"])
     assert workers[0]["history"]["loss"][-1] == pytest.approx(alone["history"]["loss"][-1], rel=0.1)
+
+
+def test_a_blended_network_is_that_of_one_process(results):
+    (alone,), workers = results(1, "blended_network"), results(3, "blended_network")
+    assert_workers_agree(workers)
+    np.testing.assert_allclose(workers[0]["predictions"], alone["predictions"], atol=1e-3)
 
 
 def test_a_tree_takes_a_collective_for_each_layer_and_three_more(results):

@@ -280,6 +280,13 @@ def bare_fit_by_time_and_group(place):
 
 
 @scenario
+def accurate_preset(place):
+    x, y = coarse()
+    model = place.make(Regressor, preset="accurate", num_trees=2, max_tree_depth=2)
+    return outcome(model, *place.own(x, y + x[:, 0] * x[:, 1]), on=x)
+
+
+@scenario
 def cross_validated(place):
     x, y = visits()
     model = place.make(Regressor, **BARE, group_column="who")
@@ -408,6 +415,13 @@ def built_in_network(place):
     x, y = table()
     model = place.make(tfbt.DNNBoostedTreeCombinedClassifier, dnn_hidden_units=[8])
     return outcome(model, *place.own(x, y), epochs=2, batch_size=200, on=x)
+
+
+@scenario
+def blended_network(place):
+    x, y = coarse(6000)  # Enough for a single fold.
+    model = place.make(tfbt.DNNBoostedTreeCombinedRegressor, max_tree_depth=2)
+    return outcome(model, *place.own(x, y), epochs=2, on=x)
 
 
 @scenario

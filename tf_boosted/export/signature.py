@@ -57,8 +57,8 @@ class Input:
 
 def all_thresholds(model: TrainedModel) -> tuple[np.ndarray, np.ndarray]:
     """Features, and the numbers that nodes and derived features compare them with."""
-    made = (*model.schema.derived, *filter(None, [model.schema.sums]))
-    members = [member for each in made for member in each.members]
+    members = [member for table in model.schema.derived for member in table.members]
+    members += model.schema.sums.members if model.schema.sums else ()
     features = [np.full(len(member.cuts), member.feature) for member in members]
     cuts: list[ArrayLike] = [model.ensemble.thresholds, *(member.cuts for member in members)]
     return np.concatenate([model.ensemble.features, *features]), np.concatenate(cuts)

@@ -32,9 +32,9 @@ from tf_boosted.network.phases import CombinedFitter
 from tf_boosted.network.tabular import TabularNetwork
 from tf_boosted.training.settings import Distillation
 
-_PLAIN_UNITS, _PLAIN_RATE = (128, 64), 2e-3
-_BLENDED_UNITS, _BLENDED_DROPOUT, _BLENDED_RATE = (128, 128), 0.1, 4e-3
 _SHAPING = ("dnn_hidden_units", "dnn_activation_fn", "dnn_dropout")
+_PLAIN_SHAPE, _PLAIN_RATE = ((128, 64), "relu", 0.0), 2e-3
+_BLENDED_SHAPE, _BLENDED_RATE = ((64, 64), "silu", 0.0), 1e-2
 
 
 def _distillation(parameter: Any) -> Distillation | None:
@@ -49,13 +49,12 @@ def _distillation(parameter: Any) -> Distillation | None:
     return Distillation(weight, loss) if weight else None
 
 
-def _shape(given: Mapping[str, Any], units: Sequence[int], dropout: float, seed: Any) -> Shape:
-    """As given, or else with these units and this dropout."""
-    units = units if given["dnn_hidden_units"] is None else given["dnn_hidden_units"]
-    dropout = dropout if given["dnn_dropout"] is None else given["dnn_dropout"]
+def _shape(given: Mapping[str, Any], defaults: Sequence[Any], seed: Any) -> Shape:
+    pairs = zip(_SHAPING, defaults, strict=True)
+    units, activation, dropout = (own if given[k] is None else given[k] for k, own in pairs)
     return Shape(
         [check_integer("dnn_hidden_units", size, 1) for size in units],
-        keras.activations.get(given["dnn_activation_fn"] or "relu"),
+        keras.activations.get(activation),
         check_number("dnn_dropout", dropout, "[0, 1)"),
         check_integer("seed", seed, 0),
     )
@@ -76,8 +75,8 @@ def _make_networks(
         make_local(dnn)
         return network, None
     to_trees = check_flag("Without dnn, dnn_input_layer_to_tree", to_trees)
-    plain = TabularNetwork(_shape(given, _PLAIN_UNITS, 0.0, seed), columns, to_trees, team)
-    shape = _shape(given, _BLENDED_UNITS, _BLENDED_DROPOUT, seed)
+    plain = TabularNetwork(_shape(given, _PLAIN_SHAPE, seed), columns, to_trees, team)
+    shape = _shape(given, _BLENDED_SHAPE, seed)
     return plain, BlendedNetwork(plain.layer, shape, columns, team)
 
 

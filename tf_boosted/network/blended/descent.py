@@ -15,7 +15,7 @@ _MEMBER_ROWS = 64  # In a batch.
 _EPOCH_STEPS = (20, 50)
 _MOST_STEPS, _PATIENCE = 1500, 3
 _LEAST_GAIN = 1e-3  # As a share of the held-out loss, or of its fall so far if that is less.
-_WEIGHT_DECAY = 0.05
+_WEIGHT_DECAY = 0.02
 _MOST_HELD_ROWS = 8192  # In all folds together.
 
 

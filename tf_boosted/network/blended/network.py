@@ -22,8 +22,7 @@ from tf_boosted.network.blended.sample import Sample
 from tf_boosted.network.columns import ColumnNetwork, Layers, Shape, centres_and_scales, is_number
 from tf_boosted.network.interface import Inputs
 
-_BINS, _NUMBER_WIDTH, _CATEGORY_WIDTH, _SPARSE_WIDTH = 16, 4, 8, 32
-_MEMBERS = 8
+_BINS, _NUMBER_WIDTH, _CATEGORY_WIDTH, _SPARSE_WIDTH = 16, 8, 8, 32
 _MOST_DEVIATIONS = 5.0
 # A rarer category is embedded as a missing one is, and a rarer sparse feature not at all.
 _FEWEST_ROWS, _MOST_EMBEDDED = 5, 4096
@@ -79,6 +78,7 @@ def describe_columns(schema: Schema, sample: Sample) -> dict[str, Any]:
         "category_shares": [(a[b] / len(ids)).tolist() for a, b in zip(counts, kept, strict=True)],
         "sparse": _commonest(np.bincount(sample.sparse_features)).tolist(),
         "folds": sample.roles.shape[1],
+        "members": 8 if sample.roles.shape[1] < 3 else 4,  # Many folds are an ensemble already.
     }
 
 
@@ -96,7 +96,7 @@ class BlendedNetwork(ColumnNetwork):
     def configure(self, description: Mapping[str, Any]) -> None:
         super().configure(description)
         self.folds = folds = description["folds"]
-        self.members = _MEMBERS
+        self.members = description["members"]
         self._knots = np.array(description["knots"], np.float32).reshape(-1, _BINS + 1)
         self._mean_channels = np.array(description["mean_channels"], np.float32)
         self._lay_out_tables(description)
@@ -246,6 +246,8 @@ class BlendedNetwork(ColumnNetwork):
             by_input, by_entry, base = (
                 part.numpy() * self._spread for part in self._attributions(inputs)
             )
-            np.add.at(out[rows], (slice(None), players[owners]), by_input[:, : len(owners)])
+            np.add.at(
+                out[rows].swapaxes(0, 1), players[owners], by_input.swapaxes(0, 1)[: len(owners)]
+            )
             np.add.at(out[rows], (inputs[1].numpy(), players[inputs[2].numpy()]), by_entry)
         return base + self.start

@@ -63,9 +63,8 @@ class Members:
         self.unfinished: list[State] = []  # The folds' models of the member that is under way.
         self.show: Callable[[Logs], None] = lambda logs: None
         is_large = run.team.count(len(trial.rows.examples)) > _LARGE_TABLE
-        self._recipes = _RECIPES[:2] if is_large else _RECIPES
-        if run.config.max_number_of_unique_feature_columns:  # Each model would choose its own.
-            self._recipes = _RECIPES[:1]
+        is_alone = run.config.max_number_of_unique_feature_columns  # Each would choose its own.
+        self._recipes = _RECIPES[: 1 if is_alone else 2 if is_large else None]
 
     def __len__(self) -> int:
         return len(self._recipes)

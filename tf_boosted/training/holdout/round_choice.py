@@ -72,8 +72,8 @@ def trial_folds(
     units, kind = _units(run, rows, prepared)
     folds = usable(folds_of(dealt(units, strata_of(run, rows), _FOLDS, team), _FOLDS), team)
     # The rows of a group tell less than as many others would.
-    count = 2 * _count(units, enough * _FOLDS, team)
-    count = min(telling_rows(rows.state.known.labels, rows.encoded, team), count)
+    num_units = _count(units, enough * _FOLDS, team)
+    count = min(telling_rows(rows.state.known.labels, rows.encoded, team), 2 * num_units)
     folds = folds[: math.ceil(enough * _FOLDS / count)]
     return folds, f"{counted(len(folds), 'held-out fifth')} of the {kind}"
 
