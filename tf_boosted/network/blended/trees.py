@@ -50,10 +50,8 @@ class BlendedTreePhase(TreePhase):
         if verbose:
             print(f"Weighing the network against trees on {trial.held_out}.")
         found, rounds = trial.shown_race(run, budget, verbose)
-        held = HeldRows(run, trial.rows, trial.folds)
-        _, share = held.best_shares(
-            [held.logits(found.states), self._behind.held_logits()]
-        ).tolist()
+        held = HeldRows(run, trial)
+        share = held.network_share(held.logits(found.states), self._behind.held_logits())
         if verbose:
             print(f"The network gets {share:.0%} of the logits. Training trees on all rows.")
         chosen = {"num_rounds": rounds} if budget == Budget() else {}

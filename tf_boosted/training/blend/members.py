@@ -58,7 +58,7 @@ class Members:
     def __init__(self, run: Run, trial: Trial, budget: Budget) -> None:
         self._run, self._budget = run, budget
         self._plain = self._with_sums = trial
-        self.held = HeldRows(run, trial.rows, trial.folds)
+        self.held = HeldRows(run, trial)
         self.trained: list[Member] = []
         self.unfinished: list[State] = []  # The folds' models of the member that is under way.
         self.show: Callable[[Logs], None] = lambda logs: None

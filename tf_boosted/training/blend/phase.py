@@ -3,15 +3,13 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
 from tf_boosted.ensemble.merging import mean_of
 from tf_boosted.ensemble.state import State
 from tf_boosted.training.blend.members import Member, Members
 from tf_boosted.training.dataset.sources import FitData
 from tf_boosted.training.evaluation import SampledLogs
 from tf_boosted.training.fit.loop import FitLoop
-from tf_boosted.training.holdout.held_rows import Logits
+from tf_boosted.training.holdout.held_rows import Logits, blend
 from tf_boosted.training.holdout.round_choice import Budget, Trial, counted
 from tf_boosted.training.run import Logs, Run
 from tf_boosted.training.start import centring
@@ -41,21 +39,21 @@ class MemberTrainer:
 
     def _blend(self, members: Sequence[Member]) -> tuple[State, float]:
         """With its loss on the held-out rows."""
-        held, network = self.members.held, [] if self._network is None else [self._network]
-        logits = [*(member.held for member in members), *network]
-        found = held.best_shares(logits, num_favoured=len(members))
-        shares = found[: len(members)] if found[: len(members)].any() else np.eye(len(members))[0]
-        kept = [
-            (m, float(own / shares.sum())) for m, own in zip(members, shares, strict=True) if own
-        ]
-        state = self._merged([(s, own * part) for m, own in kept for s, part in m.models])
+        held, logits = self.members.held, [member.held for member in members]
+        shares = held.best_shares(logits).tolist()
+        kept = [(member, own) for member, own in zip(members, shares, strict=True) if own]
+        state = self._merged([(s, own * part) for member, own in kept for s, part in member.models])
+        blended, share = blend(logits, shares), 0.0
+        if self._network is not None:
+            share = held.network_share(blended, self._network)
+            blended = blend([blended, self._network], [1 - share, share])
         chosen = state.with_choices(
             num_rounds=members[0].rounds,
             held_out=self.trial.held_out,
             members=tuple((member.name, own) for member, own in kept),
-            network_share=float(found[len(members) :].sum()),
+            network_share=share,
         )
-        return chosen, held.loss_of_blend(logits, found)
+        return chosen, float(held.losses([blended]).sum())
 
     def _merged(self, models: Sequence[tuple[State, float]]) -> State:
         states, shares = zip(*models, strict=True)

@@ -5,18 +5,29 @@ from collections.abc import Sequence
 import numpy as np
 
 from tf_boosted.ensemble.state import State
-from tf_boosted.training.dataset.training_rows import TrainingRows
-from tf_boosted.training.holdout.folds import Fold
+from tf_boosted.training.holdout.fold_models import is_in_time_order
+from tf_boosted.training.holdout.round_choice import Trial
 from tf_boosted.training.run import Run
 
 Logits = Sequence[np.ndarray]  # For each fold, on its held-out rows.
-_PICKS = 10
+_STEPS = 10  # Finer shares would fit noise.
 _CLEAR_HARM = 0.003  # As a share of the loss.
 
 
+def blend(models: Sequence[Logits], shares: Sequence[float] | np.ndarray) -> Logits:
+    return [sum(map(np.multiply, shares, own)) for own in zip(*models, strict=True)]
+
+
+def _best(losses: np.ndarray) -> int:
+    """Workers add up a loss in another order, which must not change the choice."""
+    least = np.fmin.reduce(losses)
+    return int(np.argmax(losses <= least + 1e-9 * abs(least)))
+
+
 class HeldRows:
-    def __init__(self, run: Run, rows: TrainingRows, folds: Sequence[Fold]) -> None:
-        self._run, metadata = run, rows.state.known
+    def __init__(self, run: Run, trial: Trial) -> None:
+        (rows, folds, _), metadata = trial, trial.rows.state.known
+        self._run, self._are_periods = run, is_in_time_order(run, rows)
         self.schema, self.objective = metadata.schema, run.objective(metadata.labels)
         self.encoded = [
             run.settings.encode(rows.examples.take(f.held), metadata.labels, metadata.weight_unit)
@@ -29,32 +40,39 @@ class HeldRows:
         pairs = zip(states, self.encoded, strict=True)
         return [self._run.trained(state).summed_logits(rows.table) for state, rows in pairs]
 
-    def loss(self, logits: Logits) -> float:
-        pairs = zip(logits, self.encoded, strict=True)
-        own = sum(self.objective.total_loss(z, rows) * rows.weight_unit for z, rows in pairs)
-        return float(self._run.team.sum(own)) / self.count
-
-    def loss_of_blend(self, models: Sequence[Logits], shares: np.ndarray) -> float:
-        by_fold = zip(*models, strict=True)
-        return self.loss([sum(map(np.multiply, shares / shares.sum(), own)) for own in by_fold])
+    def losses(self, candidates: Sequence[Logits]) -> np.ndarray:
+        """[candidates, folds]. A candidate's add up to its mean loss."""
+        totals = [
+            [
+                self.objective.total_loss(own, rows) * rows.weight_unit
+                for own, rows in zip(logits, self.encoded, strict=True)
+            ]
+            for logits in candidates
+        ]
+        return self._run.team.sum(totals) / self.count
 
     def _picked(self, models: Sequence[Logits], counts: np.ndarray) -> tuple[np.ndarray, float]:
         """Adds to the counts one by one, each time for the model that helps most."""
-        for _ in range(_PICKS):
+        for _ in range(_STEPS):
             tried = counts + np.eye(len(models))
-            losses = np.array([self.loss_of_blend(models, each) for each in tried])
-            # Workers add up a loss in another order, which must not change the choice.
-            least = np.fmin.reduce(losses)
-            counts = tried[np.argmax(losses <= least + 1e-9 * abs(least))]
-        return counts / counts.sum(), least
+            losses = self.losses([blend(models, each / each.sum()) for each in tried]).sum(axis=1)
+            counts = tried[_best(losses)]
+        return counts / counts.sum(), losses[_best(losses)]
 
-    def best_shares(self, models: Sequence[Logits], num_favoured: int = 0) -> np.ndarray:
-        """Coarse ones, as finer ones would fit noise. For the same reason the first
-        `num_favoured` models each get a share, unless that does clear harm."""
+    def best_shares(self, models: Sequence[Logits]) -> np.ndarray:
+        """Every model gets some, unless that does clear harm."""
         if len(models) == 1:
             return np.ones(1)
-        shares, loss = self._picked(models, np.zeros(len(models)))
-        if num_favoured > 1:
-            even, other = self._picked(models, 1.0 * (np.arange(len(models)) < num_favoured))
-            return even if other <= loss + _CLEAR_HARM * abs(loss) else shares
-        return shares
+        (free, loss), (even, other) = (
+            self._picked(models, np.full(len(models), n)) for n in (0, 1)
+        )
+        return even if other <= loss + _CLEAR_HARM * abs(loss) else free
+
+    def network_share(self, trees: Logits, network: Logits) -> float:
+        """In time order, the least that any period gives it: a network drifts far when times change,
+        and unlike the trees it never learns from the latest rows."""
+        shares = np.arange(_STEPS + 1) / _STEPS
+        losses = self.losses([blend([trees, network], [1 - share, share]) for share in shares])
+        return float(
+            shares[min(map(_best, losses.T if self._are_periods else [losses.sum(axis=1)]))]
+        )
