@@ -80,9 +80,9 @@ def test_the_network_trains_for_its_steps_and_then_stays_still(layer_size):
     )
 
 
-def test_defaults_suit_a_small_table_at_any_label_scale(capsys):
+def test_trees_on_the_network_suit_a_small_table_at_any_label_scale(capsys):
     test, expected = mixed(seed=1)
-    model = Regressor()
+    model = Regressor(dnn_input_layer_to_tree=True)
     model.fit(FRAME, 1e4 * TARGET + 1e6, verbose=2)
     for trees, limit in ((0, 0.5), (None, 0.55)):
         errors = (model.predict(test, num_trees=trees)[:, 0] - 1e6) / 1e4 - expected
@@ -92,7 +92,9 @@ def test_defaults_suit_a_small_table_at_any_label_scale(capsys):
 
 
 def test_epochs_cap_only_the_network_and_the_override_applies():
-    model = fitted(Regressor(num_trees=4, override_global_step_value=999), X, Y, epochs=2)
+    model = fitted(
+        Regressor(dnn_hidden_units=[8], num_trees=4, override_global_step_value=999), X, Y, epochs=2
+    )
     assert (len(model.history.epoch), model.dnn_optimizer.iterations.numpy()) == (6, 20)
     assert model.global_step.numpy() == 999
 

@@ -69,7 +69,7 @@ class HeldRows:
         return even if other <= loss + _CLEAR_HARM * abs(loss) else free
 
     def network_share(self, trees: Logits, network: Logits) -> float:
-        """In time order, the least that any period gives it: a network drifts far when times change,
+        """In time order, the least that any period gives it: a network drifts as times change,
         and unlike the trees it never learns from the latest rows."""
         shares = np.arange(_STEPS + 1) / _STEPS
         losses = self.losses([blend([trees, network], [1 - share, share]) for share in shares])
