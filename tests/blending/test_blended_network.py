@@ -71,15 +71,18 @@ def test_it_is_one_saved_model_and_one_export(accurate, tmp_path):
     assert_agrees(accurate, exported(loaded, "tf_saved_model", tmp_path)(x), x)
 
 
-def test_the_default_gains_from_a_smooth_label_at_any_scale():
+def test_the_default_gains_on_smooth_labels_of_any_scales():
     def data(seed):
         x = np.random.default_rng(seed).standard_normal((500, 8))
-        return x, 1e6 + 1e4 * np.tanh(x.sum(axis=1) / 3)
+        return x, np.tanh(x.reshape(-1, 2, 4).sum(axis=2) / 2) * [1e4, 1e-3] + [1e6, 0]
 
     model, trees = Regressor(learning_rate=0.3), Trees(learning_rate=0.3)
     history = fitted(model, *data(0), epochs=6, validation_data=data(1)).history.history
     loss = model.evaluate(*data(1), verbose=0)
-    assert loss < 0.5 * fitted(trees, *data(0)).evaluate(*data(1), verbose=0)
+    ours, alone = (
+        (m.predict(data(1)[0]) - data(1)[1]).std(0) for m in (model, fitted(trees, *data(0)))
+    )
+    assert (ours < 0.7 * alone).all()
     assert (history["val_loss"][-1], len(history["loss"])) == (
         pytest.approx(loss),
         6 + model.num_rounds,

@@ -95,7 +95,7 @@ class ColumnNetwork(Network):
         super().configure(description)
         self.schema = Schema.from_json(description["schema"])
         self._centres, self._scales = np.reshape(description["numbers"], (-1, 2)).T
-        self.start, self._spread = (np.array(description[key]) for key in ("start", "spread"))
+        self.start, self.spread = (np.array(description[key]) for key in ("start", "spread"))
 
     def inputs(self) -> tuple[Schema, set[int]]:
         numbers = np.flatnonzero(is_number(self.schema))

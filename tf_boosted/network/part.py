@@ -59,7 +59,8 @@ class NetworkPart:
         if not self._is_current:
             with tf.init_scope(), outside_strategy():
                 encoded = self.description.read().tobytes()
-                if encoded and (description := json.loads(encoded)) != network.description:
+                description = json.loads(encoded or "null")  # AutoGraph cannot read `:=`.
+                if description and description != network.description:
                     kind = self.blended if "folds" in description else network
                     if kind is None or (isinstance(network, ColumnNetwork) and network.description):
                         raise ValueError(

@@ -105,5 +105,5 @@ class TabularNetwork(ColumnNetwork):
         features = outputs = self._input_layer(*inputs)
         for layer in self._stack:
             outputs = layer(outputs, training=training)
-        logits = tf.cast(outputs, tf.float64) * self._spread + self.start
+        logits = tf.cast(outputs, tf.float64) * self.spread + self.start
         return logits, features if self._feeds_trees else features[:, :0]

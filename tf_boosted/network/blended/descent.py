@@ -47,6 +47,7 @@ class Descent:
         self._means = [tf.Variable(value, trainable=False) for value in self._moving]
         self._num_steps = self._num_idle = 0
         self._first_loss = self.best_loss = np.inf
+        self._factors = self._gradient_factors()
         wrap = graph_maker(settings.run_eagerly, Traced)
         self._run_step, self._run_losses = wrap(self._step), wrap(self._held_losses)
 
@@ -79,11 +80,25 @@ class Descent:
         )
         return tf.reduce_mean(self._objective.losses(logits, labels, None, "train") * weights)
 
-    def _step(self, rows: tf.Tensor, newest_share: tf.Tensor, unit: tf.Tensor) -> None:
+    def _gradient_factors(self) -> np.ndarray:
+        """They give each output the same pull, whatever its units. Adam, too, is indifferent to the
+        scale of gradients only while they are far from its epsilon."""
+        network, rows = self._network, self._training[0][:_MOST_HELD_ROWS]
+        logits = tf.constant(np.tile(network.start, (len(rows), 1)))
+        with tf.GradientTape() as tape:
+            tape.watch(logits)
+            loss = self._mean_loss(logits, tf.constant(rows))
+        pulls = np.abs(tape.gradient(loss, logits)).sum(axis=0) * network.spread
+        pulls = pulls if np.ptp(network.spread) else np.full(len(pulls), pulls.sum())
+        return 1 / np.where(pulls > 0, pulls, 1)
+
+    def _step(self, rows: tf.Tensor, newest_share: tf.Tensor) -> None:
         optimizer = self._optimizer
         with tf.GradientTape() as tape:
-            loss = self._mean_loss(self._network.training_logits(self._inputs(rows)), rows)
-            loss = optimizer.scale_loss(tf.cast(loss, tf.float32) / unit)
+            logits = self._network.training_logits(self._inputs(rows))
+            fixed = tf.stop_gradient(logits)
+            loss = self._mean_loss(fixed + (logits - fixed) * self._factors, rows)
+            loss = optimizer.scale_loss(tf.cast(loss, tf.float32))
         gradients = map(tf.convert_to_tensor, tape.gradient(loss, self._variables))
         optimizer.apply(list(gradients), self._variables)
         kept = 1 - _WEIGHT_DECAY * tf.cast(optimizer.learning_rate, tf.float32)
@@ -104,8 +119,6 @@ class Descent:
     def run_epoch(self, num_steps: int) -> None:
         if not self._num_steps:
             self._first_loss = self.best_loss = self._held_loss()
-        # Adam is indifferent to the scale of gradients only far from its epsilon.
-        unit = tf.constant(abs(self._first_loss) or 1.0, tf.float32)
         size = num_steps, self._batch_rows
         batches = np.hstack([self._rng.choice(rows, size) for rows in self._training])
         try:
@@ -113,7 +126,7 @@ class Descent:
             for rows in batches:
                 self._num_steps += 1
                 share = tf.constant(min(1.0, 8 / (self._num_steps + 7)))
-                self._run_step(tf.constant(rows), share, unit)
+                self._run_step(tf.constant(rows), share)
             self._moving = self._read()
             self._write(self._means)
             loss = self._held_loss()

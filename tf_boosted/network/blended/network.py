@@ -173,7 +173,7 @@ class BlendedNetwork(ColumnNetwork):
         outputs = self._scale(embedded)
         for dense, dropout in self._hidden:
             outputs = dropout(self._shape.activation(dense(outputs)), training=training)
-        return tf.cast(self._last(outputs), tf.float64) * self._spread + self.start
+        return tf.cast(self._last(outputs), tf.float64) * self.spread + self.start
 
     def training_logits(self, inputs: Inputs) -> tf.Tensor:
         """The rows are dealt out in runs, one for each member of each fold."""
@@ -244,7 +244,7 @@ class BlendedNetwork(ColumnNetwork):
             blocks(table.num_rows, _RUN_ROWS), self._blocks(table), strict=True
         ):
             by_input, by_entry, base = (
-                part.numpy() * self._spread for part in self._attributions(inputs)
+                part.numpy() * self.spread for part in self._attributions(inputs)
             )
             np.add.at(
                 out[rows].swapaxes(0, 1), players[owners], by_input.swapaxes(0, 1)[: len(owners)]
