@@ -87,9 +87,31 @@ def test_the_default_gains_on_smooth_labels_of_any_scales():
         pytest.approx(loss),
         6 + model.num_rounds,
     )
-    fresh = Regressor()
-    fresh.set_weights(model.get_weights())
-    np.testing.assert_array_equal(fresh.predict(data(1)[0]), model.predict(data(1)[0]))
+    assert len(set(map(len, history.values()))) == 1
+
+
+def test_more_training_corrects_the_whole_blend(accurate):
+    (x, y), model = everything(300, 3), Classifier(preset="accurate", dnn_hidden_units=[16, 8])
+    model.set_weights(accurate.get_weights())
+    model.optimizer.learning_rate, model.num_trees = 1e-9, 16
+    labels = 2 - three_classes(y - 2.3)
+    found = fitted(model, x, labels).explain(x)
+    np.testing.assert_allclose(model.predict_logits(x), accurate.predict_logits(x), atol=1e-5)
+    np.testing.assert_allclose(found.values, accurate.explain(x).values, atol=1e-5)
+    np.testing.assert_allclose(found.base_values, accurate.explain(x).base_values, atol=1e-4)
+    model.optimizer.learning_rate, model.num_trees = 0.3, 60
+    loss = fitted(model, x, labels).evaluate(x, labels, verbose=0)
+    assert loss == pytest.approx(model.history.history["loss"][-1], rel=1e-4)
+    assert loss < 0.2 * accurate.evaluate(x, labels, verbose=0)
+
+
+def test_where_nothing_can_be_held_out_the_network_is_the_plain_one():
+    model = Regressor()
+    model.train_on_batch(X, Y)
+    assert (model.dnn.dense_0.units, float(model.optimizer.learning_rate)) == (
+        128,
+        pytest.approx(2e-3),
+    )
 
 
 def test_a_useless_network_stops_by_itself_and_leaves_the_trees_as_they_are():
@@ -113,6 +135,8 @@ def test_an_interrupted_network_keeps_its_best_weights_and_a_backup_goes_on(tmp_
     with pytest.raises(KeyboardInterrupt):
         fitted(model, X, Y, epochs=3, callbacks=[backup(tmp_path), stop])
     assert not model.is_boosting and model.evaluate(X, Y, verbose=0) < 0.7 * Y.var()
+    found = model.explain(X)
+    np.testing.assert_allclose(found.values.sum(1) + found.base_values, model.predict(X), atol=1e-4)
     again = fitted(Regressor(num_trees=3), X, Y, epochs=3, callbacks=[backup(tmp_path)])
     assert again.history.epoch == [2, 3, 4, 5]
     assert again.evaluate(X, Y, verbose=0) < model.evaluate(X, Y, verbose=0)
@@ -133,6 +157,8 @@ def test_a_linear_network_under_trees_follows_a_trend():
     [
         ({"predict_with_tree_only": True}, "preset and predict_with_tree_only"),
         ({"dnn_input_layer_to_tree": True}, "preset and dnn_input_layer_to_tree"),
+        ({"interaction_constraints": []}, "would not keep to interaction_constraints"),
+        ({"monotone_constraints": {"0": 1}}, "trees alone"),
         ({"tree_examples_per_layer": 100}, "examples_per_layer"),
         ({"tree_feature_columns": [0]}, "must be among tree_feature_columns"),
     ],

@@ -24,11 +24,12 @@ class Choices(NamedTuple):
     held_out: str = ""  # Then, in words, the rows on which it did.
     members: tuple[tuple[str, float], ...] = ()  # Of a blend of trees, with their shares.
     network_share: float = 0.0  # Of the logits. The trees, with their offsets, have the rest.
+    network_offset: float = 0.0  # That share, once it has become part of the trees' offsets.
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Choices":
         found = cls(**saved)
-        if not 0 <= found.network_share <= 1:
+        if not (0 <= found.network_share <= 1 and 0 <= found.network_offset <= 1):
             raise ValueError("its network's share is not from 0 to 1.")
         return found._replace(members=tuple((str(k), float(v)) for k, v in found.members))
 
@@ -115,6 +116,16 @@ class State:
     def with_choices(self, **made: Any) -> "State":
         metadata = dataclasses.replace(self.known, choices=self.known.choices._replace(**made))
         return dataclasses.replace(self, metadata=metadata)
+
+    def on_its_blend(self) -> "State":
+        """The same model, with the network's share in the offsets: new trees correct the whole."""
+        if self.metadata is None or not (share := self.metadata.choices.network_share):
+            return self
+        trees = dataclasses.replace(
+            self.ensemble, weights=self.ensemble.weights * np.float32(1 - share), _storage={}
+        )
+        scaled = dataclasses.replace(self, bias=self.bias * (1 - share), ensemble=trees)
+        return scaled.with_choices(network_share=0.0, network_offset=share)
 
     @property
     def is_new(self) -> bool:

@@ -54,7 +54,8 @@ class TrainedModel:
     labels: LabelSpec
     classes: tuple[Any, ...]  # Those that a prediction chooses among, if any.
     dtype: str
-    network_share: float = 0.0
+    network_share: float = 0.0  # As in `Choices`.
+    network_offset: float = 0.0
     names_tokens: bool = False  # Whether explanations credit the tokens of a text, one by one.
 
     @functools.cached_property

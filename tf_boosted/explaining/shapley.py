@@ -15,6 +15,7 @@ from tf_boosted.data.table import Table
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.explaining.summary import output_names, value_text
 from tf_boosted.features.attribution import Attribution
+from tf_boosted.features.prelude import NETWORK_LOGITS
 from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.features.schema import ColumnSpec, Schema
 
@@ -108,10 +109,11 @@ def explain_rows(
         base_values = model.logits(table, num_rounds) - values.sum(axis=1)
     elif (offsets := model.prelude.offsets(table, num_outputs)) is not None:
         base_values += offsets
-    if share := model.network_share:
+    if share := model.network_share + model.network_offset:  # One of them is 0.
         assert model.prelude.network is not None
         parts = np.zeros_like(values)
         rest = model.prelude.network.attribute(table, attribution.players_of, parts)
-        values += share * (parts - values)
-        base_values += share * (rest - base_values)
+        base_values -= model.network_offset * table.numbers(NETWORK_LOGITS, "A network's")
+        values = (1 - model.network_share) * values + share * parts
+        base_values = (1 - model.network_share) * base_values + share * rest
     return values, base_values, data

@@ -7,7 +7,6 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from keras.optimizers import Adam
 
 from tf_boosted import heads
 from tf_boosted._compat.strategies import make_local
@@ -33,8 +32,12 @@ from tf_boosted.network.tabular import TabularNetwork
 from tf_boosted.training.settings import Distillation
 
 _SHAPING = ("dnn_hidden_units", "dnn_activation_fn", "dnn_dropout")
-_PLAIN_SHAPE, _PLAIN_RATE = ((128, 64), "relu", 0.0), 2e-3
-_BLENDED_SHAPE, _BLENDED_RATE = ((64, 64), "silu", 0.0), 1e-2
+_PLAIN_SHAPE, _BLENDED_SHAPE = ((128, 64), "relu", 0.0), ((64, 64), "silu", 0.0)
+_CONSTRAINTS = (
+    "monotone_constraints",
+    "interaction_constraints",
+    "max_number_of_unique_feature_columns",
+)
 
 
 def _distillation(parameter: Any) -> Distillation | None:
@@ -131,8 +134,13 @@ class CombinedModel(BoostedTreesModel):
             "predict_with_tree_only": check_flag("predict_with_tree_only", predict_with_tree_only),
             "tree_feature_columns": column_names("tree_feature_columns", tree_feature_columns),
         }
-        name = "monotone_constraints"
-        monotone = kwargs.get(name) or getattr(tree_learner_config, name, None)
+        limits = {k: kwargs.get(k, getattr(tree_learner_config, k, None)) for k in _CONSTRAINTS}
+        for name, limit in limits.items():
+            if kwargs.get("preset") and limit not in (None, 0, {}):
+                raise ValueError(
+                    f"A network would not keep to {name}. Use the preset with trees alone."
+                )
+        monotone = limits["monotone_constraints"]
         if monotone and (dnn_input_layer_to_tree is not False or not predict_with_tree_only):
             raise ValueError(
                 "A network is not monotone, so monotone_constraints needs "
@@ -155,6 +163,7 @@ class CombinedModel(BoostedTreesModel):
         self._fitter = CombinedFitter(
             self._fitter.run, self.distribute_strategy, part, given, may_blend
         )
+        part.store = self._fitter.run.store
         self.phase = part.phase = self._add_counter("phase")
         self.dnn_description = part.description
         self.dnn_steps_to_train = dnn_steps_to_train
@@ -162,8 +171,9 @@ class CombinedModel(BoostedTreesModel):
         if not self.trainable:
             self.dnn.trainable = False
         part.on_new_optimizer = functools.partial(self._set, "dnn_optimizer")
-        rate = _BLENDED_RATE if self._fitter.would_blend() else _PLAIN_RATE
-        part.use_optimizer(Adam(rate) if dnn_optimizer is None else dnn_optimizer)
+        part.use_optimizer(
+            self._fitter.default_optimizer() if dnn_optimizer is None else dnn_optimizer
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_networks = name == "dnn_steps_to_train" or (

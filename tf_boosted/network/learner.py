@@ -48,9 +48,16 @@ class NetworkLearner:
         """Every step is in the weights already."""
 
     def settle(
-        self, examples: Examples, class_weight: Any, description: dict[str, Any] | None = None
+        self,
+        examples: Examples,
+        class_weight: Any,
+        description: dict[str, Any] | None = None,
+        schema: Schema | None = None,
     ) -> None:
-        """Sizes the network for the first data, and checks all it can before training."""
+        """Sizes the network for the first data, and checks all it can before training.
+
+        A blended network comes with its description, and the trees' schema to explain itself in.
+        """
         part, run = self._part, self.run
         examples = preparation.weighted_rows(examples, run.team)
         spec = preparation.describe_labels(run, examples)
@@ -74,7 +81,7 @@ class NetworkLearner:
         unit = float(run.team.sum(weight)) / run.team.count(len(examples))
         layout = agreement.common_layout(run.team, run.settings.prelude)
         choices = Choices(network_share=float(part.is_blended))
-        metadata = Metadata(nothing, spec, {}, unit, layout=layout, choices=choices)
+        metadata = Metadata(schema or nothing, spec, {}, unit, layout=layout, choices=choices)
         run.store.commit(State(metadata, np.zeros(spec.num_outputs)))
 
     def _check_tree_columns(self, table: Table) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from tf_boosted._compat.growing_weight import GrowingWeight
 from tf_boosted._compat.strategies import make_local, outside_strategy
 from tf_boosted.data.table import Table
+from tf_boosted.ensemble.store import StateStore
 from tf_boosted.features.prelude import NETWORK_FEATURES, NETWORK_LOGITS, NETWORK_OFFSETS
 from tf_boosted.features.schema import Schema
 from tf_boosted.features.transforms.base import Matrix
@@ -28,6 +29,7 @@ class NetworkPart:
 
     phase: keras.Variable  # The model's weight: 0 while the network trains, and then 1.
     optimizer: keras.optimizers.Optimizer
+    store: StateStore
     on_new_optimizer: Callable[[keras.optimizers.Optimizer], None]
 
     def __init__(self, network: Network, blended: BlendedNetwork | None, stand_alone: bool) -> None:
@@ -64,7 +66,9 @@ class NetworkPart:
                     kind = self.blended if "folds" in description else network
                     if kind is None or (isinstance(network, ColumnNetwork) and network.description):
                         raise ValueError(
-                            "This model's network was built for other data. Use a new model."
+                            "This model's network was built for other data, or is of another kind. "
+                            "Use a new model. To resume a plain network's backup, give that model "
+                            "dnn_input_layer_to_tree=True."
                         )
                     network = self._network = kind
                     network.configure(description)
@@ -114,7 +118,9 @@ class NetworkPart:
     def _columns(self, logits: Matrix, features: Matrix) -> dict[str, Matrix]:
         offsets = logits * 0 if self._stand_alone and self.is_boosting else logits
         if self.blended is self._network:  # The trees start from the same constant.
-            offsets = logits * 0 + self.blended.start
+            metadata = self.store.state.metadata
+            share = metadata.choices.network_offset if metadata else 0.0
+            offsets = logits * share + (1 - share) * self.blended.start
         added = {NETWORK_LOGITS: logits, NETWORK_OFFSETS: offsets}
         return {**added, NETWORK_FEATURES: features} if features.shape[1] else added
 

@@ -23,6 +23,7 @@ from tf_boosted.training.run import Logs, Run
 
 # When neither `dnn_steps_to_train` nor `epochs` is given.
 DEFAULT_NETWORK_EPOCHS = 20
+_PLAIN_RATE, _BLENDED_RATE = 2e-3, 1e-2
 _RESTARTED = (keras.callbacks.EarlyStopping, keras.callbacks.ReduceLROnPlateau)
 
 
@@ -93,6 +94,13 @@ class CombinedFitter(Fitter):
         super().__init__(run, strategy)
         self._part, self.arguments, self._may_blend = part, arguments, may_blend
         self._learner: NetworkLearner | None = None
+        self._optimizer_for_blend: object = None  # A default one, until it proves wrong.
+
+    def default_optimizer(self) -> keras.optimizers.Optimizer:
+        if not self._would_blend():
+            return keras.optimizers.Adam(_PLAIN_RATE)
+        self._optimizer_for_blend = keras.optimizers.Adam(_BLENDED_RATE)
+        return self._optimizer_for_blend
 
     def heeded(self, callbacks: list[keras.callbacks.Callback]) -> list[keras.callbacks.Callback]:
         return _without_swaps(callbacks) if callbacks and self._part.is_boosting else callbacks
@@ -111,10 +119,16 @@ class CombinedFitter(Fitter):
         return last
 
     def _network_trainer(self, model: keras.Model, data: FitData) -> NetworkTrainer:
+        optimizer = self._part.optimizer
+        if self._optimizer_for_blend is optimizer and not self._part.is_blended:
+            optimizer.learning_rate, self._optimizer_for_blend = _PLAIN_RATE, None
         learner = self._network_learner()
         return NetworkTrainer(learner, self._part, data, lambda: self._follow_chief(model))
 
-    def would_blend(self) -> bool:
+    def _go_on_from_blend(self) -> None:
+        self.run.store.commit(self.run.store.state.on_its_blend())
+
+    def _would_blend(self) -> bool:
         part, settings = self._part, self.run.settings
         if self.run.store.state.ensemble.num_rounds or settings.examples_per_layer is not None:
             return False
@@ -149,8 +163,9 @@ class CombinedFitter(Fitter):
         if self.run.settings.examples_per_layer is None:  # Both then share one reading of the data.
             for source in filter(None, (data.source, data.validation)):
                 source.whole()
-        if self.would_blend() and (phases := self._blending_phases(loop, data, epochs)):
+        if self._would_blend() and (phases := self._blending_phases(loop, data, epochs)):
             return phases
+        self._go_on_from_blend()
         if epochs is None and steps is None:
             epochs = schedule.initial_epoch + DEFAULT_NETWORK_EPOCHS
         return [
@@ -173,4 +188,5 @@ class CombinedFitter(Fitter):
                 return logs
             part.average()
             part.phase.assign(1)
+        self._go_on_from_blend()
         return super().train_on_batch(model, batch)

@@ -134,4 +134,5 @@ class Settings:
             classes=self.head.classes(spec) if is_whole else (),
             dtype=self.dtype,
             network_share=state.known.choices.network_share,
+            network_offset=state.known.choices.network_offset,
         )

@@ -46,7 +46,7 @@ class Descent:
         self._moving = self._best = self._read()
         self._means = [tf.Variable(value, trainable=False) for value in self._moving]
         self._num_steps = self._num_idle = 0
-        self._first_loss = self.best_loss = np.inf
+        self._first_loss = self._best_loss = np.inf
         self._factors = self._gradient_factors()
         wrap = graph_maker(settings.run_eagerly, Traced)
         self._run_step, self._run_losses = wrap(self._step), wrap(self._held_losses)
@@ -118,7 +118,7 @@ class Descent:
 
     def run_epoch(self, num_steps: int) -> None:
         if not self._num_steps:
-            self._first_loss = self.best_loss = self._held_loss()
+            self._first_loss = self._best_loss = self._held_loss()
         size = num_steps, self._batch_rows
         batches = np.hstack([self._rng.choice(rows, size) for rows in self._training])
         try:
@@ -131,8 +131,8 @@ class Descent:
             self._write(self._means)
             loss = self._held_loss()
             least = _LEAST_GAIN * min(abs(loss), abs(self._first_loss - loss))
-            self._num_idle = 0 if loss < self.best_loss - least else self._num_idle + 1
-            if loss < self.best_loss:
-                self.best_loss, self._best = loss, self._read()
+            self._num_idle = 0 if loss < self._best_loss - least else self._num_idle + 1
+            if loss < self._best_loss:
+                self._best_loss, self._best = loss, self._read()
         finally:
             self._write(self._best)

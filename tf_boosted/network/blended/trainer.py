@@ -70,7 +70,8 @@ class FoldTrainer:
         self._sample = draw(self._trial.rows, self._trial.folds, schema, run.team)
         if run.store.state.metadata is None:
             description = self._description(schema, self._sample)
-            self._learner.settle(data.source.whole(), data.class_weight, description)
+            columns = self._trial.rows.table.schema
+            self._learner.settle(data.source.whole(), data.class_weight, description, columns)
         self._logs.validation()  # To fail now, if at all.
 
     @property
@@ -94,7 +95,7 @@ class FoldTrainer:
         self._descent.run_epoch(count)
         run.steps.assign(done + count - 1)  # The loop adds the last.
         self._follow_chief()
-        return {**self._logs.training(), "held_out_loss": self._descent.best_loss}
+        return self._logs.training()
 
     def end_epoch(self) -> None:
         """The network has its best weights already."""

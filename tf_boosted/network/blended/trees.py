@@ -45,23 +45,23 @@ class BlendedTreePhase(TreePhase):
         super().__init__(make_trainer)
         self._behind = behind
 
-    def _choose(self, run: Run, budget: Budget, verbose: int) -> None:
-        trial = self._behind.trial()
+    def _choose(self, loop: FitLoop) -> None:
+        run, verbose, trial = loop.run, loop.verbose, self._behind.trial()
         if verbose:
             print(f"Weighing the network against trees on {trial.held_out}.")
-        found, rounds = trial.shown_race(run, budget, verbose)
+        found, rounds = trial.shown_race(run, loop.budget, verbose)
         held = HeldRows(run, trial)
         share = held.network_share(held.logits(found.states), self._behind.held_logits())
         if verbose:
             print(f"The network gets {share:.0%} of the logits. Training trees on all rows.")
-        chosen = {"num_rounds": rounds} if budget == Budget() else {}
+        chosen = {"num_rounds": rounds} if loop.is_left_to_choose else {}
         state = run.store.state.with_choices(network_share=share, held_out=trial.held_out, **chosen)
         run.store.commit(state)
 
     def train(self, loop: FitLoop, epoch: int) -> None:
         if not loop.num_rounds():  # Or else a backup has been restored.
             loop.progress.close()
-            self._choose(loop.run, loop.budget, loop.verbose)
+            self._choose(loop)
         loop.heed_chosen_rounds()
         loop.progress.begin(min(limit.n for limit in loop.limits), "tree", loop.num_rounds)
         super().train(loop, epoch)

@@ -70,7 +70,8 @@ class MemberTrainer:
             raise
         state, loss = self._blend(self.members.trained)
         self._run.store.commit(state)
-        return {**self._logs.training(), "held_out_loss": loss}
+        self.members.show({"held_out_loss": loss})
+        return self._logs.training()
 
     def end_epoch(self) -> None:
         """The blend is in the model already."""

@@ -121,4 +121,5 @@ def prepare(
             state = dataclasses.replace(state, metadata=metadata)
         return state, examples, encoded
     encoded = run.settings.encode(examples, spec, float(team.max(_largest_weight(examples))))
-    return _first_state(run, spec, encoded, whole_data), examples, encoded
+    made = metadata.choices._asdict() if metadata else {}  # Behind a network.
+    return _first_state(run, spec, encoded, whole_data).with_choices(**made), examples, encoded

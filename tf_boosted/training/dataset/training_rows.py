@@ -55,8 +55,7 @@ class TrainingRows:
         known, examples, encoded = prepare(state, run, given, class_weight, whole_data=True)
         structure = read_structure(run.settings, examples.table, run.team)
         if state.is_new:
-            made = state.metadata.choices._asdict() if state.metadata else {}  # Behind a network.
-            known = known.with_choices(**made | {"time_column": structure.time_column})
+            known = known.with_choices(time_column=structure.time_column)
         table = EncodedTable(known.known.schema, encoded.table)
         sketches = binning.sketch_whole(table, encoded.weights, run.config, run.team)
         cuts = sketches.cuts(binning.num_bins(run.config))

@@ -129,7 +129,7 @@ class FitLoop:
         given = [limit.n for limit in self.limits] + ([] if epochs is None else [epochs])
         self.budget = Budget(min(given), not stops_early) if given else Budget()
         is_told = given or stops_early or self._streaming
-        self._is_left_to_choose = run.config.choose_num_trees and not is_told
+        self.is_left_to_choose = run.config.choose_num_trees and not is_told
         if not given:
             by_limit = self._streaming or after_network
             rounds = DEFAULT_ROUNDS_OF_A_STREAM if by_limit else DEFAULT_ROUNDS
@@ -226,7 +226,7 @@ class FitLoop:
     def heed_chosen_rounds(self) -> None:
         """A model that has trees has seen its rows, so it adds as many as it chose at first."""
         metadata = self.run.store.state.metadata
-        if self._is_left_to_choose and metadata and (rounds := metadata.choices.num_rounds):
+        if self.is_left_to_choose and metadata and (rounds := metadata.choices.num_rounds):
             if self.limits:
                 self.limits[0].n = self._first_round + rounds
             else:
@@ -237,7 +237,7 @@ class FitLoop:
     ) -> None:
         store, team, self._has_validation = self.run.store, self.run.team, has_validation
         was_new = store.state.num_attempts == 0
-        if self._is_left_to_choose and isinstance(phases[0], TreePhase) and not self.num_rounds():
+        if self.is_left_to_choose and isinstance(phases[0], TreePhase) and not self.num_rounds():
             phases[0].start_and_choose(self.run, self.verbose)
         self.heed_chosen_rounds()
         self._prepare_callbacks(phases[0].start().steps_per_epoch)

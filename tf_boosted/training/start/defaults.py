@@ -94,7 +94,7 @@ def resolved(config: LearnerConfig, chosen: Mapping[str, float], streaming: bool
 
 def choice_lines(metadata: Metadata, settings: Settings) -> list[str]:
     """For `summary`: what the first `fit` took from the data."""
-    given, (time_column, rounds, held_out, members, share) = settings.config, metadata.choices
+    given, (time_column, rounds, held_out, members, *shares) = settings.config, metadata.choices
     used = resolved(given, metadata.defaults, streaming=settings.examples_per_layer is not None)
     values = {
         name: getattr(used, name) for name in metadata.defaults if getattr(given, name) is None
@@ -107,7 +107,7 @@ def choice_lines(metadata: Metadata, settings: Settings) -> list[str]:
     elif rounds is not None:
         lines.append(f"Number of trees: {rounds:,}, chosen on {held_out}")
     if settings.prelude.network and held_out:
-        lines.append(f"The network's share of the logits: {share:.0%}")
+        lines.append(f"The network's share of the logits: {sum(shares):.0%}")
     if time_column is not None:
         reason = "" if time_column == settings.time_column else ", as the rows were sorted by it"
         lines.append(f"Ordered in time by {time_column!r}{reason}")
