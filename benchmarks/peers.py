@@ -2,6 +2,7 @@
 
 Each library is stopped early on the validation rows. The harder peers get those rows to train on
 too: LightGBM and CatBoost as the mean of five folds, and LightGBM tuned by random trials.
+The folds are random, so they do not suit a table in time order.
 """
 
 from __future__ import annotations

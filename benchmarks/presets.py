@@ -26,7 +26,7 @@ MODELS = {
     "combined, accurate": ("DNNBoostedTreeCombined", "accurate"),
 }
 CATBOOST = "catboost, default"
-HARDER_PEERS = Path(__file__).with_name("harder_peers.json")  # From peers.py.
+HARDER_PEERS = Path(__file__).with_name("harder_peers.json")  # From peers.py, for the plain tables.
 
 
 def measure(folder: Path, name: str, kind: str, seed: int) -> tuple[float, float]:
@@ -77,13 +77,13 @@ def main() -> None:
     harder = json.loads(HARDER_PEERS.read_text())
     peers, kinds = list(next(iter(harder.values()))), dict[str, list[Any]]()
     print_table(["Table", *args.models, *peers], [])
-    for name in args.tables or harder:
+    dated = [name for name in recorded if read_table(args.data, name)[0].get("dates")]
+    for name in args.tables or [*harder, *dated]:
         best = min(recorded[name].values())
         losses, times = _ratios(args, name, best)
-        losses = np.r_[losses, [harder[name][peer] / best for peer in peers]]
+        losses = np.r_[losses, [harder.get(name, {}).get(peer, np.nan) / best for peer in peers]]
         print("| " + " | ".join([name, *(f"{loss:.3f}" for loss in losses)]) + " |", flush=True)
-        kind = "dated" if read_table(args.data, name)[0].get("dates") else "plain"
-        kinds.setdefault(kind, []).append((losses, *times))
+        kinds.setdefault("dated" if name in dated else "plain", []).append((losses, *times))
     for kind, found in kinds.items():
         losses, seconds, longer = (
             np.exp(np.log(each).mean(0)) for each in zip(*found, strict=True)

@@ -94,7 +94,7 @@ class CombinedFitter(Fitter):
         super().__init__(run, strategy)
         self._part, self.arguments, self._may_blend = part, arguments, may_blend
         self._learner: NetworkLearner | None = None
-        self._optimizer_for_blend: object = None  # A default one, until it proves wrong.
+        self._optimizer_for_blend: Any = None  # A default one, until it proves wrong.
 
     def default_optimizer(self) -> keras.optimizers.Optimizer:
         if not self._would_blend():
