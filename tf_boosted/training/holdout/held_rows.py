@@ -69,10 +69,12 @@ class HeldRows:
         return even if other <= loss + _CLEAR_HARM * abs(loss) else free
 
     def network_share(self, trees: Logits, network: Logits) -> float:
-        """In time order, the least that any period gives it: a network drifts as times change,
-        and unlike the trees it never learns from the latest rows."""
+        """Half the odds of the best, since only the trees go on to learn from all the rows.
+
+        In time order that is the least that any period gives, as a network drifts with the times.
+        """
         shares = np.arange(_STEPS + 1) / _STEPS
         losses = self.losses([blend([trees, network], [1 - share, share]) for share in shares])
-        return float(
-            shares[min(map(_best, losses.T if self._are_periods else [losses.sum(axis=1)]))]
-        )
+        curves = losses.T if self._are_periods else [losses.sum(axis=1)]
+        best = float(shares[min(map(_best, curves))])
+        return best / (2 - best)
