@@ -15,15 +15,12 @@ STREAMS = [name for name in SCENARIOS if name.startswith("stream")]
 INEXACT = ["interleaved_shards", "built_in_network", "blended_network", "own_network", "errors"]
 EXACT = [name for name in SCENARIOS if name not in STREAMS + INEXACT]
 JOBS = {2: {"worker": 2}, 3: {"chief": 1, "worker": 2}}
-# These take thousands of collectives, so each runs on one of the clusters.
-SIZE_FOR = {
-    "bare_fit": 3,
-    "bare_fit_of_sorted_rows": 2,
-    "bare_fit_by_time_and_group": 3,
-    "cross_validated": 2,
-    "accurate_preset": 2,
-    "blended_network": 3,
-}
+# Collectives are slow, so these run on one of the clusters. The larger has a chief with no rows.
+ON_TWO = ["bare_fit_of_sorted_rows", "cross_validated", "accurate_preset", "counted_collectives"]
+ON_TWO += ["sampled_copies", "outputs_of_two_scales", "quantiles"]
+ON_THREE = ["bare_fit", "bare_fit_by_time_and_group", "blended_network", "oversampled_ids"]
+ON_THREE += ["leaf_wise_with_noise_and_sampling", "growth_options", "keras_loss", "many_categories"]
+SIZE_FOR = dict.fromkeys(ON_TWO, 2) | dict.fromkeys(ON_THREE, 3)
 
 
 def for_size(size, names):

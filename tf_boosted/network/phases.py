@@ -121,7 +121,9 @@ class CombinedFitter(Fitter):
     def _network_trainer(self, model: keras.Model, data: FitData) -> NetworkTrainer:
         optimizer = self._part.optimizer
         if self._optimizer_for_blend is optimizer and not self._part.is_blended:
-            optimizer.learning_rate, self._optimizer_for_blend = _PLAIN_RATE, None
+            self._optimizer_for_blend = None
+            if optimizer.learning_rate == _BLENDED_RATE:  # Or else the user has set it.
+                optimizer.learning_rate = _PLAIN_RATE
         learner = self._network_learner()
         return NetworkTrainer(learner, self._part, data, lambda: self._follow_chief(model))
 
