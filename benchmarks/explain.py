@@ -31,11 +31,14 @@ def measure(shape: dict[str, object], args: argparse.Namespace) -> list[str]:
     ours, theirs = [], []
     for _ in range(args.repeats):
         start = time.perf_counter()
-        values = model.explain(x).values[:, :, 0]
+        found = model.explain(x, interactions=args.interactions)
         ours.append(time.perf_counter() - start)
         start = time.perf_counter()
-        wanted = booster.predict(xgboost.DMatrix(x), pred_contribs=True)[:, :-1]
+        kind = "pred_interactions" if args.interactions else "pred_contribs"
+        wanted = booster.predict(xgboost.DMatrix(x), **{kind: True})[:, :-1]
         theirs.append(time.perf_counter() - start)
+    values = (found.interaction_values if args.interactions else found.values)[..., 0]
+    wanted = wanted[:, :, :-1] if args.interactions else wanted
     own, other = np.median(ours), np.median(theirs)
     return [f"{own:.3f}", f"{other:.3f}", f"{other / own:.1f}", f"{abs(values - wanted).max():.0e}"]
 
@@ -45,6 +48,7 @@ def main() -> None:
     sizes = {"rows": 2000, "training-rows": 100_000, "columns": 28, "trees": 100}
     for name, default in {**sizes, "threads": 2, "repeats": 3}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--interactions", action="store_true", help="time interaction values")
     args = parser.parse_args()
     tf.config.threading.set_intra_op_parallelism_threads(args.threads)
     print(f"{args.rows:,} x {args.columns}, {args.trees} trees, {args.threads} threads.")

@@ -26,3 +26,4 @@ def seeded_layers():
 
 def pytest_collection_finish():
     gc.freeze()  # Otherwise every full collection walks all that TensorFlow and Keras import.
+    gc.set_threshold(100_000, 20, 20)  # Tracing makes objects by the million.

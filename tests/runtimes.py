@@ -215,12 +215,16 @@ def run_dump(dump, x):
                 node["values"], tree["weight"]
             )
         if dump["offset_column"]:
-            sums += columns[dump["offset_column"]][row]
+            moved = sums[:1] if dump["link"] == "normal" else sums
+            moved += columns[dump["offset_column"]][row]
+    if (fitted := dump.get("calibration", {})).get("kind") == "rescaling":
+        logits = logits * fitted["slopes"] + fitted["shifts"]
     links = {
         "identity": lambda: logits,
         "exp": lambda: np.exp(logits),
         "sigmoid": lambda: 1 / (1 + np.exp(-logits)),
         "softmax": lambda: np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True),
+        "normal": lambda: np.c_[logits[:, 0], np.exp(logits[:, 1])],
         "sort": lambda: np.sort(logits, axis=1)[:, dump["order"]],
     }
     return {"logits": logits, "predictions": links[dump["link"]]()}

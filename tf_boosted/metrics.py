@@ -13,7 +13,7 @@ from tf_boosted._compat.keras_names import higher_is_better
 from tf_boosted._native.metrics import Kind, NativeMetric, measure
 from tf_boosted._util.checks import check_optional_integer
 
-__all__ = ["AUC", "NDCG", "AveragePrecision"]
+__all__ = ["AUC", "NDCG", "AveragePrecision", "Concordance"]
 
 
 def scored_answers(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None) -> np.ndarray:
@@ -29,29 +29,48 @@ def scored_answers(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | No
     return np.stack([np.ravel(labels) != 0, scores.ravel(), each])
 
 
+def timed_answers(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None) -> np.ndarray:
+    """[(time, event, score, weight), rows]."""
+    labels = np.asarray(labels, np.float64)
+    if labels.shape != (np.size(scores), 2):
+        raise ValueError(
+            "Concordance needs a time and an event flag for each score, but their shapes are "
+            f"{labels.shape} and {np.shape(scores)}."
+        )
+    return np.vstack([labels.T, scored_answers(labels[:, 1], scores, weights)[1:]])
+
+
 def areas_of(curves: Sequence[NativeMetric], answers: Iterable[np.ndarray]) -> np.ndarray:
-    labels, scores, weights = np.concatenate([np.empty((3, 0)), *answers], axis=1)
-    shares = weights / (weights.max(initial=0) or 1)
-    return measure(curves, scores[:, None], labels[:, None], shares)
+    if not (parts := [part for part in answers if part.size]):
+        return np.zeros(len(curves))
+    *labels, scores, weights = np.concatenate(parts, axis=1)
+    shares = weights / (weights.max() or 1)
+    return measure(curves, scores[:, None], np.column_stack(labels), shares)
 
 
 class CurveMetric(keras.metrics.Metric):
     """Its state grows with the rows, so it is kept in NumPy and not in variables."""
 
     _kind: Kind
+    _answers_of = staticmethod(scored_answers)
 
     def __init__(self, name: str, dtype: Any) -> None:
         super().__init__(name=name, dtype=dtype)
         higher_is_better(self)
         self._answers: collections.deque[np.ndarray] = collections.deque()  # Keras tracks lists.
 
+    def _native(self, weighted: bool) -> NativeMetric:
+        return NativeMetric(self._kind, weighted=weighted)
+
     def _area(self) -> np.ndarray:
-        return areas_of([NativeMetric(self._kind, weighted=True)], self._answers)
+        return areas_of([self._native(weighted=True)], self._answers)
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         given = (y_true, y_pred, 1.0 if sample_weight is None else sample_weight)
         tensors = [tf.cast(keras.ops.convert_to_tensor(part), tf.float64) for part in given]
-        tf.numpy_function(lambda *parts: self._answers.append(scored_answers(*parts)), tensors, [])
+        tf.numpy_function(
+            lambda *parts: self._answers.append(self._answers_of(*parts)), tensors, []
+        )
 
     def result(self) -> tf.Tensor:
         area = tf.numpy_function(self._area, [], tf.float64)
@@ -88,6 +107,26 @@ class AveragePrecision(CurveMetric):
 
     def __init__(self, name: str = "average_precision", dtype: Any = None) -> None:
         super().__init__(name, dtype)
+
+
+@keras.saving.register_keras_serializable("tf_boosted")
+class Concordance(CurveMetric):
+    """Harrell's C: the share of pairs of rows whose events the scores put in the right order. Its
+    name as a string is `"concordance"`.
+
+    `y_true` is `[rows, 2]`: a time, and 1 for an event or 0 if the row is censored. A pair counts
+    if one row's event came while the other was still free of it. Tied scores count half, a pair
+    weighs the product of its rows' weights, and without any pair the result is 0. In a model, the
+    head says what a high score means. On its own, the metric takes it for an early event.
+    """
+
+    _answers_of = staticmethod(timed_answers)
+
+    def __init__(self, name: str = "concordance", dtype: Any = None) -> None:
+        super().__init__(name, dtype)
+
+    def _native(self, weighted: bool) -> NativeMetric:
+        return NativeMetric(Kind.CONCORDANCE, weighted=weighted, parameter=1)
 
 
 @keras.saving.register_keras_serializable("tf_boosted")

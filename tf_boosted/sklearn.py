@@ -1,5 +1,6 @@
 """The tree models as scikit-learn estimators. `docs/sklearn.md` is their manual."""
 
+import copy
 import dataclasses
 import inspect
 import itertools
@@ -19,13 +20,17 @@ from tf_boosted.data.readers import library_of
 from tf_boosted.data.table import BARE, index_names, named_columns, read_table
 from tf_boosted.distribute.team import Team
 from tf_boosted.features.attribution import user_columns
-from tf_boosted.models import estimators
+from tf_boosted.heads import NormalHead
+from tf_boosted.heads.base import Head
+from tf_boosted.heads.survival import SurvivalHead
+from tf_boosted.metrics import Concordance
+from tf_boosted.models import estimators, sklearn_losses
 from tf_boosted.models.base import trained_model
 from tf_boosted.training.dataset.structure import sorting_column
 
 import_extra("sklearn", "sklearn", "tf_boosted.sklearn")
 
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier  # noqa: E402
 from sklearn.model_selection import train_test_split  # noqa: E402
 from sklearn.utils import _safe_indexing, check_random_state, validation  # noqa: E402
 from sklearn.utils.class_weight import compute_class_weight  # noqa: E402
@@ -43,10 +48,14 @@ _MODEL_DEFAULTS = {
     "time_column": None,
     "group_column": None,
     "sparse_absent": "zero",
+    "offset_column_name": None,
+    "preprocessing": None,
     **{field.name: field.default for field in dataclasses.fields(LearnerConfig)},
 }
 _FIT_DEFAULTS = {
     "loss": None,
+    "head": None,
+    "callbacks": None,
     "early_stopping": False,
     "validation_fraction": 0.1,
     "n_iter_no_change": 50,
@@ -88,6 +97,8 @@ def _take(data: _Data, rows: np.ndarray) -> _Data:
 
 def _column_labels(X: Any) -> list[Any]:
     """A matrix's columns go by their positions."""
+    if names := getattr(getattr(X, "dtype", None), "names", None):
+        return list(range(len(names)))
     pairs = named_columns(X) if _is_table(X) else None
     return list(range(X.shape[1])) if pairs is None else [label for label, _ in pairs]
 
@@ -118,9 +129,11 @@ def _reweighted(data: _Data, by_class: np.ndarray | None) -> _Data:
     return data if by_class is None else (X, y, by_class[y] * (1 if weights is None else weights))
 
 
-class _BoostedTrees(BaseEstimator):
-    _model_class: Any
+def _watches_validation(callback: Any) -> bool:
+    return str(getattr(callback, "monitor", "")).startswith("val_")
 
+
+class _BoostedTrees(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
@@ -143,9 +156,16 @@ class _BoostedTrees(BaseEstimator):
             return X if reset or is_named else X.set_axis(self._fitted_columns(), axis=1)
         if isinstance(X, (list, tuple)) and np.asarray(X).dtype.kind in "US":
             X = np.array(X, object)  # Or the numbers beside the text would become text.
-        return validation.validate_data(
+        X = validation.validate_data(
             self, X, reset=reset, accept_sparse="csr", dtype=None, ensure_all_finite=False
         )
+        if self.offset_column_name is None:
+            return X
+        if not isinstance(X, np.ndarray):
+            raise TypeError("offset_column_name needs X to be a table or a dense array.")
+        # The model finds its offsets by name.
+        labels = range(X.shape[1]) if reset else self._fitted_columns()
+        return np.rec.fromarrays(X.T, [(str(label), X.dtype) for label in labels])
 
     def _fitted_columns(self) -> list[Any]:
         if hasattr(self, "_columns_in"):
@@ -181,10 +201,27 @@ class _BoostedTrees(BaseEstimator):
     def _labels(self, y: Any, reset: bool) -> np.ndarray:
         raise NotImplementedError
 
-    def _model_arguments(self) -> dict[str, Any]:
+    def _task(self) -> tuple[Any, dict[str, Any], Any]:
+        """Without a `head`: the model's class, its own arguments, and any loss to compile with."""
+        raise NotImplementedError
+
+    def _new_model(self, seed: int) -> Any:
+        model_class, own, loss = self._task()
+        if self.head is not None:
+            if "head" in own:
+                raise ValueError(f"head and loss={self.loss!r} cannot be combined.")
+            if isinstance(self.head, Head) and self.head.has_classes != is_classifier(self):
+                other = "Classifier" if self.head.has_classes else "Regressor"
+                raise ValueError(f"{type(self.head).__name__} is for BoostedTrees{other}.")
+            model_class, own = estimators.GradientBoostedDecisionTreeEstimator, {"head": self.head}
         arguments = {name: getattr(self, name) for name in _MODEL_DEFAULTS}
         names = _categorical_names(self.categorical_features, self._columns_in)
-        return {**arguments, "categorical_features": names}
+        model = model_class(
+            seed=seed, dtype="float64", **arguments | {"categorical_features": names}, **own
+        )
+        if loss is not None:
+            model.compile(loss=loss)
+        return model
 
     def _class_weights(self, y: np.ndarray, weights: Any) -> np.ndarray | None:
         return None
@@ -215,8 +252,14 @@ class _BoostedTrees(BaseEstimator):
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        callbacks: Any = None,
+        cache: Any = None,
     ) -> Any:
-        """Trains a new model. Early stopping watches `X_val` if given, or else a part of `X`."""
+        """Trains a new model. Early stopping watches `X_val` if given, or else a part of `X`.
+
+        `callbacks` are called besides the estimator's own, and are not copied. `cache` is a folder
+        that holds the bins in place of memory.
+        """
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -228,33 +271,42 @@ class _BoostedTrees(BaseEstimator):
             train, held = self._data(X, y, sample_weight, reset=True), None
             if X_val is not None:
                 held = self._data(X_val, y_val, sample_weight_val, reset=False)
-            self.model_ = self._trained(train, held, seed)
+            self.model_ = self._trained(train, held, seed, callbacks, cache)
         except BaseException:
             self.__dict__ = before  # Or an earlier model would be left with these classes.
             raise
         self.n_iter_ = self.model_.num_rounds
         return self
 
-    def _trained(self, train: _Data, held: _Data | None, seed: int) -> Any:
-        callbacks, factors, fraction = [], self._class_weights(*train[1:]), 0.0
+    def _callbacks(self, given: Any) -> list[Any]:
+        """The estimator's own are copied, since one fit must leave nothing in them for the next."""
+        own, given = (keras.tree.flatten(each or []) for each in (self.callbacks, given))
+        found = [*map(copy.copy, own), *given]
         if check_flag("early_stopping", self.early_stopping):
             patience = check_integer("n_iter_no_change", self.n_iter_no_change, 1)
-            callbacks = [
+            found.append(
                 keras.callbacks.EarlyStopping(patience=patience, restore_best_weights=True)
-            ]
-            if held is None and self._has_structure(train[0]):
+            )
+        return found
+
+    def _trained(self, train: _Data, held: _Data | None, seed: int, given: Any, cache: Any) -> Any:
+        callbacks, factors, fraction = self._callbacks(given), self._class_weights(*train[1:]), 0.0
+        if held is None and any(map(_watches_validation, callbacks)):
+            if self._has_structure(train[0]):
                 fraction = check_number("validation_fraction", self.validation_fraction, "(0, 1)")
-            elif held is None:
+            else:
                 train, held = self._split(train, seed)
-        X, y, weights = _reweighted(train, factors)
-        model = self._model_class(seed=seed, dtype="float64", **self._model_arguments())
-        if self.loss is not None:
-            model.compile(loss=self.loss)
+        (X, y, weights), model = _reweighted(train, factors), self._new_model(seed)
         data = {"sample_weight": weights, "validation_data": held and _reweighted(held, factors)}
-        model.fit(
-            X, y, **data, validation_split=fraction, callbacks=callbacks, verbose=int(self.verbose)
-        )
+        options = {"callbacks": callbacks, "verbose": int(self.verbose), "cache": cache}
+        model.fit(X, y, **data, validation_split=fraction, **options)
         return model
+
+    def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """The model's `calibrate`, on rows that it was not trained on. Returns the estimator."""
+        validation.check_is_fitted(self)
+        self.model_.calibrate(*self._data(X, y, sample_weight, reset=False))
+        return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -272,7 +324,10 @@ class _BoostedTrees(BaseEstimator):
         """Each column's share of the gain."""
         validation.check_is_fitted(self)
         gains, schema = self.model_.feature_importances(), trained_model(self.model_).schema
-        sources = schema.widths if self.group_column is None else map(str, self._columns_in)
+        if self.preprocessing is not None:
+            raise AttributeError("With preprocessing, use model_.feature_importances().")
+        is_whole = self.group_column is None and self.offset_column_name is None
+        sources = schema.widths if is_whole else map(str, self._columns_in)
         position = {source: index for index, source in enumerate(sources)}
         totals = np.zeros(self.n_features_in_)
         for name, spec, member, _ in user_columns(schema):
@@ -284,12 +339,15 @@ class _BoostedTrees(BaseEstimator):
 class BoostedTreesClassifier(ClassifierMixin, _BoostedTrees):
     """Gradient boosted trees for two or more classes.
 
-    Takes every field of `LearnerConfig`, and `num_trees`, `center_bias`, `categorical_features`,
-    `text_features`, `time_column`, `group_column` and `sparse_absent`, as the Keras model does.
-    `categorical_features` may also hold positions, or be a mask. Besides:
+    Takes every field of `LearnerConfig`, and `num_trees`, `preset`, `center_bias`,
+    `categorical_features`, `text_features`, `time_column`, `group_column`, `offset_column_name`,
+    `preprocessing` and `sparse_absent`, as the Keras model does. `categorical_features` may also
+    hold positions, or be a mask. Besides:
 
     Args:
-        loss: A Keras loss, or its name, in place of cross-entropy.
+        loss: "log_loss" or "exponential", or else a Keras loss or its name.
+        head: One of `tf_boosted.heads` that has classes.
+        callbacks: Keras callbacks, of which each `fit` uses shallow copies.
         class_weight: A dict from class to weight, or "balanced".
         early_stopping: Whether to stop when the validation loss has not fallen for
             `n_iter_no_change` rounds, and keep the best round.
@@ -302,7 +360,6 @@ class BoostedTreesClassifier(ClassifierMixin, _BoostedTrees):
         n_iter_: The number of rounds that it has.
     """
 
-    _model_class = estimators.GradientBoostedDecisionTreeClassifier
     __init__ = _initializer(class_weight=None)
 
     def _labels(self, y: Any, reset: bool) -> np.ndarray:
@@ -317,8 +374,11 @@ class BoostedTreesClassifier(ClassifierMixin, _BoostedTrees):
             raise ValueError(f"y has only one class, {y[0]!r}. A classifier needs two or more.")
         return np.searchsorted(self.classes_, y)
 
-    def _model_arguments(self) -> dict[str, Any]:
-        return {**super()._model_arguments(), "n_classes": len(self.classes_)}
+    def _task(self) -> tuple[Any, dict[str, Any], Any]:
+        count, model_class = len(self.classes_), estimators.GradientBoostedDecisionTreeClassifier
+        if getattr(self.head, "label_keys", None) is not None:
+            raise ValueError("The estimator has its own classes_, so head takes no label_keys.")
+        return model_class, {"n_classes": count}, sklearn_losses.for_classes(self.loss, count)
 
     def _class_weights(self, y: np.ndarray, weights: Any) -> np.ndarray | None:
         if self.class_weight is None:
@@ -354,10 +414,16 @@ class BoostedTreesRegressor(RegressorMixin, _BoostedTrees):
     """Gradient boosted trees for one or more numbers, by squared error unless `loss` is given.
 
     Its parameters and attributes are those of `BoostedTreesClassifier`, without the classes.
+
+    Args:
+        loss: "squared_error", "absolute_error", "huber", "poisson", "gamma" or "quantile", or else
+            a Keras loss or its name.
+        quantile: The level for `loss="quantile"`, or several.
+        head: One of `tf_boosted.heads` that has no classes. For a survival head, `y` holds a time
+            and an event flag in each row, or is scikit-survival's structured array.
     """
 
-    _model_class = estimators.GradientBoostedDecisionTreeRegressor
-    __init__ = _initializer()
+    __init__ = _initializer(quantile=None)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -365,9 +431,42 @@ class BoostedTreesRegressor(RegressorMixin, _BoostedTrees):
         return tags
 
     def _labels(self, y: Any, reset: bool) -> np.ndarray:
+        fields = getattr(getattr(y, "dtype", None), "names", None)
+        if fields and isinstance(self.head, SurvivalHead):
+            y = np.column_stack([y[n] for n in sorted(fields, key=lambda n: y[n].dtype == bool)])
         return validation.check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
-    def predict(self, X: Any) -> np.ndarray:
-        """`[rows]` for one output, and `[rows, outputs]` for more."""
+    def _task(self) -> tuple[Any, dict[str, Any], Any]:
+        head, loss = sklearn_losses.for_values(self.loss, self.quantile)
+        if head is None:
+            return estimators.GradientBoostedDecisionTreeRegressor, {}, loss
+        return estimators.GradientBoostedDecisionTreeEstimator, {"head": head}, loss
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """`[rows]` for one output, and `[rows, outputs]` for more.
+
+        With a `NormalHead` it is the mean, and `return_std` adds the standard deviation.
+        """
         values = self._predictions(X)
+        if isinstance(self.head, NormalHead):
+            return tuple(values.T) if return_std else values[:, 0]
+        if return_std:
+            raise ValueError("return_std needs head=tf_boosted.heads.NormalHead().")
         return values[:, 0] if values.shape[1] == 1 else values
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """The model's `predict_interval`, after `calibrate`."""
+        validation.check_is_fitted(self)
+        return self.model_.predict_interval(self._features(X, reset=False), coverage)
+
+    def predict_survival(self, X: Any, times: Any) -> np.ndarray:
+        """The model's `predict_survival`, for a survival head."""
+        validation.check_is_fitted(self)
+        return self.model_.predict_survival(self._features(X, reset=False), times)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², or for a survival head the concordance."""
+        if not isinstance(self.head, SurvivalHead):
+            return super().score(X, y, sample_weight)
+        risks, metric = self.head.risk_sign * self._logits(X), Concordance(dtype="float64")
+        return float(metric(self._labels(y, reset=False), risks, sample_weight=sample_weight))

@@ -6,6 +6,7 @@
 #include "core/base/threads.h"
 #include "core/objective/lambdarank.h"
 #include "core/objective/loss.h"
+#include "core/objective/survival.h"
 #include "core/tree/histogram.h"
 #include "kernels/arguments.h"
 
@@ -20,7 +21,7 @@ void Derive(Call& call) {
   const Loss loss(call.Choice("loss"), outputs, call.Vector<double>("loss_parameters"));
   const int64_t width = loss.label_width();
   const Span<double> labels = call.Input<double>("labels", {num_rows, width});
-  loss.CheckLabels(labels);
+  loss.CheckRows(labels);
   const Span<float> weights = ReadWeights(call, num_rows);
   float* gradients = call.Output<float>("gradients", {num_rows, outputs});
   float* hessians = call.Output<float>("hessians", {num_rows, outputs});
@@ -56,6 +57,19 @@ const Op<Rank> rank({"TfbtLambdaRank",
                            "truncation: int32"} +
                          ThreadsSpec(),
                      {"losses: double", "gradients: float", "hessians: float"}});
+
+void DeriveCox(Call& call) {
+  const Span<double> logits = call.Vector<double>("logits");
+  const int64_t size = logits.size();
+  *call.Output<double>("total_loss", {}) =
+      Cox(logits, call.Input<double>("labels", {size, 2}), call.Vector<double>("weights"),
+          call.Output<float>("gradients", {size, 1}), call.Output<float>("hessians", {size, 1}),
+          call.Output<double>("log_hazards", {size}));
+}
+const Op<DeriveCox> cox(
+    {"TfbtCox",
+     Specs{"logits: double", "labels: double", "weights: double"} + ThreadsSpec(),
+     {"total_loss: double", "gradients: float", "hessians: float", "log_hazards: double"}});
 
 void Measure(Call& call) {
   const std::vector<Metric> metrics = ReadMetrics(call);

@@ -11,8 +11,17 @@ import keras
 import numpy as np
 import scipy.sparse
 import tensorflow as tf
-from support import Classifier, QuantileRegressor, Ranker, Regressor
-from worker_scenarios import Place, batched, coarse, lookup_in_front, outcome, queries, table
+from support import Classifier, Estimator, QuantileRegressor, Ranker, Regressor
+from worker_scenarios import (
+    Place,
+    batched,
+    coarse,
+    lifetimes,
+    lookup_in_front,
+    outcome,
+    queries,
+    table,
+)
 
 import tf_boosted as tfbt
 from tf_boosted.training.servers.exchange import Exchange
@@ -78,6 +87,13 @@ def quantiles(place):
     x, y = coarse()
     model = place.make(QuantileRegressor, None, 1200, quantiles=[0.2, 0.9], num_trees=2)
     return outcome(model, batched(x, y, np.arange(600) % 3, size=600), on=x)
+
+
+@scenario
+def failure_times(place):
+    x, y = lifetimes()
+    model = place.make(Estimator, None, 1200, head=tfbt.heads.AFTHead(), num_trees=1)
+    return outcome(model, batched(x, y, size=600), on=x)
 
 
 @scenario

@@ -1,6 +1,7 @@
 """MultiWorkerMirroredStrategy, with real processes, against the same scenarios in one."""
 
 import functools
+import os
 import signal
 
 import keras
@@ -15,16 +16,16 @@ STREAMS = [name for name in SCENARIOS if name.startswith("stream")]
 INEXACT = ["interleaved_shards", "built_in_network", "blended_network", "own_network", "errors"]
 EXACT = [name for name in SCENARIOS if name not in STREAMS + INEXACT]
 JOBS = {2: {"worker": 2}, 3: {"chief": 1, "worker": 2}}
-# Collectives are slow, so these run on one of the clusters. The larger has a chief with no rows.
+# Collectives are slow, so most run on one of the clusters. The larger has a chief with no rows.
 ON_TWO = ["bare_fit_of_sorted_rows", "cross_validated", "accurate_preset", "counted_collectives"]
-ON_TWO += ["sampled_copies", "outputs_of_two_scales", "quantiles"]
-ON_THREE = ["bare_fit", "bare_fit_by_time_and_group", "blended_network", "oversampled_ids"]
-ON_THREE += ["leaf_wise_with_noise_and_sampling", "growth_options", "keras_loss", "many_categories"]
+ON_TWO += ["sampled_copies", "outputs_of_two_scales", "quantiles", "common_arrays"]
+ON_THREE = [*(name for name in EXACT if name not in ON_TWO), "blended_network"]
 SIZE_FOR = dict.fromkeys(ON_TWO, 2) | dict.fromkeys(ON_THREE, 3)
 
 
 def for_size(size, names):
-    return [name for name in names if SIZE_FOR.get(name, size) == size]
+    is_all = os.environ.get("TF_BOOSTED_TEST_ALL") and size == 2
+    return [name for name in names if is_all or SIZE_FOR.get(name, size) == size]
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ import pytest
 import scipy.sparse
 import tensorflow as tf
 from spilling import in_batches, lower_limits
-from support import Classifier, QuantileRegressor, Ranker, Regressor, arrays_of, numeric
+from support import Classifier, Estimator, QuantileRegressor, Ranker, Regressor, arrays_of, numeric
 
 import tf_boosted as tfbt
 
@@ -107,6 +107,33 @@ def uneven_shards(place):
     weights = np.linspace(0.5, 3, len(y))
     own = place.own(x, y, weights)
     return outcome(model, *own[:2], sample_weight=own[2], class_weight={"rare": 2}, on=x)
+
+
+def lifetimes():
+    x, target = coarse()
+    return x, np.c_[np.ceil(np.exp(target / 2) * 3), x[:, 3] < 1]
+
+
+@scenario
+def cox_with_ties_across_workers(place):
+    x, y = lifetimes()
+    model = place.make(Estimator, head=tfbt.heads.CoxHead(), metrics=lambda: ["concordance"])
+    return outcome(model, *place.own(x, y), validation_data=tuple(place.own(x, y)), on=x)
+
+
+@scenario
+def failure_times(place):
+    x, y = lifetimes()
+    return outcome(place.make(Estimator, head=tfbt.heads.AFTHead()), *place.own(x, y), on=x)
+
+
+@scenario
+def calibrated_normal(place):
+    x, y = coarse()
+    model = place.make(Estimator, head=tfbt.heads.NormalHead())
+    found = outcome(model, *place.own(x, y), on=x)
+    model.calibrate(*place.own(x, y))
+    return found | {"arrays": arrays_of(model)}
 
 
 def lookup_in_front():

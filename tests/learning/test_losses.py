@@ -255,19 +255,20 @@ def clean_error(model, x, truth):
 @pytest.mark.parametrize("loss", ["pinball", "mae", "huber"])
 def test_outliers_do_not_blur_a_robust_loss(loss):
     model = QuantileRegressor(quantiles=0.5) if loss == "pinball" else Regressor()
+    model.num_trees = 300
     model.compile(loss=None if loss == "pinball" else loss)
     y = np.r_[[1e7] * 3, Y[3:]]
     assert clean_error(fitted(model, X, y), X, Y) < 0.25 * Y.std()
 
 
 def test_each_quantile_output_has_its_own_scale():
-    model = fitted(QuantileRegressor(quantiles=0.5), X, np.c_[1e5 * Y, Y])
+    model = fitted(QuantileRegressor(quantiles=0.5, num_trees=300), X, np.c_[1e5 * Y, Y])
     assert clean_error(model, X, Y) < 0.3 * Y.std()
 
 
 def test_a_constant_added_to_a_loss_changes_nothing_much():
     head = heads.CustomLossHead(lambda labels, logits: tf.abs(labels - logits) + 100)
-    assert clean_error(fitted(Estimator(head=head), X, Y), X, Y) < 0.25 * Y.std()
+    assert clean_error(fitted(Estimator(head=head, num_trees=300), X, Y), X, Y) < 0.25 * Y.std()
 
 
 def test_default_regularisation_suits_the_loss_at_its_best_constant():

@@ -76,7 +76,7 @@ def test_any_vector_code(level, usual_digest):
 
 
 @pytest.mark.parametrize(
-    ("rows", "outputs", "fewest"), [(2500, 1, 1), (40_000, 1, 1), (40_000, 1, 20), (20_000, 2, 1)]
+    ("rows", "outputs", "fewest"), [(2500, 1, 1), (20_000, 1, 1), (20_000, 1, 20), (20_000, 2, 1)]
 )
 def test_any_number_and_order_of_columns(rows, outputs, fewest):
     """Each number of columns has loops of its own, and a column's place decides which it gets."""

@@ -1,5 +1,10 @@
 // Prediction, against walking each row down each tree.
+#include <cmath>
+#include <numeric>
+
+#include "core/predict/background_shap.h"
 #include "core/predict/forest.h"
+#include "core/predict/shap.h"
 #include "testing.h"
 
 namespace tfbt {
@@ -47,6 +52,40 @@ TEST(AForestGivesTheLeavesAndLogitsOfAPlainWalk) {
   for (int num_rows : {1, 17, 1024 + 77}) {
     CheckForest<float>(num_rows, 1);
     CheckForest<double>(num_rows, 3);
+  }
+}
+
+TEST(ShapleyValuesAddUpAndInteractionsAreSymmetric) {
+  constexpr int kRows = 90, kOutputs = 2;
+  std::vector<Tree> trees;
+  for (int size : {0, 1, 40}) trees.push_back(RandomTree(MakeBinning(), size, kOutputs, size));
+  const Examples examples = MakeExamples(0, kRows);
+  const std::vector<Kind> kinds = MakeBinning().kinds;
+  const PackedRows<double> rows(kinds, examples);
+  std::vector<int32_t> players(kinds.size());
+  std::iota(players.begin(), players.end(), 0);
+  const Walks walks(trees, std::vector<float>(3, trees[0].weight), kinds, players, kOutputs);
+  const std::vector<double> logits = SlowLogits(trees, std::vector<double>(kOutputs), examples);
+  const int count = Size(players);
+  for (int first : {0, 20}) {
+    std::vector<double> values((kRows - first) * count * kOutputs), pairs(values.size() * count);
+    first ? ExplainAgainst(walks, rows.batch(), first, {values.data(), pairs.data()})
+          : ExplainByCovers(walks, rows.batch(), {values.data(), pairs.data()});
+    for (int k = 0; k < kOutputs; ++k) {
+      double base = first ? 0 : walks.expected()[k];
+      for (int row = 0; row < first; ++row) base += logits[row * kOutputs + k] / first;
+      for (int row = 0; row < kRows - first; ++row) {
+        const auto pair = [&](int a, int b) {
+          return pairs[((row * count + a) * count + b) * kOutputs + k];
+        };
+        double total = base;
+        for (int a = 0; a < count; ++a) {
+          total += values[(row * count + a) * kOutputs + k];
+          for (int b = 0; b < a; ++b) CHECK(pair(a, b) == pair(b, a));
+        }
+        CHECK(std::abs(total - logits[(first + row) * kOutputs + k]) < 1e-9);
+      }
+    }
   }
 }
 

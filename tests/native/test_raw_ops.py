@@ -11,9 +11,9 @@ import scipy.sparse
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import Classifier, Ranker, Regressor, fitted, mixed, three_classes
+from support import Classifier, Estimator, Ranker, Regressor, fitted, mixed, three_classes
 
-from tf_boosted import ops
+from tf_boosted import heads, ops
 from tf_boosted._native import library
 from tf_boosted._native.batch import BLOCK_ROWS, Batch
 from tf_boosted._native.booster import (
@@ -53,6 +53,7 @@ FLOATS = [
 ]
 CHOICES = [
     *("squared", "logistic", "softmax", "tweedie", "pinball", "external"),
+    *("gamma", "normal", "aft_normal", "aft_logistic", "aft_extreme"),
     *("oblivious", "layer_by_layer", "post_prune", "full_hessian", "tree_per_class"),
 ]
 
@@ -93,6 +94,12 @@ def record_calls():
             target,
         )
         model.explain(x)
+        model.explain(x, interactions=True, background=x)
+        for head in (heads.CoxHead(), heads.AFTHead(), heads.NormalHead()):
+            timed = head.declared().num_outputs == 1
+            model = Estimator(head=head, num_trees=1, max_tree_depth=1)
+            model.compile(metrics=["concordance"] * timed)
+            fitted(model, frame, np.c_[np.exp(target), target < 1] if timed else target)
         rules = {"max_leaves": 5, "monotone_constraints": {"size": 1}, "category_statistics": True}
         fitted(Regressor(num_trees=2, **rules), frame, target).predict(frame)
         ranker = fitted(Ranker(query_column="count", num_trees=1), frame, three_classes(target))

@@ -428,7 +428,6 @@ def test_what_has_no_equivalent_is_refused_by_name():
     for parameters, y, name in (
         ({"booster": "gblinear", "max_depth": None}, TARGET, "gblinear"),
         ({"objective": "binary:hinge"}, BINARY, "binary:hinge"),
-        ({"objective": "survival:cox"}, POSITIVE, "survival:cox"),
     ):
         with pytest.raises(ValueError, match=f"XGBoost model cannot be imported.*{name}"):
             tfbt.from_xgboost(xgboost_of(parameters, y))

@@ -24,12 +24,17 @@ from support import (
 
 import tf_boosted as tfbt
 from tf_boosted._native.batch import Batch, Kind
-from tf_boosted._native.predictor import Predictor, shapley_values
+from tf_boosted._native.predictor import Predictor, ShapleyGame
 from tf_boosted.data.table import read_table
 from tf_boosted.features.runtimes.arrays import EncodedTable
 
 FRAME, TARGET = mixed()
 SMALL = {"num_trees": 4, "max_tree_depth": 4, "learning_rate": 0.3}
+
+
+def shapley_values(trees, kinds, bias, weights, players, batch):
+    values, _, base = ShapleyGame(trees, kinds, bias, weights, players, False).play(batch, None)
+    return values, base
 
 
 def by_definition(arrays, row, players, num_outputs=1):

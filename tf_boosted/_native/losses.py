@@ -59,3 +59,10 @@ def lambda_rank(
         truncation=truncation,
     )
     return found["losses"], found["gradients"], found["hessians"]
+
+
+def cox(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[Derivatives, Any]:
+    """For rows in order of time. Also gives the log of the baseline's cumulative hazard at each."""
+    found = run_parallel("cox", logits=logits, labels=labels, weights=weights)
+    derivatives = Derivatives(float(found["total_loss"]), found["gradients"], found["hessians"])
+    return derivatives, found["log_hazards"]

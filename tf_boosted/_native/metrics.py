@@ -24,6 +24,7 @@ class Kind(enum.IntEnum):
     COUNTS_AT_EVEN_THRESHOLDS = 9
     AUC = 10
     AVERAGE_PRECISION = 11
+    CONCORDANCE = 12
 
 
 class NativeMetric(NamedTuple):

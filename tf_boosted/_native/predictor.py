@@ -1,7 +1,7 @@
 """Runs a finished ensemble: its logits, its leaves and its Shapley values."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,18 +44,33 @@ class Predictor:
         return self._run("predict_leaves", batch, num_trees, num_trees=num_trees)
 
 
-def shapley_values(
-    trees: Mapping[str, np.ndarray],
-    kinds: np.ndarray,
-    bias: np.ndarray,
-    tree_weights: np.ndarray,
-    players: np.ndarray,
-    batch: Batch,
-) -> tuple[np.ndarray, np.ndarray]:
-    """float64 values [rows, players, outputs], and the logits [outputs] with no player present.
+def _joined(first: Batch, second: Batch) -> Batch:
+    dense = np.concatenate([first.dense, second.dense])
+    if not len(first.row_splits):
+        return Batch(dense)
+    splits = np.r_[first.row_splits, first.row_splits[-1] + second.row_splits[1:]]
+    return Batch(dense, splits, *map(np.concatenate, zip(first[2:], second[2:], strict=True)))
 
-    `players` has an id for each feature. As many trees are used as there are weights.
-    """
-    inputs = {"kinds": kinds, "players": players, "bias": bias, "tree_weights": tree_weights}
-    results = run_parallel("explain", batch, **inputs, **trees)
-    return results["contributions"], results["base"]
+
+class ShapleyGame(NamedTuple):
+    trees: Mapping[str, np.ndarray]
+    kinds: np.ndarray
+    bias: np.ndarray
+    tree_weights: np.ndarray  # As many trees are used as there are weights.
+    players: np.ndarray  # An id for each feature.
+    with_interactions: bool
+
+    def play(
+        self, batch: Batch, background: Batch | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Values [rows, players, outputs], interactions, and the mean logits by the covers.
+
+        Interactions are [rows, players, players, outputs] with a diagonal of 0, or have no rows.
+        """
+        inputs = self._asdict()
+        count = np.int64(0 if background is None else len(background.dense))
+        batch = batch if background is None else _joined(background, batch)
+        found = run_parallel(
+            "explain", batch, **inputs.pop("trees"), **inputs, num_background=count
+        )
+        return found["contributions"], found["interactions"], found["base"]

@@ -1,5 +1,7 @@
 """Argument checks and the package's warning."""
 
+import contextlib
+import contextvars
 import difflib
 import importlib
 import math
@@ -7,8 +9,11 @@ import numbers
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_noted = contextvars.ContextVar[list[str] | None]("noted warnings", default=None)
 
 
 class BoostedTreesWarning(UserWarning):
@@ -17,10 +22,22 @@ class BoostedTreesWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warns at the first line outside this package."""
+    if (noted := _noted.get()) is not None and message not in noted:
+        noted.append(message)
     level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, BoostedTreesWarning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def noting_warnings(noted: list[str]) -> Iterator[None]:
+    """Adds each of the package's warnings to the list once, whether or not it is shown."""
+    token = _noted.set(noted)
+    try:
+        yield
+    finally:
+        _noted.reset(token)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -22,6 +22,7 @@ class LabelSpec:
     one_hot: bool = False  # Whether they came one-hot, as a custom loss then expects them.
     link: str = ""  # "exp" or "sigmoid", if a regressor's first loss needed predictions in a range.
     names: tuple[str, ...] = ()  # Of the columns of y, if it was a table of several.
+    spread: float = 0.0  # Of the first labels, if the head needs their scale.
 
     def __post_init__(self) -> None:
         if not 1 <= self.num_outputs <= MAX_OUTPUTS:
@@ -29,6 +30,9 @@ class LabelSpec:
                 f"y needs {self.num_outputs} outputs or classes; the limit is {MAX_OUTPUTS}. "
                 "If it holds amounts, use a regressor."
             )
+
+    def to_json(self) -> dict[str, Any]:
+        return {k: v for k, v in dataclasses.asdict(self).items() if v or k != "spread"}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "LabelSpec":
@@ -60,6 +64,29 @@ def real_labels(y: Column) -> np.ndarray:
         row = np.flatnonzero(~np.isfinite(values).all(axis=1))[0]
         raise ValueError(
             f"y must be finite, but row {row} is {values[row].squeeze()}. Drop or fill such rows."
+        )
+    return values
+
+
+def times_and_events(y: Column) -> np.ndarray:
+    """float64 [rows, 2], checked."""
+    values = real_labels(y)
+    if values.shape[1] != 2:
+        raise ValueError(
+            "y needs two columns: the time, and then 1 for an event or 0 if the row is censored. "
+            f"It has {values.shape[1]}."
+        )
+    times, events = values.T
+    if len(bad := np.flatnonzero((events != 0) & (events != 1))):
+        advice = " Are its columns swapped?" if ((times == 0) | (times == 1)).all() else ""
+        raise ValueError(
+            "The second column of y must be 1 for an event or 0 if the row is censored, but row "
+            f"{bad[0]} has {events[bad[0]]:g}.{advice}"
+        )
+    if len(bad := np.flatnonzero(times < 0)):
+        raise ValueError(
+            f"A time must not be negative, but row {bad[0]} of y has {times[bad[0]]:g}. Mark a "
+            "censored row with 0 in the second column."
         )
     return values
 

@@ -33,6 +33,12 @@ EXP = Link("exp", np.exp, tf.exp)
 # Keras's own activations let its losses recover the logits, and so stay stable.
 SIGMOID = Link("sigmoid", lambda logits: 1 / (1 + np.exp(-logits)), keras.activations.sigmoid)
 SOFTMAX = Link("softmax", _softmax, keras.activations.softmax)
+NORMAL = Link(
+    "normal",  # A mean, and the logarithm of a standard deviation.
+    lambda logits: np.hstack([logits[:, :1], np.exp(logits[:, 1:])]),
+    lambda logits: tf.concat([logits[:, :1], tf.exp(logits[:, 1:])], axis=1),
+)
+PORTABLE = ("identity", "exp", "sigmoid", "softmax", "normal", "sort")
 
 
 def sorted_like(values: tuple[float, ...]) -> Link:

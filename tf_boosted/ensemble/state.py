@@ -11,6 +11,8 @@ import numpy as np
 
 from tf_boosted._native.sketch import Cuts, Sketches
 from tf_boosted.data.labels import LabelSpec
+from tf_boosted.ensemble import calibration
+from tf_boosted.ensemble.calibration import Calibration
 from tf_boosted.ensemble.trees import Ensemble
 from tf_boosted.features.layout import Layout
 from tf_boosted.features.schema import Schema
@@ -46,12 +48,13 @@ class Metadata:
     output_scales: tuple[tuple[float, ...], ...] = ()
     layout: Layout | None = None  # Of the raw columns, if there is preprocessing.
     choices: Choices = Choices()  # noqa: RUF009
+    calibration: Calibration | None = None
 
     @functools.cached_property
     def encoded(self) -> np.ndarray:
         saved: dict[str, Any] = {
             "schema": self.schema.to_json(),
-            "labels": dataclasses.asdict(self.labels),
+            "labels": self.labels.to_json(),
             "defaults": dict(self.defaults),
             "weight_unit": self.weight_unit,
         }
@@ -61,6 +64,8 @@ class Metadata:
             saved["layout"] = self.layout.to_json()
         if any(self.choices):
             saved["choices"] = {k: v for k, v in self.choices._asdict().items() if v}
+        if self.calibration is not None:
+            saved["calibration"] = self.calibration.to_json()
         return np.frombuffer(json.dumps(saved).encode(), np.uint8)
 
     @functools.cached_property
@@ -75,7 +80,9 @@ class Metadata:
         choices = Choices.from_json(saved.get("choices", {}))
         layout = Layout.from_json(saved["layout"]) if "layout" in saved else None
         unit = float(saved["weight_unit"])
-        return cls(schema, labels, saved["defaults"], unit, scales, layout, choices)
+        fitted = saved.get("calibration")
+        fitted = None if fitted is None else calibration.from_json(fitted, labels.num_outputs)
+        return cls(schema, labels, saved["defaults"], unit, scales, layout, choices, fitted)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,6 +123,17 @@ class State:
     def with_choices(self, **made: Any) -> "State":
         metadata = dataclasses.replace(self.known, choices=self.known.choices._replace(**made))
         return dataclasses.replace(self, metadata=metadata)
+
+    @property
+    def calibration(self) -> Calibration | None:
+        return None if self.metadata is None else self.metadata.calibration
+
+    def with_calibration(self, fitted: Calibration | None) -> "State":
+        if fitted is self.calibration:
+            return self
+        return dataclasses.replace(
+            self, metadata=dataclasses.replace(self.known, calibration=fitted)
+        )
 
     def on_its_blend(self) -> "State":
         """The same model, with the network's share in the offsets: new trees correct the whole."""

@@ -12,7 +12,8 @@ from tf_boosted._native.batch import blocks
 from tf_boosted._native.predictor import Predictor
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.data.table import BARE, Table, check_present
-from tf_boosted.ensemble.links import Link
+from tf_boosted.ensemble.calibration import Calibration, Rescaling
+from tf_boosted.ensemble.links import PORTABLE, Link
 from tf_boosted.ensemble.trees import Ensemble
 from tf_boosted.features.attribution import Attribution
 from tf_boosted.features.pipeline import FeaturePipeline
@@ -56,6 +57,7 @@ class TrainedModel:
     dtype: str
     network_share: float = 0.0  # As in `Choices`.
     network_offset: float = 0.0
+    calibration: Calibration | None = None
     names_tokens: bool = False  # Whether explanations credit the tokens of a text, one by one.
 
     @functools.cached_property
@@ -76,7 +78,7 @@ class TrainedModel:
             "dnn": self.prelude.network is not None,
             "feature_engineering_fn": self.prelude.engineers,
             "logits_modifier_function": self.prelude.logits_modifier_function is not None,
-            "link_fn": self.link.name not in ("identity", "exp", "sigmoid", "softmax", "sort"),
+            "link_fn": self.link.name not in PORTABLE,
         }
         return [name for name, present in parts.items() if present]
 
@@ -104,14 +106,22 @@ class TrainedModel:
     def by_token(self) -> "TrainedModel":
         return dataclasses.replace(self, names_tokens=True)
 
-    def summed_logits(self, table: Table, num_rounds: int | None = None) -> np.ndarray:
-        """float64 [rows, outputs]: the bias, the trees, any offsets and any network's share."""
+    def tree_logits(self, table: Table, num_rounds: int | None = None) -> np.ndarray:
+        """float64 [rows, outputs]: the bias and the trees."""
         encoded, weights = EncodedTable(self.schema, table), self.tree_weights(num_rounds)
         logits = np.empty((table.num_rows, len(self.bias)))
         for rows in blocks(table.num_rows):
             logits[rows] = self._predictor.logits(encoded.batch(rows), weights)
+        return logits
+
+    def summed_logits(self, table: Table, num_rounds: int | None = None) -> np.ndarray:
+        """With any offsets, network's share and calibration."""
+        logits = self.tree_logits(table, num_rounds)
         offsets = self.prelude.offsets(table, len(self.bias))
-        return self.blended(logits if offsets is None else logits + offsets, table)
+        return self.rescaled(self.blended(logits if offsets is None else logits + offsets, table))
+
+    def rescaled(self, logits: Matrix) -> Matrix:
+        return self.calibration(logits) if isinstance(self.calibration, Rescaling) else logits
 
     def blended(self, logits: np.ndarray, table: Table) -> np.ndarray:
         if not (share := self.network_share):
@@ -154,8 +164,10 @@ class TrainedModel:
         if name is not None:
             check_present([name], inputs, "for offset_column_name")
             offsets = tf.cast(inputs[name], tf.float64)
-            logits += offsets[:, None] if offsets.shape.rank == 1 else offsets
+            offsets = offsets[:, None] if offsets.shape.rank == 1 else offsets
+            logits += self.prelude.reaching(offsets, offsets.shape[1])
         if self.network_share:
             logits = (1 - self.network_share) * logits + self.network_share * inputs[NETWORK_LOGITS]
-        logits = self.prelude.modify(tf.cast(logits, self.dtype), inputs.get(BARE, inputs), "infer")
+        logits = tf.cast(self.rescaled(logits), self.dtype)
+        logits = self.prelude.modify(logits, inputs.get(BARE, inputs), "infer")
         return tf.ensure_shape(logits, shape), rows

@@ -9,17 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_boosted._util.checks import preview, suggest
+from tf_boosted._native.batch import blocks
 from tf_boosted.data import columns
 from tf_boosted.data.columns import Categories, Column, Group, Numbers, SparseNumbers
 from tf_boosted.data.table import BARE, Table
 from tf_boosted.ensemble.trained import TrainedModel
-from tf_boosted.explaining.summary import ranked, split_importances
+from tf_boosted.explaining.summary import check_column, ranked, split_importances
 from tf_boosted.features.attribution import user_columns
 from tf_boosted.features.matching import match_inputs
 from tf_boosted.features.schema import ColumnSpec
 
-_MOST_ROWS_AVERAGED = 5000
+_MOST_ROWS_AVERAGED = {1: 5000, 2: 1000}  # By the number of columns.
+
+
+class NoGrid(TypeError, ValueError):
+    """A column has no values to try."""
 
 
 class Place(NamedTuple):
@@ -51,6 +55,20 @@ class Subject(NamedTuple):
             for name, spec, member, _ in user_columns(schema)
         }
         return cls(Table(inputs, table.num_rows), places)
+
+    @classmethod
+    def read(cls, model: TrainedModel, batches: Sequence[Any]) -> "Subject":
+        prelude, whole = model.prelude.without_network(), model.prelude.network is not None
+        parts = [prelude.read_features(batch, model.schema, whole) for batch in batches]
+        return cls.of(model, parts[0] if len(parts) == 1 else Table.concatenate(parts))
+
+    def names_in(self, column: Any) -> list[str]:
+        """One name, which may be a tuple, or two."""
+        is_list = isinstance(column, (list, tuple)) and str(column) not in self.places
+        names = list(map(str, column if is_list else [column]))
+        if not 1 <= len(names) <= 2 or len(set(names)) < len(names):
+            raise ValueError(f"column must be one column, or two that differ; got {column!r}.")
+        return [check_column(name, self.places) for name in names]
 
     @classmethod
     def _of_all_inputs(cls, table: Table, reserved: list[str]) -> "Subject":
@@ -139,27 +157,17 @@ def _number_grid(column: Numbers, count: int) -> tuple[np.ndarray, np.ndarray]:
     return values.astype("datetime64[ns]") if column.is_date else values, rows[first]
 
 
-def partial_dependence(
-    model: TrainedModel, batches: Sequence[Any], name: str, count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Up to `count` of the column's values, and the mean prediction with each in every row."""
-    if not batches:
-        raise ValueError("The dataset has no batches, so there is nothing to predict.")
-    prelude, whole = model.prelude.without_network(), model.prelude.network is not None
-    parts = [prelude.read_features(batch, model.schema, whole) for batch in batches]
-    subject = Subject.of(model, parts[0] if len(parts) == 1 else Table.concatenate(parts))
-    if name not in subject.places:
-        raise ValueError(
-            f"column must be one of the model's columns ({preview(subject.places)}); received "
-            f"{name!r}.{suggest(name, subject.places)}"
-        )
+def _grid(
+    model: TrainedModel, subject: Subject, name: str, count: int
+) -> tuple[np.ndarray, Column]:
+    """Up to `count` of the column's values: as the user would write them, and as they are read."""
     table, place = subject.table, subject.places[name]
     column = plain = _member(table.columns[place.source], place.member)
     if isinstance(column, SparseNumbers):
         narrow = dataclasses.replace(column, indices=np.zeros_like(column.indices), width=1)
         plain = Numbers(narrow.to_dense(model.schema.absent)[:, 0])
     if not isinstance(plain, (Numbers, Categories)):
-        raise TypeError(
+        raise NoGrid(
             f"Partial dependence needs one number, date or category in each row, but {name!r} "
             "holds lists or arrays. Use explain."
         )
@@ -170,10 +178,26 @@ def partial_dependence(
     else:
         grid, donors = _number_grid(plain, count)
     if not len(grid):
-        raise ValueError(f"Column {name!r} has no values in x. Pass rows in which it has some.")
-    if table.num_rows > _MOST_ROWS_AVERAGED:
-        rows = np.random.default_rng(0).choice(table.num_rows, _MOST_ROWS_AVERAGED, replace=False)
-        table = table.take(np.sort(rows))
-    tables = (_changed(table, place, column.take(np.full(table.num_rows, row))) for row in donors)
-    predictions = (model.predictions(model.prelude.extend_table(each)) for each in tables)
-    return grid, np.array([each.mean(axis=0, dtype=np.float64) for each in predictions])
+        raise NoGrid(f"Column {name!r} has no values in x. Pass rows in which it has some.")
+    return grid, column.take(donors)
+
+
+def partial_dependence(
+    model: TrainedModel, subject: Subject, names: Sequence[str], count: int
+) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    """Each column's grid, and the mean prediction with each point of the grids in every row."""
+    grids, values = zip(*(_grid(model, subject, name, count) for name in names), strict=True)
+    table, most = subject.table, _MOST_ROWS_AVERAGED[len(names)]
+    if table.num_rows > most:
+        table = table.take(np.sort(np.random.default_rng(0).choice(table.num_rows, most, False)))
+    size, means = table.num_rows, []
+    # A table holds several points, as each prediction has a cost of its own.
+    points = np.indices([len(grid) for grid in grids]).reshape(len(grids), -1)
+    for some in blocks(points.shape[1], max(_MOST_ROWS_AVERAGED[1] // size, 1)):
+        own = points[:, some]
+        changed = table.take(np.tile(np.arange(size), own.shape[1]))
+        for name, column, places in zip(names, values, own, strict=True):
+            changed = _changed(changed, subject.places[name], column.take(np.repeat(places, size)))
+        predictions = model.predictions(model.prelude.extend_table(changed))
+        means.append(predictions.reshape(own.shape[1], size, -1).mean(axis=1, dtype=np.float64))
+    return grids, np.concatenate(means).reshape(*map(len, grids), -1)

@@ -1,15 +1,27 @@
 """Facts about a trained ensemble, in terms of the user's columns."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
+from tf_boosted._util.checks import preview, suggest
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.ensemble.trained import TrainedModel
-from tf_boosted.features.schema import ColumnSpec
+from tf_boosted.features.schema import ColumnSpec, Schema
 
 _MOST_ROWS_SHOWN = 40
+READINGS, COMBINATIONS = ("Column", "Read as"), ("Mean residual and count by", "Groups")
+Fact = tuple[str, str]  # The two halves of a line.
+
+
+def check_column(name: str, known: Collection[str]) -> str:
+    if name not in known:
+        raise ValueError(
+            f"column must be one of the model's columns ({preview(known)}); received "
+            f"{name!r}.{suggest(name, known)}"
+        )
+    return name
 
 
 def ranked(names: Iterable[str], amounts: np.ndarray) -> dict[str, float]:
@@ -77,29 +89,40 @@ def _listing(header: tuple[str, str], rows: Sequence[tuple[str, str]], noun: str
     return [*(f"{name:<{width}}  {text}" for name, text in shown), *more, ""]
 
 
-def summary_lines(model: TrainedModel, size: int) -> list[str]:
-    """`size` is that of the saved arrays, in bytes."""
-    schema, labels = model.schema, model.labels
+def column_readings(schema: Schema) -> list[tuple[str, str]]:
     parts = {
         schema.dense[c.feature].name: f", with its {', '.join(c.parts)}" for c in schema.calendars
     }
-    readings = [(spec.name, _reading(spec) + parts.get(spec.name, "")) for spec in schema.columns]
-    lines = _listing(("Column", "Read as"), readings, "columns")
+    return [(spec.name, _reading(spec) + parts.get(spec.name, "")) for spec in schema.columns]
+
+
+def combinations(schema: Schema) -> list[tuple[str, str]]:
+    return [
+        (" & ".join(schema.names[m.feature] for m in table.members), f"{len(table.keys):,}")
+        for table in schema.derived
+    ]
+
+
+def sum_names(schema: Schema) -> list[str]:
+    return schema.names[schema.first_sum : schema.num_dense]
+
+
+def column_lines(schema: Schema) -> list[str]:
+    lines = _listing(READINGS, column_readings(schema), "columns")
     if schema.derived:
-        sources = [
-            (" & ".join(schema.names[m.feature] for m in table.members), f"{len(table.keys):,}")
-            for table in schema.derived
-        ]
-        lines += _listing(("Mean residual and count by", "Groups"), sources, "combinations")
+        lines += _listing(COMBINATIONS, combinations(schema), "combinations")
     if schema.sums:
-        made = ", ".join(map(printable, schema.names[schema.first_sum : schema.num_dense]))
-        lines += [f"Made from the numbers: {made}", ""]
-    num_leaves = int((model.ensemble.features < 0).sum())
+        lines += [f"Made from the numbers: {', '.join(map(printable, sum_names(schema)))}", ""]
+    return lines
+
+
+def size_facts(model: TrainedModel, size: int) -> list[Fact]:
+    """`size` is that of the saved arrays, in bytes."""
+    labels, trees = model.labels, model.ensemble
     outputs = f"{len(labels.classes):,} classes" if labels.classes else f"{labels.num_outputs:,}"
     return [
-        *lines,
-        f"Outputs: {outputs}",
-        f"Trees: {len(model.ensemble):,} in {model.ensemble.num_rounds:,} rounds",
-        f"Leaves: {num_leaves:,}",
-        f"Size: {size / 1024:,.1f} KiB",
+        ("Outputs:", outputs),
+        ("Trees:", f"{len(trees):,} in {trees.num_rounds:,} rounds"),
+        ("Leaves:", f"{int((trees.features < 0).sum()):,}"),
+        ("Size:", f"{size / 1024:,.1f} KiB"),
     ]

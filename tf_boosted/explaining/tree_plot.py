@@ -10,7 +10,7 @@ import numpy as np
 
 from tf_boosted._util.checks import check_integer
 from tf_boosted.ensemble.trained import TrainedModel
-from tf_boosted.explaining.charts import PLAIN, axes_for, shortened
+from tf_boosted.explaining.charts import OFF_SCREEN, PLAIN, axes_for, shortened
 from tf_boosted.explaining.summary import output_names, value_text
 from tf_boosted.features.attribution import feature_label
 from tf_boosted.features.schema import SET_KINDS
@@ -168,8 +168,8 @@ def plot_tree(model: TrainedModel, index: int, max_leaves: int, ax: Any) -> Any:
     title, height = _title(model, index), _stack(boxes)
     width = max(width, _CHARACTER * len(title), 0.75 * _CHARACTER * len(_CAPTION))
     size = np.array([width + 2 * _MARGIN, height + 2 * _ROW + 2 * _MARGIN])
-    if ax is None:
-        ax = axes_for(None, size[0], size[1], layout=None)
+    if ax is None or ax is OFF_SCREEN:
+        ax = axes_for(ax, size[0], size[1], layout=None)
         ax.set_position([0, 0, 1, 1])
     scale = min(1, *(ax.bbox.size / ax.figure.dpi / size))
     ax.set(xlim=(-_MARGIN, width + _MARGIN), ylim=(height + _MARGIN, -2 * _ROW - _MARGIN))

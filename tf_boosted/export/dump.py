@@ -117,4 +117,6 @@ def dump_bytes(model: TrainedModel, inputs: Sequence[Input], with_leaves: bool) 
     if schema.sums:
         members = [member._asdict() for member in schema.sums.members]
         dump["sums"] = schema.sums.to_json() | {"members": members}
+    if model.calibration is not None:
+        dump["calibration"] = model.calibration.to_json()
     return json.dumps(_finite(dump)).encode()

@@ -24,6 +24,7 @@ class Options(NamedTuple):
     native_op: bool
     like: Any
     warmup_data: Any
+    coverage: float | None = None
 
     def check(self, format: str) -> None:
         given = self._asdict() | {"native_op": check_flag("native_op", self.native_op) or None}
@@ -51,7 +52,7 @@ def export(
         inputs = with_signature(inputs, input_signature, is_whole)
     with tf.device("/CPU:0"), files.replacing(path, format == SAVED_MODEL) as draft:
         if format == SAVED_MODEL:
-            writer = SavedModelWriter(model, with_leaves, options.native_op)
+            writer = SavedModelWriter(model, with_leaves, options.native_op, options.coverage)
             if like is not None:
                 inputs = like.inputs_for(model, inputs)
             else:

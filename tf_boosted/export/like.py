@@ -120,7 +120,7 @@ class EarlierExport:
     def _output_differences(self, model: TrainedModel, found: Mapping[str, Any]) -> Iterator[str]:
         for name in sorted({*self._outputs, *found}):
             old, new = (_text(s[name]) if name in s else "absent" for s in (self._outputs, found))
-            if old != new:
+            if old != new and (name, old) != ("interval", "absent"):  # No client misses that.
                 yield f"Output {name!r} was {old}, and is now {new}."
         if self._classes and self._classes != (classes := [*map(category_text, model.classes)]):
             yield f"The classes were {preview(self._classes)}, and are now {preview(classes)}."

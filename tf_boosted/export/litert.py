@@ -57,8 +57,9 @@ def litert_bytes(model: TrainedModel, inputs: Sequence[Input], with_leaves: bool
         leaves = find_leaves(tables, tf.gather(matrix, places[tables.features], axis=1))
         logits = add_leaves(tables, leaves)
         if model.prelude.offset_column is not None:
-            logits += tf.cast(raw[model.prelude.offset_column], tf.float32)
-        results = results_of(model, logits, labels)
+            offsets = tf.cast(raw[model.prelude.offset_column], tf.float32)
+            logits += model.prelude.reaching(offsets, offsets.shape[1])
+        results = results_of(model, model.rescaled(logits), labels)
         if with_leaves:
             results["leaf_index"] = leaf_index(tables, leaves, model.has_bias_tree)
         return results

@@ -51,6 +51,8 @@ def _predictions(graph: OnnxGraph, logits: Value, link: Link) -> Value:
         return graph.take(ascending, link.order)
     if link.name == "sigmoid":  # Runtimes approximate their Sigmoid, badly for small probabilities.
         return graph("Reciprocal", graph("Exp", logits * -1) + 1)
+    if link.name == "normal":
+        return graph.join([graph.take(logits, [0]), graph("Exp", graph.take(logits, [1]))])
     return graph(link.name.capitalize(), logits)
 
 
@@ -72,7 +74,10 @@ def onnx_bytes(model: TrainedModel, inputs: Sequence[Input], with_leaves: bool) 
             numbered += [(number, index, number, index)] * ("values" in node)
     logits = graph.cast(_summed(graph, matrix, nodes, targets, width), np.float64) + model.bias
     if model.prelude.offset_column is not None:
-        logits += graph.cast(raw[model.prelude.offset_column], np.float64)
+        spec = next(item.spec for item in inputs if item.column == model.prelude.offset_column)
+        offsets = graph.cast(raw[model.prelude.offset_column], np.float64)
+        logits += model.prelude.reaching(offsets, 1 if spec.shape.rank == 1 else spec.shape[1])
+    logits = model.rescaled(logits)
     narrow = graph.cast(logits, model.dtype)
     predictions = graph.cast(_predictions(graph, logits, model.link), model.dtype)
     results: dict[str, tuple[Value, DTypeLike, list[int]]] = {

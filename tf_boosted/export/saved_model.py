@@ -14,6 +14,7 @@ from tf_boosted._util.checks import preview, warn
 from tf_boosted._util.given_layers import lookup_tables
 from tf_boosted.data.columns import category_text
 from tf_boosted.data.table import BARE
+from tf_boosted.ensemble.calibration import Intervals, SurvivalCurve
 from tf_boosted.ensemble.stock.predictor import StockTrees
 from tf_boosted.ensemble.trained import TrainedModel
 from tf_boosted.explaining.summary import split_importances
@@ -31,6 +32,8 @@ from tf_boosted.export.signature import (
     results_of,
 )
 from tf_boosted.features.runtimes.tensors import Members, TensorRows
+
+_USUAL_COVERAGE = 0.9
 
 
 def _read(inputs: Sequence[Input]) -> list[Input]:
@@ -94,8 +97,15 @@ def _held(trees: StockTrees, with_leaves: bool) -> StockTrees:
 
 
 class SavedModelWriter:
-    def __init__(self, model: TrainedModel, with_leaves: bool, native_op: bool) -> None:
-        self._model = model
+    def __init__(
+        self, model: TrainedModel, with_leaves: bool, native_op: bool, coverage: float | None
+    ) -> None:
+        self._model, self._coverage = model, coverage
+        if isinstance(model.calibration, Intervals):
+            self._coverage = _USUAL_COVERAGE if coverage is None else coverage
+            model.calibration.place_of(self._coverage)
+        elif coverage is not None:
+            raise ValueError("coverage is for a model that has intervals. Call calibrate first.")
         self._with_leaves = with_leaves
         self._native = tf.nest.map_structure(_variable, native_arrays(model)) if native_op else None
         if with_leaves or not native_op:
@@ -141,6 +151,10 @@ class SavedModelWriter:
 
         logits, rows = model.traced_logits(x.get(BARE, x), run_trees)
         results = results_of(model, logits, class_labels(model))
+        if isinstance(model.calibration, Intervals) and self._coverage is not None:
+            xp, predictions = tf.experimental.numpy, results["predictions"]
+            ends = model.calibration.around(xp, predictions, self._coverage)
+            results["interval"] = tf.cast(ends, model.dtype)
         if self._with_leaves:
             results["leaf_index"] = self._trees().leaves(rows, model.has_bias_tree)
         return results
@@ -222,6 +236,8 @@ class SavedModelWriter:
         model = self._model
         importances = {kind: split_importances(model, kind == "gain") for kind in ("gain", "count")}
         extras = {"columns": describe_inputs(inputs), "feature_importances": importances}
+        if isinstance(model.calibration, SurvivalCurve):
+            extras["survival"] = model.calibration.to_json()
         return extras | ({"classes": [*map(category_text, model.classes)]} if model.classes else {})
 
     def write(

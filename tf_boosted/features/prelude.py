@@ -56,6 +56,7 @@ class Prelude:
     offset_column: str | None = None
     grouping: Grouping = dataclasses.field(default_factory=Grouping)
     logits_modifier_function: Callable[..., Any] | None = None  # The one part that runs last.
+    offset_reach: tuple[float, ...] = ()  # 1 for the outputs that a lone offset moves, if not all.
 
     @property
     def reserved_columns(self) -> list[str]:
@@ -212,7 +213,12 @@ class Prelude:
                 f"The offset column {name!r} must be finite, with one value in each row or one "
                 f"for each of the {num_outputs} outputs."
             )
+        offsets = self.reaching(offsets, offsets.shape[1])
         return np.broadcast_to(offsets, (len(offsets), num_outputs))
+
+    def reaching(self, offsets: Any, width: int | None) -> Any:
+        """A matrix of offsets in any runtime, ready to be added to the logits."""
+        return offsets * list(self.offset_reach) if self.offset_reach and width == 1 else offsets
 
     def modify(self, logits: tf.Tensor, features: Any, mode: str) -> tf.Tensor:
         """Applies `logits_modifier_function`, which sees all floats in the type of the logits."""

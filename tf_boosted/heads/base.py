@@ -30,7 +30,10 @@ class Head:
 
     # The Keras losses that are the same as this head's own, which is then used in their place.
     keras_losses: tuple[str, ...] = ()
+    loss_name = "a custom loss"
     step_limit = math.inf
+    offset_reach: tuple[float, ...] = ()  # As in `Prelude`.
+    starts_at_best = False  # Whether a stream does too, as steps from 0 would not get there.
     has_classes = False
     label_range = (-math.inf, math.inf)
     weight_column_name: str | None = None
@@ -46,6 +49,23 @@ class Head:
     def encode(self, y: Column, spec: LabelSpec) -> np.ndarray:
         """float64 [rows, width], checked."""
         raise NotImplementedError
+
+    def spread_of(self, y: Column, weights: np.ndarray | None, team: Team) -> float:
+        """For `LabelSpec.spread`."""
+        return 0.0
+
+    def units(self, spec: LabelSpec) -> tuple[float, ...]:
+        """The scale of each logit, if the head knows it. `curvature` is then in those units."""
+        return ()
+
+    def are_valid(self, y: tf.Tensor) -> tf.Tensor:
+        """In a graph, which values `encode` would take."""
+        low, high = self.label_range
+        return (y >= low) & (y <= high)
+
+    def outcomes(self, y: np.ndarray) -> np.ndarray:
+        """The columns of encoded labels that say how rare a row is."""
+        return y
 
     def repeated(self, y: tf.Tensor) -> tf.Tensor:
         """In a graph, a matrix of values as `encode` would lay it out."""
@@ -69,6 +89,17 @@ class Head:
 
     def check_compiled_loss(self) -> None:
         """Refuses, if no other loss can take the place of the head's own."""
+
+    def check_by_row(self, partner: str) -> None:
+        """Refuses, if there are no `example_losses`."""
+
+    def for_keras_metric(self, predictions: tf.Tensor) -> tf.Tensor:
+        """What one of Keras's own metrics compares with the labels."""
+        return predictions
+
+    def interval_form(self) -> tuple[str, float]:
+        """As `Intervals` has it."""
+        return "plain", 0.0
 
     def link_for(self, loss_name: str) -> str:
         """The `LabelSpec.link` that keeps predictions where one of Keras's losses is defined."""

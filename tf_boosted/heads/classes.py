@@ -35,6 +35,7 @@ class ClassHead(Head):
         "categorical_crossentropy",
         "sparse_categorical_crossentropy",
     )
+    loss_name = "cross-entropy"
     step_limit = MAX_LOGIT_STEP
     has_classes = True
 
@@ -115,6 +116,7 @@ class MultiLabelHead(ValueHead):
     """Independent yes-or-no labels, `[rows, n_classes]` from 0 to 1, with the logistic loss."""
 
     keras_losses = ("binary_crossentropy",)
+    loss_name = "cross-entropy"
     label_range = (0.0, 1.0)
     step_limit = MAX_LOGIT_STEP
 

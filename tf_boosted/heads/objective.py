@@ -35,6 +35,8 @@ class Objective:
     native: NativeLoss | None = None  # If set, the booster derives it without leaving C++.
     is_heads_loss = False  # Whether the head's curvature and best constant apply.
     logs_what_it_derives = False  # Whether `derive_whole` gives the loss that `total_loss` would.
+    # Whether a loss is of all workers' rows at once. It is then taken together, and not by batch.
+    spans_rows = False
 
     def derive(
         self, logits: np.ndarray, rows: EncodedRows, full_hessian: bool = False

@@ -122,6 +122,8 @@ class QuantileHead(LabelDimensionHead):
     Predictions have a column for each quantile, in the order given, and never cross.
     """
 
+    loss_name = "pinball"
+
     def __init__(
         self, quantiles: float | Sequence[float], label_dimension: int | None = None
     ) -> None:
@@ -158,6 +160,9 @@ class QuantileHead(LabelDimensionHead):
 
     def has_one_scale(self, spec: LabelSpec) -> bool:
         return len(self.quantiles) > 1
+
+    def interval_form(self) -> tuple[str, float]:
+        return "quantiles" if len(self.quantiles) > 1 else "plain", 0.0
 
     def link(self, spec: LabelSpec) -> links.Link:
         several = len(self.quantiles) > 1

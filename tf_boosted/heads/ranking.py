@@ -30,6 +30,7 @@ class LambdaRankObjective(Objective):
 class RelevanceHead(ValueHead):
     """Graded relevance, by LambdaMART. It needs the rows grouped into `Queries`."""
 
+    loss_name = "LambdaMART"
     label_range = (0.0, 100.0)
     step_limit = MAX_LOGIT_STEP
 

@@ -7,11 +7,13 @@ import tensorflow as tf
 
 from tf_boosted._native.losses import NativeLoss
 from tf_boosted._util.checks import check_number
+from tf_boosted.data.columns import Column
 from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble import links
 from tf_boosted.heads.base import MAX_LOG_STEP, LabelDimensionHead, serializable
+from tf_boosted.heads.objective import NativeObjective, Objective
 
 # The links that keep a regressor's predictions where these Keras losses are defined.
 _LINKS = {
@@ -27,6 +29,7 @@ class RegressionHead(LabelDimensionHead):
     """Squared error."""
 
     keras_losses = ("mean_squared_error",)
+    loss_name = "squared error"
 
     def example_losses(self, y: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(tf.square(logits - y), axis=1)
@@ -67,18 +70,67 @@ class _LogLinkHead(LabelDimensionHead):
         means = team.mean(rows.labels, rows.weights)
         return np.log(np.where(means > 0, means, 1e-9))
 
+    def interval_form(self) -> tuple[str, float]:
+        return "power", self.power / 2
+
 
 @serializable
 class PoissonHead(_LogLinkHead):
     """Counts. The logits are the logarithm of the mean, which is predicted."""
 
     keras_losses = ("poisson",)
+    loss_name = "Poisson"
 
 
 @serializable
 class TweedieHead(_LogLinkHead):
     """Amounts that are often zero. `power`, in (1, 2), is that of the variance in the mean."""
 
+    loss_name = "Tweedie"
+
     def __init__(self, power: float = 1.5, label_dimension: int | None = None) -> None:
         super().__init__(label_dimension)
         self.power = check_number("power", power, "(1, 2)")
+
+
+class _GammaObjective(NativeObjective):
+    def adjust_defaults(self, chosen: dict[str, float], num_rows: int, example: float) -> None:
+        # The mean of a few skewed amounts is mostly too low, which is what this loss punishes.
+        chosen["min_node_weight"] = min(num_rows / 200, 10) * example
+
+
+@serializable
+class GammaHead(_LogLinkHead):
+    """Positive amounts whose spread grows with their mean, such as the size of a claim.
+
+    The logits are the logarithm of the mean, which is predicted. The loss is half the deviance.
+    """
+
+    loss_name = "Gamma"
+    label_range = (-math.inf, math.inf)  # `encode` has more to say.
+    power, starts_at_best = 2.0, True
+
+    def encode(self, y: Column, spec: LabelSpec) -> np.ndarray:
+        values = super().encode(y, spec)
+        if (outside := values[values <= 0]).size:
+            raise ValueError(
+                f"GammaHead needs positive labels, but y has {outside[0]:g}. For amounts that may "
+                "be zero, use TweedieHead."
+            )
+        return values
+
+    def are_valid(self, y: tf.Tensor) -> tf.Tensor:
+        return y > 0
+
+    def example_losses(self, y: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        log_ratios = tf.math.log(y) - logits
+        return tf.reduce_mean(tf.exp(log_ratios) - log_ratios - 1, axis=1)
+
+    def native_loss(self, spec: LabelSpec) -> NativeLoss:
+        return NativeLoss("gamma")
+
+    def objective(self, spec: LabelSpec, team: Team) -> Objective:
+        return _GammaObjective(self.native_loss(spec))
+
+    def curvature(self, spec: LabelSpec) -> float:
+        return 1 / spec.num_outputs

@@ -31,6 +31,7 @@ class ForeignObjective:
 
     kind: str
     parameters: tuple[float, ...] = ()
+    distribution: str = ""  # Of an accelerated failure time.
 
 
 @dataclasses.dataclass(frozen=True)

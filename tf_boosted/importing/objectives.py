@@ -11,6 +11,7 @@ from tf_boosted import heads
 from tf_boosted._util.checks import check_number
 from tf_boosted.data import columns
 from tf_boosted.data.labels import LabelSpec, class_indices, plain_label
+from tf_boosted.ensemble.calibration import TimeScale
 from tf_boosted.heads.base import Head
 from tf_boosted.importing.foreign import ForeignObjective
 
@@ -61,6 +62,7 @@ class Choice(NamedTuple):
     arguments: dict[str, Any]
     loss: object = None  # For `compile`.
     link: str = ""  # As in LabelSpec.
+    curve: TimeScale | None = None
 
 
 def _with_head(head: Head) -> Choice:
@@ -134,6 +136,11 @@ def choose(objective: ForeignObjective, num_outputs: int, classes: Sequence[Any]
             return _with_head(heads.MultiLabelHead(num_outputs))
         case "softmax", _, _ if num_outputs > 1:
             return _classifier(num_outputs, keys)
+        case "cox", _, 1:
+            return _with_head(heads.CoxHead())
+        case "aft", (scale,), 1:
+            choice = _with_head(heads.AFTHead(objective.distribution, scale))
+            return choice._replace(curve=TimeScale(0, objective.distribution, scale))
         case "ranking", _, 1:
             return Choice("Ranker", {})
     raise ValueError(f"a {objective.kind} objective cannot have {num_outputs} outputs.")

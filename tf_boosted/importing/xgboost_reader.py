@@ -43,8 +43,11 @@ _KINDS = {
     "rank:pairwise": "ranking",
     "rank:ndcg": "ranking",
     "rank:map": "ranking",
+    "survival:cox": "cox",
+    "survival:aft": "aft",
 }
 _PARAMETERS = {
+    "aft": ("aft_loss_param", "aft_loss_distribution_scale", 1.0),
     "huber": ("pseudo_huber_param", "huber_slope", 1.0),
     "quantile": ("quantile_loss_param", "quantile_alpha", None),
     "tweedie": ("tweedie_regression_param", "tweedie_variance_power", None),
@@ -96,7 +99,8 @@ def _objective(fields: Fields, version: tuple[int, ...]) -> ForeignObjective:
     )
     if kind == "quantile" and version >= _SORTS_QUANTILES:
         kind = "sorted_quantile"
-    return ForeignObjective(kind, tuple(float(str(value)) for value in values.astype(np.float32)))
+    variant = fields.child(group).text("aft_loss_distribution") if kind == "aft" else ""
+    return ForeignObjective(kind, tuple(float(str(v)) for v in values.astype(np.float32)), variant)
 
 
 def _bias(settings: Fields, kind: str, num_outputs: int, version: tuple[int, ...]) -> np.ndarray:
@@ -106,7 +110,7 @@ def _bias(settings: Fields, kind: str, num_outputs: int, version: tuple[int, ...
         if version >= _CLIPS_BASE_SCORE and ((score >= 0) & (score <= 1)).all():
             score = _single(np.clip(score, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
         score = -np.log(_single(_single(1 / score) - 1))
-    elif kind in ("poisson", "tweedie", "gamma"):
+    elif kind in ("poisson", "tweedie", "gamma", "cox", "aft"):
         score = np.maximum(np.log(score), _LOG_OF_ZERO)
     if len(score) not in (1, num_outputs) or not np.isfinite(score).all():
         raise settings.refusal("base_score", f"suit the objective and its {num_outputs} outputs")

@@ -98,6 +98,9 @@ def own_settings(
         examples_per_layer = check_integer("examples_per_layer", examples_per_layer, 1)
     center_bias = check_flag("center_bias", center_bias)
     columns = column_names("feature_columns", feature_columns)
+    if prelude.network or prelude.logits_modifier_function:
+        head.check_by_row("a network" if prelude.network else "logits_modifier_function")
+    prelude = dataclasses.replace(prelude, offset_reach=head.offset_reach)
     return Settings(
         head, config or LearnerConfig(), prelude, examples_per_layer, center_bias, columns
     )

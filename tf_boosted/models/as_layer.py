@@ -86,7 +86,7 @@ def _following(
 
 
 def _wants_native_op(exporting: Mapping[str, Any]) -> bool:
-    for name in ("like", "warmup_data"):
+    for name in ("like", "warmup_data", "coverage"):
         if exporting.get(name) is not None:
             raise ValueError(
                 f"{name} is only for a tree model's own export, not for its parent's. Layers in "

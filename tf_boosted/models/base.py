@@ -17,7 +17,6 @@ from tf_boosted._util import configs
 from tf_boosted._util.callables import check_callable
 from tf_boosted._util.checks import (
     check_choice,
-    check_flag,
     check_integer,
     check_optional_integer,
     warn,
@@ -25,32 +24,24 @@ from tf_boosted._util.checks import (
 from tf_boosted._util.given_layers import GivenLayers
 from tf_boosted.callbacks import StopAfterNTrees
 from tf_boosted.config import LearnerConfig
-from tf_boosted.data.batches.streams import finite_batches, is_stream
 from tf_boosted.data.labels import LabelSpec
-from tf_boosted.data.table import Table
 from tf_boosted.distribute.collectives import team_of
 from tf_boosted.distribute.team import Team
-from tf_boosted.ensemble.format import to_arrays
 from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.store import StateStore
 from tf_boosted.ensemble.trained import TrainedModel
-from tf_boosted.explaining import charts, perturbation, tree_plot
-from tf_boosted.explaining.shapley import Explanation, explain_rows, explanation
-from tf_boosted.explaining.summary import output_names, printable, split_importances, summary_lines
 from tf_boosted.export import formats
-from tf_boosted.models import arguments
+from tf_boosted.models import arguments, describing, explaining, predicting
 from tf_boosted.models.arguments import ASSIGNABLE, remedy_for
 from tf_boosted.models.as_layer import OutputWidths, traced_outputs
-from tf_boosted.models.prediction import class_probabilities, decided_classes, each_batch
 from tf_boosted.models.weights import ModelWeights, replacing_file
 from tf_boosted.training.dataset.sources import ExampleSource, FitData, Reading
-from tf_boosted.training.evaluation import loss_by_table
 from tf_boosted.training.fit.fitter import Fitter, OneBatch
 from tf_boosted.training.fit.loop import Schedule
-from tf_boosted.training.losses.compiled_metrics import resolve_metric
+from tf_boosted.training.fit.recorder import Recorder
+from tf_boosted.training.losses.compiled_metrics import check_metric, resolve_metric
 from tf_boosted.training.run import BoostingRate, Logs, Run
 from tf_boosted.training.settings import Settings
-from tf_boosted.training.start.defaults import choice_lines
 
 
 def _flat_list(name: str, given: Any) -> tuple[Any, ...]:
@@ -134,7 +125,8 @@ class BoostedTreesModel(keras.Model):
             if not self.trainable:
                 self.given_layers.trainable = False
         self.built = True
-        self._model_weights = ModelWeights(store, steps, settings.head, self.given_layers)
+        recorder = Recorder(store)
+        self._model_weights = ModelWeights(store, steps, settings.head, self.given_layers, recorder)
         self._saved_widths = OutputWidths()  # A saved parent is wired up before it has weights.
         self._own_loss: Any = None  # An imported model's, which `compile` keeps unless given one.
         self.num_trees = num_trees
@@ -144,7 +136,7 @@ class BoostedTreesModel(keras.Model):
             self.boosting_rate = BoostingRate(settings.config.learning_rate, lambda: step)
             super().compile(optimizer=self.boosting_rate, jit_compile=False, auto_scale_loss=False)
         run = Run(settings, store, self.boosting_rate, steps, team_of(self.distribute_strategy))
-        self._fitter = Fitter(run, self.distribute_strategy)
+        self._fitter = Fitter(run, self.distribute_strategy, recorder)
         self._is_constructed = True
 
     def _add_counter(self, name: str) -> keras.Variable:
@@ -299,7 +291,9 @@ class BoostedTreesModel(keras.Model):
         metrics = _flat_list("metrics", metrics)
         weighted = _flat_list("weighted_metrics", weighted_metrics)
         for metric in (*metrics, *weighted):
-            make_local(resolve_metric(metric, multi_class=False)[0])
+            resolved, source = resolve_metric(metric, multi_class=False)
+            check_metric(resolved, source, self._chosen.head)
+            make_local(resolved)
         self._fitter.run = self._fitter.run.with_settings(
             loss=None if loss is None else keras.losses.get(loss),
             metrics=metrics,
@@ -467,79 +461,26 @@ class BoostedTreesModel(keras.Model):
     ) -> Any:
         return self.evaluate(x, y, verbose=0, sample_weight=sample_weight, return_dict=return_dict)
 
+    def calibrate(self, x: Any, y: Any = None, sample_weight: Any = None) -> None:
+        """Fits the model's uncertainty to rows that it was not trained on.
+
+        A classifier's probabilities are rescaled, a regressor gains `predict_interval`, and a
+        survival model's curves are estimated anew. That holds for new rows that are like these.
+        The calibration is saved with the model, and dropped by any further training.
+        """
+        with self._fitter.together(self):
+            self._fitter.calibrate((x, y, sample_weight))
+
     # Predicting.
 
-    def predict(
-        self,
-        x: Any,
-        batch_size: int | None = None,
-        verbose: int | str = "auto",
-        steps: int | None = None,
-        callbacks: Any = None,
-        *,
-        num_trees: int | None = None,
-    ) -> Any:
-        """Probabilities, `[rows, 1]` for two classes and `[rows, classes]` for more, or values.
-
-        With `output_leaf_index`, a dict of "predictions" and "leaf_index". `num_trees` uses only
-        the first rounds. `batch_size` and `verbose` have no effect.
-        """
-        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._as_trained()
-
-        def compute(table: Table) -> np.ndarray | dict[str, np.ndarray]:
-            values = model.predictions(table, rounds)
-            if not self.output_leaf_index:
-                return values
-            return {"predictions": values, "leaf_index": model.leaves(table, rounds)}
-
-        listeners = None
-        if callbacks:
-            heeded = self._fitter.heeded(keras.tree.flatten(callbacks))
-            listeners = keras.callbacks.CallbackList(
-                heeded, model=self, verbose=0, epochs=1, steps=steps
-            )
-        return each_batch(model, x, steps, compute, listeners, not self.output_leaf_index)
-
-    def predict_on_batch(self, x: Any) -> Any:
-        return self.predict(x)
-
-    def predict_logits(
-        self, x: Any, *, num_trees: int | None = None, steps: int | None = None
-    ) -> np.ndarray:
-        """What the link is applied to, `[rows, outputs]`."""
-        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._as_trained()
-        return each_batch(
-            model, x, steps, lambda t: model.logits(t, rounds).astype(model.dtype), as_lists=True
-        )
-
-    def predict_proba(
-        self, x: Any, *, num_trees: int | None = None, steps: int | None = None
-    ) -> np.ndarray:
-        """Each class's probability, `[rows, classes]`, with two columns for two classes."""
-        logits, model = self.predict_logits(x, num_trees=num_trees, steps=steps), self._as_trained()
-        return class_probabilities(model, logits)
-
-    def predict_classes(
-        self,
-        x: Any,
-        *,
-        threshold: float | None = None,
-        num_trees: int | None = None,
-        steps: int | None = None,
-    ) -> np.ndarray:
-        """The likeliest class of each row, as the label that it had in training, `[rows]`.
-
-        With a `threshold`, the second of two classes wherever its probability is above that.
-        """
-        logits, model = self.predict_logits(x, num_trees=num_trees, steps=steps), self._as_trained()
-        return decided_classes(model, logits, threshold)
-
-    def predict_leaf_index(
-        self, x: Any, *, num_trees: int | None = None, steps: int | None = None
-    ) -> np.ndarray:
-        """Each row's leaf in each tree, `[rows, trees]`. A centred bias is a first column of 0."""
-        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._as_trained()
-        return each_batch(model, x, steps, lambda table: model.leaves(table, rounds))
+    predict = predicting.predict
+    predict_on_batch = predicting.predict_on_batch
+    predict_logits = predicting.predict_logits
+    predict_proba = predicting.predict_proba
+    predict_classes = predicting.predict_classes
+    predict_interval = predicting.predict_interval
+    predict_survival = predicting.predict_survival
+    predict_leaf_index = predicting.predict_leaf_index
 
     def build(self, input_shape: Any = None) -> None:
         """Does nothing: the weights exist from the start, and `fit` learns the input's form."""
@@ -566,125 +507,18 @@ class BoostedTreesModel(keras.Model):
 
     # Explaining.
 
-    def explain(
-        self,
-        x: Any,
-        *,
-        num_trees: int | None = None,
-        steps: int | None = None,
-        tokens: bool = False,
-    ) -> Explanation:
-        """Each column's exact Shapley value (path-dependent TreeSHAP) in each row's logits.
-
-        `num_trees` uses only the first rounds, and `steps` only the first batches of a dataset.
-        With `tokens`, each token that the trees use stands in place of its text column.
-        """
-        rounds, model = check_optional_integer("num_trees", num_trees, 0), self._as_trained()
-        model = model.by_token() if check_flag("tokens", tokens) else model
-        return explanation(
-            model, *each_batch(model, x, steps, lambda t: explain_rows(model, t, rounds))
-        )
-
-    @delays_exit
-    def feature_importances(
-        self,
-        kind: str = "gain",
-        x: Any = None,
-        y: Any = None,
-        *,
-        sample_weight: Any = None,
-        repeats: int = 3,
-        seed: int = 0,
-        tokens: bool = False,
-    ) -> dict[str, float]:
-        """By column, largest first.
-
-        Args:
-            kind: "gain" is the sum of gain times tree weight, and "count" the number of splits.
-                "permutation" is the rise in the loss on `x`, `y` and `sample_weight` when the
-                column is shuffled: the mean of `repeats` shuffles, drawn from `seed`.
-            tokens: Whether each token that the trees use stands in place of its text column.
-        """
-        if check_choice("kind", kind, charts.IMPORTANCE_LABELS) != "permutation":
-            if not (x is None and y is None and sample_weight is None):
-                raise ValueError(f"kind={kind!r} uses no data. Leave it out, or use 'permutation'.")
-            model = self._as_trained()
-            model = model.by_token() if check_flag("tokens", tokens) else model
-            return split_importances(model, by_gain=kind == "gain")
-        if tokens:
-            raise ValueError("kind='permutation' shuffles whole columns, so it takes no tokens.")
-        repeats, seed = check_integer("repeats", repeats, 1), check_integer("seed", seed, 0)
-        if x is None:
-            raise ValueError("kind='permutation' needs x and y, best those of unseen rows.")
-        table, loss_of = loss_by_table(self._fitter.run, x, y, sample_weight)
-        return perturbation.permutation_importances(
-            self._as_trained(), table, loss_of, repeats, seed
-        )
-
-    @delays_exit
-    def partial_dependence(
-        self, x: Any, column: Any, *, num_points: int = 40
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Values of a column `[points]`, and the mean prediction for each `[points, outputs]`.
-
-        The values are quantiles of the column in `x`, or its commonest categories. Each is put in
-        every row of `x`, or of a fixed sample of 5,000 rows.
-        """
-        model, count = self._as_trained(), check_integer("num_points", num_points, 1)
-        batches = finite_batches(x, None, "a finite dataset") if is_stream(x) else [(x,)]
-        return perturbation.partial_dependence(model, [b[0] for b in batches], str(column), count)
-
-    def plot_tree(self, index: int = 0, *, max_leaves: int = 64, ax: Any = None) -> Any:
-        """Draws a tree, and returns the matplotlib axes. A negative `index` counts from the end.
-
-        Leaves show what they add to the logits. Beyond `max_leaves`, light branches are folded.
-        """
-        return tree_plot.plot_tree(self._as_trained(), index, max_leaves, ax)
-
-    def plot_importances(
-        self,
-        kind: str = "gain",
-        x: Any = None,
-        y: Any = None,
-        *,
-        max_columns: int = 20,
-        ax: Any = None,
-        **arguments: Any,
-    ) -> Any:
-        """Draws the largest `feature_importances`, and returns the matplotlib axes."""
-        count = check_integer("max_columns", max_columns, 1)
-        amounts = self.feature_importances(kind, x, y, **arguments)
-        return charts.plot_importances(amounts, charts.IMPORTANCE_LABELS[kind], count, ax)
-
-    def plot_partial_dependence(
-        self, x: Any, column: Any, *, num_points: int = 40, ax: Any = None
-    ) -> Any:
-        """Draws the `partial_dependence`, and returns the matplotlib axes."""
-        grid, means = self.partial_dependence(x, column, num_points=num_points)
-        outputs, label = output_names(self._as_trained().labels), "Mean prediction"
-        if self._as_trained().classes:
-            label = "Mean probability" + (f" of {outputs[0]}" if len(outputs) == 1 else "")
-        return charts.plot_partial_dependence(str(column), grid, means, outputs, label, ax)
-
-    def plot_learning_curve(self, metric: str = "loss", *, ax: Any = None) -> Any:
-        """Draws a metric over the last `fit`, and returns the matplotlib axes."""
-        history = getattr(self, "history", None)
-        if history is None or not history.history:
-            raise ValueError("There is no history to draw: it comes from fit, and is not saved.")
-        by_round = self.examples_per_layer is None and self._chosen.prelude.network is None
-        return charts.plot_learning_curve(history, metric, "Round" if by_round else "Epoch", ax)
-
-    def summary(
-        self, line_length: Any = None, positions: Any = None, print_fn: Any = None, **kwargs: Any
-    ) -> None:
-        """Prints how each column is read, the size of the ensemble, and what `fit` chose."""
-        state, lines = self._learned(), ["Not trained yet."]
-        if state.metadata is not None:
-            size = sum(array.nbytes for array in to_arrays(state).values())
-            lines = summary_lines(self._as_trained(), size) + choice_lines(
-                state.known, self._chosen
-            )
-        (print_fn or print)("\n".join([f'Model: "{printable(self.name)}"', *lines]))
+    explain = explaining.explain
+    feature_importances = explaining.feature_importances
+    partial_dependence = explaining.partial_dependence
+    column_shape = explaining.column_shape
+    plot_tree = explaining.plot_tree
+    plot_importances = explaining.plot_importances
+    plot_partial_dependence = explaining.plot_partial_dependence
+    plot_column_shape = explaining.plot_column_shape
+    plot_learning_curve = explaining.plot_learning_curve
+    summary = describing.summary
+    report = describing.report
+    _repr_html_ = describing._repr_html_
 
     # Saving.
 
@@ -698,6 +532,7 @@ class BoostedTreesModel(keras.Model):
         native_op: bool = False,
         like: str | os.PathLike[str] | None = None,
         warmup_data: Any = None,
+        coverage: float | None = None,
     ) -> None:
         """Writes the model for serving, raw columns in. `docs/export.md` describes the formats.
 
@@ -713,10 +548,13 @@ class BoostedTreesModel(keras.Model):
             like: An earlier SavedModel, whose signature this one keeps, or says why it cannot.
             warmup_data: Rows, or serialised `tf.train.Example` records, that TensorFlow Serving
                 runs before it takes any traffic.
+            coverage: That of the "interval" output of a calibrated regressor. By default, 0.9.
         """
-        path, model = os.fspath(filepath), self._as_trained()
-        options, with_leaves = formats.Options(native_op, like, warmup_data), self.output_leaf_index
-        message = formats.export(model, path, format, input_signature, with_leaves, options)
+        path, model = os.fspath(filepath), self._fitter.run.trained(self._fitter.finished_state())
+        options = formats.Options(native_op, like, warmup_data, coverage)
+        message = formats.export(
+            model, path, format, input_signature, self.output_leaf_index, options
+        )
         if verbose is None or verbose:
             print(message)
 
@@ -727,7 +565,7 @@ class BoostedTreesModel(keras.Model):
         self._model_weights.set(weights)
 
     def save_own_variables(self, store: Any) -> None:
-        self._model_weights.save(store)
+        self._model_weights.save(store, self._fitter.finished_state())
 
     def load_own_variables(self, store: Any) -> None:
         self._model_weights.load(store)

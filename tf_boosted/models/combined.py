@@ -160,9 +160,7 @@ class CombinedModel(BoostedTreesModel):
         distillation = _distillation(dnn_to_tree_distillation_param)
         super().__init__(dataclasses.replace(settings, distillation=distillation), **kwargs)
         self._part = self._model_weights.network = part
-        self._fitter = CombinedFitter(
-            self._fitter.run, self.distribute_strategy, part, given, may_blend
-        )
+        self._fitter = CombinedFitter(self._fitter, part, given, may_blend)
         part.store = self._fitter.run.store
         self.phase = part.phase = self._add_counter("phase")
         self.dnn_description = part.description

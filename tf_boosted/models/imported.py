@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tf_boosted.ensemble.format import to_arrays
+from tf_boosted.ensemble.record import TrainingRecord, stamp_of
 from tf_boosted.ensemble.state import Metadata, State
 from tf_boosted.importing import layout, lightgbm_reader, objectives, xgboost_reader
 from tf_boosted.importing.foreign import ForeignModel
@@ -69,10 +70,12 @@ def _model_of(library: str, foreign: ForeignModel, settings: dict[str, Any]) -> 
     model.compile()
 
     labels = dataclasses.replace(model._label_spec(), link=choice.link)
-    metadata, centred = Metadata(schema, labels, IN_EXAMPLES, weight_unit=1.0), model.center_bias
+    metadata = Metadata(schema, labels, IN_EXAMPLES, weight_unit=1.0, calibration=choice.curve)
+    centred = model.center_bias
     state = State(metadata, foreign.bias, centred, trees.num_rounds + centred, trees)
     with _reading(library):
         model.set_weights([np.int64(trees.num_rounds), *to_arrays(state).values()])
+    model._fitter.recorder.assign(TrainingRecord(stamp_of(state), imported_from=library))
     return model
 
 

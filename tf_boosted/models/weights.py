@@ -15,12 +15,15 @@ from tf_boosted._native.counter import Counter
 from tf_boosted._util import files
 from tf_boosted._util.given_layers import GivenLayers
 from tf_boosted.ensemble.format import UNTRAINED_ARRAYS, check_version, from_arrays, to_arrays
+from tf_boosted.ensemble.record import TrainingRecord
 from tf_boosted.ensemble.state import State
 from tf_boosted.ensemble.store import StateStore
 from tf_boosted.heads.base import Head
 from tf_boosted.network.part import NetworkPart
+from tf_boosted.training.fit.recorder import Recorder
 
 _NAMES = ("global_step", *UNTRAINED_ARRAYS)
+_RECORD = ("record", "record_checksum")
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
@@ -52,11 +55,12 @@ class ModelWeights:
     step: Counter
     head: Head
     given_layers: GivenLayers | None
+    recorder: Recorder
     network: NetworkPart | None = None
     _lent: State | None = None  # What was last lent needs no check when it comes back.
 
-    def _arrays(self) -> dict[str, np.ndarray]:
-        return {"global_step": self.step.read(), **to_arrays(self.store.state)}
+    def _arrays(self, state: State) -> dict[str, np.ndarray]:
+        return {"global_step": self.step.read(), **to_arrays(state)}
 
     def _parsed(self, arrays: Mapping[str, ArrayLike]) -> State:
         """Refuses a valid state too, if it is not one of this kind of model."""
@@ -82,7 +86,9 @@ class ModelWeights:
         # EarlyStopping asks after every good round. The arrays are read-only and never change, so
         # during `fit` they are lent; copying them would make training quadratic.
         self._lent = self.store.state if lend else None
-        arrays = [array if lend else np.array(array) for array in self._arrays().values()]
+        arrays = [
+            array if lend else np.array(array) for array in self._arrays(self.store.state).values()
+        ]
         given = [] if self.given_layers is None else self.given_layers.get_weights()
         return [*arrays, *(weight.numpy() for weight in self._of_network()), *given]
 
@@ -106,10 +112,13 @@ class ModelWeights:
         self.step.assign(weights[0])
         self.store.commit(state)
 
-    def save(self, file: Any) -> None:
+    def save(self, file: Any, state: State) -> None:
         """Keras saves the layers."""
-        arrays = self._arrays()
+        arrays = self._arrays(state)
         arrays["checksum"] = np.array(_checksum(arrays), np.int64)
+        if (record := self.recorder.current()) is not None:
+            arrays["record"] = record.encoded()
+            arrays["record_checksum"] = np.array(zlib.crc32(arrays["record"].tobytes()), np.int64)
         arrays |= {weight.name: weight.numpy() for weight in self._of_network()[:2]}
         for name, array in arrays.items():
             file[name] = array
@@ -124,7 +133,10 @@ class ModelWeights:
         arrays = {name: np.asarray(file[name]) for name in _NAMES}
         if not np.array_equal(file["checksum"], _checksum(arrays)):
             raise ValueError("This tf_boosted model is damaged: its checksum does not match.")
-        state = self._parsed(arrays)
+        state, record = self._parsed(arrays), None
+        if found >= {*_RECORD}:
+            record = TrainingRecord.decode(*(np.asarray(file[name]) for name in _RECORD))
+        self.recorder.assign(record)
         self.step.assign(arrays["global_step"])
         self.store.commit(state)
         if self.network is not None:

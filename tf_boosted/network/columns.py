@@ -59,6 +59,8 @@ def label_spread(
     labels: np.ndarray, settings: Settings, spec: LabelSpec, team: Team
 ) -> list[float]:
     """What the network's outputs are multiplied by."""
+    if units := settings.head.units(spec):
+        return list(units)
     if settings.head.link(spec) is IDENTITY and labels.shape[1] == spec.num_outputs:
         return [scale for _, scale in centres_and_scales(labels, team)]
     return [1.0] * spec.num_outputs

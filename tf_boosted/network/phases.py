@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from tf_boosted._util.checks import check_optional_integer
 from tf_boosted.distribute.collectives import has_parameter_servers
@@ -15,11 +14,12 @@ from tf_boosted.network.learner import NetworkLearner, NetworkTrainer
 from tf_boosted.network.part import NetworkPart
 from tf_boosted.training.blend.members import BLENDING_ROWS
 from tf_boosted.training.blend.phase import MemberPhase
+from tf_boosted.training.dataset.preparation import uncalibrated
 from tf_boosted.training.dataset.sources import ExampleSource, FitData
 from tf_boosted.training.fit.fitter import Fitter, OneBatch
 from tf_boosted.training.fit.loop import FitLoop, Phase, Schedule, Trainer, TreePhase
 from tf_boosted.training.holdout.round_choice import ENOUGH_HELD_ROWS, Trial
-from tf_boosted.training.run import Logs, Run
+from tf_boosted.training.run import Logs
 
 # When neither `dnn_steps_to_train` nor `epochs` is given.
 DEFAULT_NETWORK_EPOCHS = 20
@@ -52,6 +52,7 @@ class NetworkPhase:
 
     def _train(self, loop: FitLoop, epoch: int) -> int | None:
         part, last, first = self.part, self.last_epoch, epoch
+        loop.run.store.commit(uncalibrated(loop.run.store.state))
         loop.progress.begin(last, "epoch", lambda: epoch)
         swaps = [c for c in loop.callbacks if isinstance(c, keras.callbacks.SwapEMAWeights)]
         for swap in swaps:  # It prepares for the averaging in the epoch that it takes for the last.
@@ -85,13 +86,12 @@ class CombinedFitter(Fitter):
 
     def __init__(
         self,
-        run: Run,
-        strategy: tf.distribute.Strategy,
+        plain: Fitter,
         part: NetworkPart,
         arguments: Mapping[str, Any],
         may_blend: bool,
     ) -> None:
-        super().__init__(run, strategy)
+        super().__init__(plain.run, plain.strategy, plain.recorder)
         self._part, self.arguments, self._may_blend = part, arguments, may_blend
         self._learner: NetworkLearner | None = None
         self._optimizer_for_blend: Any = None  # A default one, until it proves wrong.
@@ -184,6 +184,7 @@ class CombinedFitter(Fitter):
             trainer = self._network_trainer(model, data)
             trainer.start()
             if not part.is_done(run.steps.weight):
+                run.store.commit(uncalibrated(run.store.state))
                 model.stop_training = False
                 logs = trainer.step(next(trainer.epoch()))
                 run.steps.increment()

@@ -58,6 +58,11 @@ class Run:
         settings = dataclasses.replace(self.settings, **changes)  # type: ignore[arg-type]
         return Run(settings, self.store, self.rate, self.steps, self.team)
 
+    def alone(self) -> "Run":
+        """For what one worker does without the others."""
+        is_alone = self.team.size == 1
+        return self if is_alone else Run(self.settings, self.store, self.rate, self.steps, Team())
+
     def apart(self, state: State, rate: float, final_round: int) -> "Run":
         """For another model of the same kind, which logs only its loss and has no callbacks."""
         other = self.with_settings(metrics=(), weighted_metrics=())

@@ -135,4 +135,5 @@ class Settings:
             dtype=self.dtype,
             network_share=state.known.choices.network_share,
             network_offset=state.known.choices.network_offset,
+            calibration=state.calibration,
         )

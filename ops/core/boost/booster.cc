@@ -119,7 +119,8 @@ RoundUpdate Booster::Finish(float learning_rate) {
   for (Grower& grower : round_) {
     if (options_.growth.post_prune) grower.Prune();
     if (pattern_) grower.FillCovers();
-    if (grower.tree().nodes.size() > 1) update.trees.push_back(std::move(grower.tree()));
+    if (grower.tree().nodes.size() > 1 || KeepsRoots())
+      update.trees.push_back(std::move(grower.tree()));
   }
   sampler_.EndRound();
   float weight = learning_rate;
@@ -286,7 +287,7 @@ void Booster::GrowTree(int index) {
     histograms_.ForLeaves(
         tree, leaves, growth.oblivious,
         [&](const std::vector<int>& some, const std::vector<double*>& histograms) {
-          grower.Consider(some, histograms, features, FitsPattern(tree));
+          grower.Consider(some, histograms, features, FitsLeaves(tree));
         },
         [&](int leaf) {
           return !last && grower.MaySplit(leaf) && grower.depth(leaf) + 1 < growth.max_depth;
@@ -297,8 +298,8 @@ void Booster::GrowTree(int index) {
   }
 }
 
-bool Booster::FitsPattern(const Tree& tree) const {
-  return pattern_ && tree.layers == pattern_->layers;
+bool Booster::FitsLeaves(const Tree& tree) const {
+  return pattern_ ? tree.layers == pattern_->layers : KeepsRoots() && tree.nodes.size() == 1;
 }
 
 int64_t Booster::NumLeaves() {
@@ -337,7 +338,7 @@ RoundUpdate Booster::Grow(double* histograms, float learning_rate) {
     grower.ForgetNoiseLevel();
     grower.Consider(leaves, Take(histograms, Size(leaves), HistogramSize(bins(), layout())),
                     sampler_.Allowed(Key(kFeatureDraw, index), grower.tree().layers),
-                    FitsPattern(grower.tree()));
+                    FitsLeaves(grower.tree()));
     grew |= grower.ApplyLayer();
     sampler_.MarkUsed(grower.tree());
   }

@@ -83,7 +83,9 @@ class Booster {
   HistogramLayout StartTree(const BinnedDataset& data, int index);
 
   void GrowTree(int index);
-  bool FitsPattern(const Tree& tree) const;
+  bool KeepsRoots() const { return options_.loss && options_.loss->moves_without_splits(); }
+  // Whether the leaves have yet to get their values, as a template's have, and a kept root.
+  bool FitsLeaves(const Tree& tree) const;
 
   const std::shared_ptr<const BinMaps> maps_;
   const BoosterOptions options_;

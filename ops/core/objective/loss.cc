@@ -6,11 +6,14 @@
 #include "core/base/errors.h"
 #include "core/base/fast_math.h"
 #include "core/base/simd.h"
+#include "core/objective/survival.h"
 
 namespace tfbt {
 namespace {
 
-// Logits, gradients and Hessians are [rows, outputs]; losses have the shape of the labels.
+constexpr double kLogRootOfTwoPi = 0.9189385332046727;
+
+// Logits, gradients and Hessians are [rows, outputs]. A row has one loss, or one for each output.
 struct Block {
   const double* __restrict logits;
   const double* __restrict labels;
@@ -86,6 +89,80 @@ void Tweedie(const Block b, double power) {
   }
 }
 
+// Half the deviance. The curvature is the mean of the observed one and the expected one, which
+// makes a lone row's step nearly the logarithm of its ratio, and never more than 2.
+void Gamma(const Block b) {
+  const double share = 1.0 / b.outputs;
+  for (int64_t i = 0; i < b.rows * b.outputs; ++i) {
+    const double log_ratio = std::log(b.labels[i]) - b.logits[i], ratio = std::exp(log_ratio);
+    b.gradients[i] = static_cast<float>(share * (1 - ratio));
+    b.hessians[i] = static_cast<float>(share * (1 + ratio) / 2);
+    b.losses[i] = share * (ratio - log_ratio - 1);
+  }
+}
+
+// The log scale's curvature is such a mean too, times `kLag`: a scale that kept up with the mean
+// would soon trust the rows that happen to be fitted well. Without `least`, the scale of labels
+// that are fitted exactly would shrink for ever, and their curvature would drown that of all
+// others.
+void Normal(const Block b, double least) {
+  constexpr double kLag = 2;
+  for (int64_t i = 0; i < b.rows; ++i) {
+    const double log_scale = b.logits[2 * i + 1], inverse = std::exp(-log_scale);
+    const double z = (b.logits[2 * i] - b.labels[i]) * inverse;
+    const double square = z * z + (least * inverse) * (least * inverse);
+    b.gradients[2 * i] = static_cast<float>(z * inverse);
+    b.hessians[2 * i] = static_cast<float>(inverse * inverse);
+    b.gradients[2 * i + 1] = static_cast<float>(1 - square);
+    b.hessians[2 * i + 1] = static_cast<float>((1 + square) * kLag);
+    b.losses[i] = z * z / 2 + log_scale + kLogRootOfTwoPi;
+  }
+}
+
+// Minus the logarithm of a standard density at z or, without an event, of the mass above z.
+struct Surprise {
+  double value, slope, curvature;
+};
+
+Surprise OfNormal(double z, bool is_event) {
+  const double of_density = z * z / 2 + kLogRootOfTwoPi;
+  if (is_event) return {of_density, z, 1};
+  if (z > 30) {  // The mass underflows soon after, and a continued fraction is exact by now.
+    const double excess = 1 / (z + 2 / (z + 3 / (z + 4 / (z + 5 / z))));
+    return {of_density + std::log(z + excess), z + excess, (z + excess) * excess};
+  }
+  const double mass = std::erfc(z * M_SQRT1_2) / 2, hazard = std::exp(-of_density) / mass;
+  return {-std::log(mass), hazard, hazard * (hazard - z)};
+}
+
+Surprise OfLogistic(double z, bool is_event) {
+  const double odds = std::exp(-std::abs(z)), below = (z >= 0 ? 1 : odds) / (1 + odds);
+  const double of_mass = std::max(z, 0.0) + std::log1p(odds);
+  const double density = odds / (1 + odds) / (1 + odds);
+  if (is_event) return {2 * of_mass - z, 2 * below - 1, 2 * density};
+  return {of_mass, below, density};
+}
+
+Surprise OfExtreme(double z, bool is_event) {
+  constexpr double kMost = 40;  // From here the loss goes on as a line, and so stays finite.
+  const double hazard = std::exp(std::min(z, kMost));
+  return {hazard * (1 + std::max(z - kMost, 0.0)) - is_event * z, hazard - is_event, hazard};
+}
+
+// The logarithm of the time is the logit, plus `scale` times a standard variable.
+template <Surprise (*kOf)(double, bool)>
+void Aft(const Block b, double scale) {
+  const double log_scale = std::log(scale);
+  for (int64_t i = 0; i < b.rows; ++i) {
+    const double time = b.labels[2 * i], log_time = std::log(time);
+    const bool is_event = b.labels[2 * i + 1] != 0;
+    const Surprise s = time > 0 ? kOf((log_time - b.logits[i]) / scale, is_event) : Surprise{};
+    b.gradients[i] = static_cast<float>(-s.slope / scale);
+    b.hessians[i] = static_cast<float>(s.curvature / scale / scale);
+    b.losses[i] = s.value + (is_event ? log_time + log_scale : 0);
+  }
+}
+
 // The pinball loss has no curvature. Its stand-in makes a lone row's step equal its residual, as
 // in iteratively reweighted least squares; the gradient, and so the fixed point, is the true one.
 void Pinball(const Block b, const double* quantiles, const double* smoothing) {
@@ -116,6 +193,16 @@ Loss::Loss(const std::string& name, int num_outputs, Span<double> parameters)
     kind_ = Kind::kTweedie, expected = 1;
   } else if (name == "pinball") {
     kind_ = Kind::kPinball, expected = 2 * num_outputs;
+  } else if (name == "gamma") {
+    kind_ = Kind::kGamma;
+  } else if (name == "normal") {
+    kind_ = Kind::kNormal, expected = 1;
+  } else if (name == "aft_normal") {
+    kind_ = Kind::kAftNormal, expected = 1;
+  } else if (name == "aft_logistic") {
+    kind_ = Kind::kAftLogistic, expected = 1;
+  } else if (name == "aft_extreme") {
+    kind_ = Kind::kAftExtreme, expected = 1;
   } else {
     Fail("There is no native loss named '", name, "'.");
   }
@@ -126,6 +213,8 @@ Loss::Loss(const std::string& name, int num_outputs, Span<double> parameters)
   }
   Require(kind_ != Kind::kTweedie || (parameters[0] >= 1 && parameters[0] < 2),
           "The Tweedie power must be in [1, 2).");
+  Require(kind_ < Kind::kNormal || num_outputs == (is_timed() ? 1 : 2), "The ", name,
+          " loss cannot have ", num_outputs, " outputs.");
 }
 
 void Loss::CheckLabels(Span<double> labels) const {
@@ -133,6 +222,17 @@ void Loss::CheckLabels(Span<double> labels) const {
     Require(std::isfinite(label), "labels must be finite; received ", label, ".");
     Require(kind_ != Kind::kSoftmax || (label >= 0 && label < num_outputs_),
             "labels must be class indices below ", num_outputs_, "; received ", label, ".");
+    Require(!is_timed() || label >= 0, "labels must not be negative; received ", label, ".");
+    Require(kind_ != Kind::kGamma || label > 0, "labels must be positive; received ", label, ".");
+  }
+}
+
+void Loss::CheckRows(Span<double> labels) const {
+  CheckLabels(labels);
+  if (!is_timed()) return;
+  CheckTimesAndEvents(labels);
+  for (int64_t i = 0; i < labels.size(); i += 2) {
+    Require(labels[i] > 0 || labels[i + 1] == 0, "The time of an event must be above 0.");
   }
 }
 
@@ -140,7 +240,7 @@ double Loss::Evaluate(const double* logits, const double* labels, const float* w
                       int64_t count, bool full_hessian, Derivatives* derivatives) const {
   thread_local Buffer<float> gradients, hessians, cross_terms;
   thread_local Buffer<double> losses;
-  const int64_t outputs = num_outputs_, width = label_width();
+  const int64_t outputs = num_outputs_, width = losses_per_row();
   const Block block{logits,
                     labels,
                     count,
@@ -170,6 +270,21 @@ double Loss::Evaluate(const double* logits, const double* labels, const float* w
         break;
       case Kind::kPinball:
         Pinball(block, parameters_.data(), &parameters_[outputs]);
+        break;
+      case Kind::kGamma:
+        Gamma(block);
+        break;
+      case Kind::kNormal:
+        Normal(block, parameters_[0]);
+        break;
+      case Kind::kAftNormal:
+        Aft<OfNormal>(block, parameters_[0]);
+        break;
+      case Kind::kAftLogistic:
+        Aft<OfLogistic>(block, parameters_[0]);
+        break;
+      case Kind::kAftExtreme:
+        Aft<OfExtreme>(block, parameters_[0]);
         break;
     }
     for (int64_t i = 0; weights != nullptr && i < count; ++i) {

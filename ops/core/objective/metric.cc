@@ -7,6 +7,7 @@
 #include "core/base/simd.h"
 #include "core/base/threads.h"
 #include "core/objective/ordered_metrics.h"
+#include "core/objective/survival.h"
 
 namespace tfbt {
 namespace {
@@ -82,9 +83,14 @@ int64_t Metric::size() const {
 }
 
 void Metric::Check(const ScoredRows& rows) const {
-  const int64_t width = takes_class() ? 1 : rows.num_outputs;
+  const int64_t width = kind_ == kConcordance ? 2 : takes_class() ? 1 : rows.num_outputs;
   Require(rows.num_outputs >= 1 && rows.labels.size() == rows.num_rows * width, "A metric needs ",
           width, " labels for each row, and at least one output.");
+  if (kind_ == kConcordance) {
+    Require(rows.num_outputs == 1 && std::abs(parameter_) == 1,
+            "Concordance takes one score for each row, and a sign.");
+    CheckTimesAndEvents(rows.labels);
+  }
   if (kind_ == kNdcg) {
     Require(rows.num_outputs == 1, "NDCG takes one score for each row.");
     CheckSplits(rows.query_splits, rows.query_splits.size() - 1, rows.num_rows, "query_splits");
@@ -182,6 +188,7 @@ void Metric::AddToBuckets(const ScoredRows& rows, double* buckets) const {
 void Metric::Measure(ScoredRows rows, double* sums) const {
   if (!weighted_) rows.weights = {};
   if (kind_ == kNdcg) return SumNdcg(rows, static_cast<int64_t>(parameter_), sums);
+  if (kind_ == kConcordance) return void(*sums = Concordance(rows, parameter_));
   if (kind_ >= kAuc) {
     const CurveAreas areas = ExactAreas(rows);
     *sums = kind_ == kAuc ? areas.roc : areas.average_precision;

@@ -32,6 +32,7 @@ class Metric {
     // One value, which is not a sum. The scores are the logits, and the outputs are pooled.
     kAuc,
     kAveragePrecision,
+    kConcordance,  // Of times and event flags. The parameter is 1 for risks, and -1 for times.
     kNumKinds
   };
   enum Link { kIdentity, kSigmoid, kExp, kNumLinks };

@@ -1,30 +1,27 @@
 #include "core/predict/shap.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "core/base/buffer.h"
-#include "core/base/errors.h"
 #include "core/base/simd.h"
 #include "core/base/threads.h"
 
 namespace tfbt {
 namespace {
 
+using Edge = Walks::Edge;
+using Walk = Walks::Walk;
+
 // A tree that needs more points is walked again, so that a deep one's stack stays small.
 constexpr int kPointsPerPass = 8;
 
-// Each child's share. The split's own cover is no use: a stream measures each layer on other rows.
-double Share(const Node& child, const Node& sibling) {
-  const auto sound = [](double cover) { return cover > 0 ? std::min(cover, 1e300) : 0.0; };
-  const double own = sound(child.cover), total = own + sound(sibling.cover);
-  return total > 0 ? own / total : 0.5;
-}
+struct Point {
+  double t, weight;
+};
+using Rules = std::vector<std::vector<Point>>;  // By their number of points.
 
-}  // namespace
+int NumPoints(const Walk& walk) { return (walk.most_players + 1) / 2; }
 
 // The rule on [0, 1], by Newton's method on the roots of the Legendre polynomial.
-std::vector<Explainer::Point> Explainer::GaussLegendre(int count) {
+std::vector<Point> GaussLegendre(int count) {
   std::vector<Point> points;
   for (int i = 0; i < count; ++i) {
     double x = std::cos(M_PI * (i + 0.75) / (count + 0.5)), slope = 1;
@@ -42,146 +39,58 @@ std::vector<Explainer::Point> Explainer::GaussLegendre(int count) {
   return points;
 }
 
-Explainer::Explainer(const std::vector<Tree>& trees, Span<float> weights,
-                     const std::vector<Kind>& kinds, Span<int32_t> players, int64_t num_outputs)
-    : num_outputs_(num_outputs), expected_(num_outputs), slots_(kinds.size(), -1) {
-  Require(weights.size() <= Size(trees), "Asked for ", weights.size(), " trees of an ensemble of ",
-          Size(trees), ".");
-  Require(players.size() == Size(kinds), "players has ", players.size(), " entries for ",
-          Size(kinds), " features.");
-  for (int32_t player : players) {
-    Require(player >= 0 && player < players.size(), "players must be from 0 to ",
-            players.size() - 1, "; received ", player, ".");
-    num_players_ = std::max<int64_t>(num_players_, player + 1);
-  }
-  std::vector<int> last_depth(num_players_);
-  for (int64_t t = 0; t < weights.size(); ++t) {
-    Require(std::isfinite(weights[t]), "Tree ", t, " has weight ", weights[t], ".");
-    Add(trees[t], weights[t], kinds, players, last_depth);
-  }
-}
-
-Explainer::Test Explainer::MakeTest(const Node& node, Kind kind, int player) {
-  int& slot = slots_[node.feature];
-  if (slot < 0) {
-    slot = static_cast<int>(features_.size());
-    features_.push_back(node.feature);
-    absent_.push_back(kind == Kind::kSparseZero ? 0 : std::nan(""));
-  }
-  Test test{slot, player, node.missing_left, kind == Kind::kCategory, node.threshold, {}};
-  if (test.by_category) {
-    test.is_left.resize((node.categories.empty() ? 0 : node.categories.back() / 8) + 2);
-    for (int32_t id : node.categories) test.is_left[id >> 3] |= 1 << (id & 7);
-  }
-  return test;
-}
-
-// `last_depth` is all zeros before and after. There is no recursion: a tree may be of any depth.
-void Explainer::Add(const Tree& tree, double weight, const std::vector<Kind>& kinds,
-                    Span<int32_t> players, std::vector<int>& last_depth) {
-  struct Visit {
-    int node;
-    int num_players = 0;         // On the path to it.
-    double reach = 1, z = 1;     // The share of the root's cover; z of the player of its edge.
-    int test = -1, earlier = 0;  // For its own edges.
-    int children_done = 0;
-  };
-  Walk walk{{}, {}, {}, tree.width, tree.output, 0};
-  walk.edges.reserve(tree.nodes.size());
-  walk.tests.reserve(tree.nodes.size() / 2);
-  for (std::vector<Visit> path{{0}}; !path.empty();) {
-    Visit& visit = path.back();
-    const Node& node = tree.nodes[visit.node];
-    if (node.is_leaf()) {
-      for (int k = 0; k < tree.width; ++k) {
-        walk.values.push_back(weight * tree.values[int64_t{visit.node} * tree.width + k]);
-        expected_[tree.output + k] += visit.reach * walk.values.back();
-      }
-      walk.num_points = std::max(walk.num_points, (visit.num_players + 1) / 2);
-      path.pop_back();
-      continue;
-    }
-    const int player = players[node.feature], depth = static_cast<int>(path.size());
-    const int side = visit.children_done++;
-    if (side == 2) {
-      last_depth[player] = visit.earlier;
-      path.pop_back();
-      continue;
-    }
-    if (side == 0) {
-      visit.test = static_cast<int>(walk.tests.size());
-      walk.tests.push_back(MakeTest(node, kinds[node.feature], player));
-      visit.earlier = last_depth[player];
-      last_depth[player] = depth;
-    }
-    const Node& child = tree.nodes[node.left + side];
-    const double share = Share(child, tree.nodes[node.left + 1 - side]), z = path[visit.earlier].z;
-    walk.edges.push_back({visit.test, depth, visit.earlier, side == 0,
-                          child.is_leaf() ? Size(walk.values) : -1, share, z});
-    max_depth_ = std::max(max_depth_, depth);
-    path.push_back({node.left + side, visit.num_players + (visit.earlier == 0), visit.reach * share,
-                    z * share});
-  }
-  if (walk.edges.empty()) return;
-  max_width_ = std::max(max_width_, tree.width);
-  if (Size(rules_) <= walk.num_points) rules_.resize(walk.num_points + 1);
-  if (rules_[walk.num_points].empty()) rules_[walk.num_points] = GaussLegendre(walk.num_points);
-  walks_.push_back(std::move(walk));
-}
-
 // Explains `kRows` rows at once. Every array's last axis is the rows, so each loop vectorises.
 template <int kRows>
-class Explainer::Block {
+class Block {
  public:
-  explicit Block(const Explainer& explainer) : explainer_(explainer) {
-    const int64_t levels = explainer.max_depth_ + 1;
-    inputs_.Reserve(Size(explainer.features_) * kRows);
-    totals_.Reserve(explainer.num_players_ * explainer.num_outputs_ * kRows);
+  Block(const Walks& walks, const Rules& rules, Credits out)
+      : walks_(walks), rules_(rules), out_(out) {
+    const int64_t levels = walks.max_depth() + 1;
+    inputs_.Reserve(walks.num_slots() * kRows);
+    totals_.Reserve(walks.num_players() * walks.num_outputs() * kRows);
     goes_left_.Reserve(levels * kRows);
     passes_.Reserve(levels * kRows);
     products_.Reserve(levels * kPointsPerPass * kRows);
-    sums_.Reserve(levels * explainer.max_width_ * kPointsPerPass * kRows);
+    sums_.Reserve(levels * walks.max_width() * kPointsPerPass * kRows);
     std::fill_n(passes_.data(), kRows, 1.0);
     std::fill_n(products_.data(), kPointsPerPass * kRows, 1.0);
     path_.resize(levels);
+    if (out.interactions == nullptr) return;
+    pairs_.Reserve(PairAt(walks.num_players(), 0));
+    terms_.Reserve(levels * kPointsPerPass * kRows);
+    amounts_.Reserve(walks.max_width() * kPointsPerPass * kRows);
+    is_replaced_.resize(levels);
   }
 
-  void Explain(const Batch& batch, int64_t first, int64_t count, double* values) {
-    const int64_t row_size = explainer_.num_players_ * explainer_.num_outputs_;
-    Load(batch, first, count);
+  void Explain(const Batch& batch, int64_t first, int64_t count) {
+    const int64_t row_size = walks_.num_players() * walks_.num_outputs();
+    walks_.Load(batch, first, count, kRows, inputs_.data());
     std::fill_n(totals_.data(), row_size * kRows, 0.0);
+    if (out_.interactions) std::fill_n(pairs_.data(), PairAt(walks_.num_players(), 0), 0.0);
     Vectorised([this] {
-      for (const Walk& walk : explainer_.walks_) {
-        const Span<Point> rule = explainer_.rules_[walk.num_points];
+      for (const Walk& walk : walks_.all()) {
+        const Span<Point> rule = rules_[NumPoints(walk)];
         for (int64_t i = 0; i < rule.size(); i += kPointsPerPass) {
           Pass(walk, rule.Slice(i, std::min(i + kPointsPerPass, rule.size())));
         }
       }
     });
     for (int64_t row = 0; row < count; ++row) {
-      double* out = values + (first + row) * row_size;
-      for (int64_t i = 0; i < row_size; ++i) out[i] = totals_[i * kRows + row];
+      double* values = out_.values + (first + row) * row_size;
+      for (int64_t i = 0; i < row_size; ++i) values[i] = totals_[i * kRows + row];
+      if (out_.interactions) {
+        WritePairs(row, out_.interactions + (first + row) * walks_.num_players() * row_size);
+      }
     }
   }
 
  private:
-  void Load(const Batch& batch, int64_t first, int64_t count) {
-    for (int64_t slot = 0; slot < Size(explainer_.features_); ++slot) {
-      double* column = &inputs_[slot * kRows];
-      std::fill_n(column, kRows, explainer_.absent_[slot]);
-      const int feature = explainer_.features_[slot];
-      if (feature >= batch.num_dense) continue;
-      batch.VisitDense([&](const auto* dense) {
-        for (int64_t row = 0; row < count; ++row) {
-          column[row] = dense[(first + row) * batch.num_dense + feature];
+  void WritePairs(int64_t row, double* out) const {
+    for (int64_t i = 0; i < walks_.num_players(); ++i) {
+      for (int64_t j = 0; j < walks_.num_players(); ++j) {
+        for (int64_t k = 0; k < walks_.num_outputs(); ++k) {
+          *out++ = i == j ? 0 : pairs_[PairAt(i, j) + k * kRows + row] / 2;
         }
-      });
-    }
-    for (int64_t row = 0; row < count; ++row) {
-      const int64_t end = batch.SparseBegin(first + row + 1);
-      for (int64_t i = batch.SparseBegin(first + row); i < end; ++i) {
-        const int64_t slot = explainer_.slots_[batch.sparse_features[i]];
-        if (slot >= 0) inputs_[slot * kRows + row] = batch.sparse_values[i];
       }
     }
   }
@@ -191,27 +100,13 @@ class Explainer::Block {
     for (const Edge& edge : walk.edges) {
       for (; depth >= edge.depth; --depth) Ascend(walk, *path_[depth], points);
       path_[depth = edge.depth] = &edge;
-      if (edge.is_left) Route(walk.tests[edge.test], &goes_left_[int64_t{depth} * kRows]);
+      if (edge.is_left) {
+        walk.tests[edge.test].Route(inputs_.data(), kRows, &goes_left_[int64_t{depth} * kRows]);
+      }
       Descend(edge, points);
+      if (out_.interactions) NoteTerms(edge, points);
     }
     for (; depth > 0; --depth) Ascend(walk, *path_[depth], points);
-  }
-
-  void Route(const Test& test, double* __restrict left) const {
-    const double* __restrict values = &inputs_[int64_t{test.slot} * kRows];
-    const double missing = test.missing_left, threshold = test.threshold;
-    if (!test.by_category) {
-      for (int r = 0; r < kRows; ++r) {
-        left[r] = std::isnan(values[r]) ? missing : values[r] <= threshold ? 1.0 : 0.0;
-      }
-      return;
-    }
-    const double last = 8.0 * (test.is_left.size() - 1);
-    for (int r = 0; r < kRows; ++r) {
-      const int id = static_cast<int>(values[r] >= 0 ? std::min(values[r], last) : last);
-      const double listed = test.is_left[id >> 3] >> (id & 7) & 1;
-      left[r] = values[r] >= 0 ? listed : missing;
-    }
   }
 
   // Replaces the player's factor in the product by the one that includes this edge. The old factor
@@ -238,12 +133,25 @@ class Explainer::Block {
     }
   }
 
+  // The player's (s - z) / factor from this edge on, in place of that of its earlier edge.
+  void NoteTerms(const Edge& edge, Span<Point> points) {
+    const double z = edge.z_above * edge.share;
+    const double* __restrict passes = Passes(edge.depth);
+    is_replaced_[edge.earlier] = true;
+    for (int q = 0; edge.leaf < 0 && q < points.size(); ++q) {
+      const double t = points[q].t, if_passed = (1 - z) / (t + z * (1 - t));
+      const double if_failed = -1 / (1 - t);
+      double* __restrict terms = Term(edge.depth, q);
+      for (int r = 0; r < kRows; ++r) terms[r] = passes[r] != 0 ? if_passed : if_failed;
+    }
+  }
+
   // Credits the player with the leaves below, times the change that this edge makes to
   // (s - z) / factor. Along a path those changes add up to the term of the leaf's own s and z.
   void Ascend(const Walk& walk, const Edge& edge, Span<Point> points) {
     const double z = edge.z_above * edge.share;
     const bool is_leaf = edge.leaf >= 0;
-    const int64_t first = walk.tests[edge.test].player * explainer_.num_outputs_ + walk.output;
+    const int64_t first = walk.tests[edge.test].player * walks_.num_outputs() + walk.output;
     for (int q = 0; q < points.size(); ++q) {
       const auto [t, weight] = points[q];
       const double old = (1 - edge.z_above) / (t + edge.z_above * (1 - t));
@@ -252,11 +160,39 @@ class Explainer::Block {
       double change[kRows];
       Change(change, Passes(edge.earlier), Passes(edge.depth), if_passed, if_failed);
       for (int k = 0; k < walk.width; ++k) {
-        Credit(&totals_[(first + k) * kRows], Sum(edge.depth - 1, q, k),
-               is_leaf ? Product(edge.depth, q) : Sum(edge.depth, q, k), change,
-               is_leaf ? walk.values[edge.leaf + k] : 1.0, edge.is_left);
+        const double* child = is_leaf ? Product(edge.depth, q) : Sum(edge.depth, q, k);
+        const double scale = is_leaf ? walk.values[edge.leaf + k] : 1.0;
+        Credit(&totals_[(first + k) * kRows], Sum(edge.depth - 1, q, k), child, change, scale,
+               edge.is_left);
+        if (out_.interactions) Multiply(Amount(k, q), child, change, scale);
       }
     }
+    if (out_.interactions) CreditPairs(walk, edge, points.size());
+  }
+
+  // The same change, times the present term of each other player above, is that of their product.
+  void CreditPairs(const Walk& walk, const Edge& edge, int num_points) {
+    for (int above = 1; above < edge.depth; ++above) {
+      if (is_replaced_[above]) continue;
+      const int64_t pair =
+          PairAt(walk.tests[edge.test].player, walk.tests[path_[above]->test].player);
+      for (int k = 0; k < walk.width; ++k) {
+        for (int q = 0; q < num_points; ++q) {
+          AddProduct(&pairs_[pair + (walk.output + k) * kRows], Amount(k, q), Term(above, q));
+        }
+      }
+    }
+    is_replaced_[edge.earlier] = false;
+  }
+
+  static void Multiply(double* __restrict out, const double* __restrict one,
+                       const double* __restrict other, double scale) {
+    for (int r = 0; r < kRows; ++r) out[r] = scale * one[r] * other[r];
+  }
+
+  static void AddProduct(double* __restrict out, const double* __restrict one,
+                         const double* __restrict other) {
+    for (int r = 0; r < kRows; ++r) out[r] += one[r] * other[r];
   }
 
   static void Change(double* __restrict out, const double* __restrict before,
@@ -282,25 +218,46 @@ class Explainer::Block {
     return &products_[(depth * kPointsPerPass + q) * kRows];
   }
   double* Sum(int64_t depth, int q, int k) const {
-    return &sums_[((depth * kPointsPerPass + q) * explainer_.max_width_ + k) * kRows];
+    return &sums_[((depth * kPointsPerPass + q) * walks_.max_width() + k) * kRows];
+  }
+  double* Term(int64_t depth, int q) const { return &terms_[(depth * kPointsPerPass + q) * kRows]; }
+  double* Amount(int64_t k, int q) const { return &amounts_[(k * kPointsPerPass + q) * kRows]; }
+  int64_t PairAt(int64_t one, int64_t other) const {
+    const auto [low, high] = std::minmax(one, other);
+    return (high * (high - 1) / 2 + low) * walks_.num_outputs() * kRows;
   }
 
-  const Explainer& explainer_;
+  const Walks& walks_;
+  const Rules& rules_;
+  const Credits out_;
   Buffer<double> inputs_;  // [slots]
   Buffer<double> totals_;  // [players, outputs]
   // By depth along the present path: the last test's outcome, its player's s, the product of all
   // factors at each point, and that times the value, summed over the leaves seen below.
   Buffer<double> goes_left_, passes_, products_, sums_;
   std::vector<const Edge*> path_;
+  // Only for interactions: [pairs of players, outputs], the terms by depth, and one edge's credit.
+  Buffer<double> pairs_, terms_, amounts_;
+  std::vector<char> is_replaced_;  // By depth: whether a deeper edge has the same player.
 };
 
-void Explainer::Explain(const Batch& batch, double* values) const {
-  constexpr int kMany = 64, kFew = 8;
-  ParallelBlocks(batch.num_rows, kMany, [&](int64_t first, int64_t count) {
-    if (count > 2 * kFew) return Block<kMany>(*this).Explain(batch, first, count, values);
-    Block<kFew> block(*this);
+}  // namespace
+
+void ExplainByCovers(const Walks& walks, const Batch& batch, Credits out) {
+  Rules rules;
+  for (const Walk& walk : walks.all()) {
+    const int count = NumPoints(walk);
+    if (Size(rules) <= count) rules.resize(count + 1);
+    if (rules[count].empty()) rules[count] = GaussLegendre(count);
+  }
+  constexpr int kMany = 64, kFew = 8, kMostCachedPairs = 1 << 14;
+  const double pairs = 0.5 * walks.num_players() * walks.num_players() * walks.num_outputs();
+  const bool is_large = out.interactions && pairs > kMostCachedPairs;
+  ParallelBlocks(batch.num_rows, is_large ? kFew : kMany, [&](int64_t first, int64_t count) {
+    if (count > 2 * kFew) return Block<kMany>(walks, rules, out).Explain(batch, first, count);
+    Block<kFew> block(walks, rules, out);
     for (int64_t done = 0; done < count; done += kFew) {
-      block.Explain(batch, first + done, std::min<int64_t>(kFew, count - done), values);
+      block.Explain(batch, first + done, std::min<int64_t>(kFew, count - done));
     }
   });
 }

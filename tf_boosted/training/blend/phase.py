@@ -100,6 +100,8 @@ class MemberPhase:
         # The members have heeded the limits, which the first of them would meet.
         loop.listeners.callbacks = [c for c in loop.listeners.callbacks if c not in loop.limits]
         loop.progress.begin(count, "member", lambda: len(members.trained))
+        if loop.run.settings.prelude.network is None:
+            loop.recorder.note(unit="Member")
         members.show = loop.progress.show
         if loop.verbose:
             print(f"Blending {counted(count, 'member')} on {trainer.trial.held_out}.")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tf_boosted._util.checks import warn
 from tf_boosted.data import labels, slips
 from tf_boosted.data.columns import Categories
 from tf_boosted.data.examples import EncodedRows, Examples, check_weights
@@ -16,6 +17,7 @@ from tf_boosted.features.matching import conformed, sources_of
 from tf_boosted.features.prelude import NETWORK_FEATURES
 from tf_boosted.features.runtimes.arrays import EncodedTable
 from tf_boosted.features.schema import Schema
+from tf_boosted.heads.survival import SurvivalHead, check_events
 from tf_boosted.training.dataset import agreement
 from tf_boosted.training.dataset.copies import find_repeats
 from tf_boosted.training.dataset.dates import with_calendars
@@ -32,7 +34,8 @@ def describe_labels(run: Run, examples: Examples) -> LabelSpec:
     head = run.head
     if spec.classes and head.declared() is None and not spec.one_hot:
         slips.check_classes(spec.classes, run.team.count(len(examples)))
-    return dataclasses.replace(spec, link=implied_link(run.settings))
+    spread = head.spread_of(spec.in_order(examples.labels), examples.weights, run.team)
+    return dataclasses.replace(spec, link=implied_link(run.settings), spread=spread)
 
 
 def with_class_weights(examples: Examples, class_weight: Any, spec: LabelSpec) -> Examples:
@@ -83,6 +86,8 @@ def _first_schema(run: Run, encoded: EncodedRows, whole_data: bool) -> Schema:
 
 
 def _first_state(run: Run, spec: LabelSpec, encoded: EncodedRows, whole_data: bool) -> State:
+    if whole_data and isinstance(run.head, SurvivalHead):  # A stream's events may come later.
+        check_events(encoded, run.team)
     schema = _first_schema(run, encoded, whole_data)
     schema = with_calendars(schema, encoded.table, run) if whole_data else schema
     found = conformed(schema, sources_of(schema, encoded.table))
@@ -100,6 +105,13 @@ def _first_state(run: Run, spec: LabelSpec, encoded: EncodedRows, whole_data: bo
     return State(metadata, np.zeros(spec.num_outputs) if whole_data else start.stream_bias())
 
 
+def uncalibrated(state: State) -> State:
+    """For a model that is about to learn more."""
+    if state.calibration is not None and state.calibration.num_rows:
+        warn("Training changes the model, so its calibration is dropped. Call calibrate again.")
+    return state.with_calibration(None)
+
+
 def prepare(
     state: State, run: Run, examples: Examples, class_weight: Any, whole_data: bool
 ) -> tuple[State, Examples, EncodedRows]:
@@ -107,6 +119,7 @@ def prepare(
 
     `whole_data` is False for one batch of a stream.
     """
+    state = uncalibrated(state)
     team, metadata = run.team, state.metadata
     needs_rows = state.is_new or whole_data
     examples = weighted_rows(examples, team) if needs_rows else examples.without_zero_weights()

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import keras
@@ -99,6 +99,7 @@ class ExampleSource:
         self._reading = reading or Reading()
         self.stream: Any = None
         self.arrays: Examples | None = None
+        self.watch: Callable[[Examples], None] | None = None  # Is shown each of `batches`.
         self._is_common = False  # Whether all workers have these rows, and have yet to share them.
         self._num_rows: int | None = None  # Of a stream that all workers have, where it is known.
         self._replicas = 1  # So many of the stream's batches make a step.
@@ -276,6 +277,8 @@ class ExampleSource:
             parts = map(self.arrays.take, self._grouping.batches(self.arrays, size, rng))
             batches = map(self._own, parts)
         while (batch := shards.or_empty(self._team, next(batches, None))) is not None:
+            if self.watch is not None:
+                self.watch(batch)
             yield batch
 
 

@@ -15,13 +15,18 @@ from tf_boosted.callbacks import StopAfterNTrees
 from tf_boosted.data.stored import Spool
 from tf_boosted.distribute.collectives import has_parameter_servers
 from tf_boosted.distribute.team import Team
+from tf_boosted.ensemble.state import State
+from tf_boosted.heads.survival import SurvivalHead
 from tf_boosted.training.blend.members import BLENDING_ROWS
 from tf_boosted.training.blend.phase import MemberPhase, MemberTrainer
+from tf_boosted.training.calibration.held_rows import calibration_on
+from tf_boosted.training.calibration.survival_curves import SeenRows
 from tf_boosted.training.dataset.cache import BinCache
 from tf_boosted.training.dataset.sources import ExampleSource, FitData, Reading
 from tf_boosted.training.evaluation import evaluate
 from tf_boosted.training.fit import chief
 from tf_boosted.training.fit.loop import FitLoop, Phase, Schedule, Trainer, TreePhase
+from tf_boosted.training.fit.recorder import Recorder
 from tf_boosted.training.holdout.round_choice import Trial
 from tf_boosted.training.losses.conventions import settings_of
 from tf_boosted.training.run import Logs, Run
@@ -43,8 +48,9 @@ class Fitter:
 
     after_network = False
 
-    def __init__(self, run: Run, strategy: tf.distribute.Strategy) -> None:
-        self.run, self.strategy = run, strategy
+    def __init__(self, run: Run, strategy: tf.distribute.Strategy, recorder: Recorder) -> None:
+        self.run, self.strategy, self.recorder = run, strategy, recorder
+        self._seen = SeenRows()  # For a survival model, until it has its curve.
         self.logs: Logs = {}  # The latest.
         self.is_fitting = False
         self._stream: StreamLearner | None = None
@@ -127,7 +133,7 @@ class Fitter:
         read: Callable[[Settings, Team, Reading], FitData],
         cache: Any,
     ) -> keras.callbacks.History:
-        loop = FitLoop(self.run, model, schedule, self.record, self.after_network)
+        loop = FitLoop(self.run, model, schedule, self.record, self.recorder, self.after_network)
         if loop.is_complete():
             history = keras.callbacks.History()
             history.set_model(model)
@@ -138,24 +144,56 @@ class Fitter:
                 "cache and examples_per_layer cannot be combined: a stream keeps no bins."
             )
         bins = None if cache is None else BinCache.at(cache, self.run.team)
-        with contextlib.closing(Spool(bins.folder if bins else None)) as spool:
+        by_round = self.run.settings.examples_per_layer is None and not self.after_network
+        with (
+            self.recorder.recording("Round" if by_round else "Epoch"),
+            contextlib.closing(Spool(bins.folder if bins else None)) as spool,
+        ):
             # A network draws small batches from all over the rows, which only memory can serve.
             reading = Reading(None if self.after_network else spool, bool(bins), loop.verbose)
             data = read(self.run.settings.without_network(), self.run.team, reading)
             return self._run_loop(model, loop, schedule, dataclasses.replace(data, cache=bins))
+
+    def _count(self, source: ExampleSource | None) -> int | None:
+        if source is not None and self.run.settings.examples_per_layer is None:
+            source.whole()
+        return None if source is None or source.arrays is None else source.count()
+
+    def _rows_to_see(self, source: ExampleSource) -> SeenRows:
+        if not isinstance(self.run.head, SurvivalHead):
+            return SeenRows()
+        if self.run.settings.examples_per_layer is None:
+            return SeenRows(source.whole())
+        if source.arrays is not None:
+            return SeenRows(source.own_arrays())
+        seen = SeenRows()
+        source.watch = seen.add
+        return seen
+
+    def finished_state(self) -> State:
+        """With any survival curve, which during training comes from this worker's rows so far."""
+        return self._seen.with_curve(self.run.alone(), self.run.store.state)
 
     def _run_loop(
         self, model: keras.Model, loop: FitLoop, schedule: Schedule, data: FitData
     ) -> keras.callbacks.History:
         if not loop.limits:
             data.source.check_ends()
+        seen = self._rows_to_see(data.source)
         phases = self._phases(loop, schedule, data)
-        self._step_override, self.is_fitting = None, True
+        counts = map(self._count, (data.source, data.validation))
+        self.recorder.note(num_rows=next(counts), num_validation_rows=next(counts))
+        self._step_override, self.is_fitting, self._seen = None, True, seen
         try:
             follow_chief = functools.partial(self._follow_chief, model)
             loop.run_phases(phases, data.validation is not None, follow_chief)
+            store = self.run.store
+            store.commit(seen.with_curve(self.run, store.state, needs_events=True))
+        except KeyboardInterrupt:
+            self.run.store.commit(self.finished_state())
+            raise
         finally:
-            self.is_fitting = False
+            self.is_fitting, self._seen = False, SeenRows()
             loop.run.publish_metrics()
             for phase in phases:
                 phase.close()
@@ -173,10 +211,18 @@ class Fitter:
         trainer.start()
         (logs,) = [trainer.step(each) for each in trainer.epoch()]
         trainer.end_epoch()
+        if isinstance(run.head, SurvivalHead):
+            self._seen.add(source.whole())
         run.steps.increment()
         if limit is not None:
             limit.on_train_batch_end(0)
         return logs
+
+    def calibrate(self, data: Sequence[Any]) -> None:
+        run, (x, y, weights) = self.run, data
+        source = ExampleSource(run.settings, run.team, x, y, weights, None, "a finite dataset")
+        batches = source.one_pass()
+        run.store.commit(run.store.state.with_calibration(calibration_on(run, batches)))
 
     def evaluate(
         self,

@@ -15,6 +15,7 @@ from tf_boosted.training.fit import chief
 from tf_boosted.training.fit.best_round import resume_stoppers, with_best_round_backups
 from tf_boosted.training.fit.listeners import Listeners, are_quiet, are_stock
 from tf_boosted.training.fit.progress import TreeProgress
+from tf_boosted.training.fit.recorder import Recorder, RecordingCallback
 from tf_boosted.training.holdout.round_choice import Budget, choose_rounds
 from tf_boosted.training.run import Logs, Run
 from tf_boosted.training.trainers.memory import MemoryTrainer
@@ -60,12 +61,15 @@ class TreePhase:
             self._trainer.start()
         return self._trainer
 
-    def start_and_choose(self, run: Run, verbose: int) -> None:
+    def start_and_choose(self, loop: "FitLoop") -> None:
         """Starts, and notes in the model how many rounds do best on held-out rows."""
         trainer = self._trainer = self._make_trainer()
         assert isinstance(trainer, MemoryTrainer)
-        if choices := choose_rounds(run, *trainer.start_new(), verbose):
+        run = loop.run
+        if found := choose_rounds(run, *trainer.start_new(), loop.verbose):
+            choices, losses, stride = found
             trainer.amend(run.store.state.with_choices(**choices._asdict()))
+            loop.recorder.note_trial(losses, stride)
 
     def train(self, loop: "FitLoop", epoch: int) -> None:
         trainer = self.start()
@@ -105,9 +109,10 @@ class FitLoop:
         model: keras.Model,
         schedule: Schedule,
         record: Callable[[Logs], Logs],
+        recorder: Recorder,
         after_network: bool = False,
     ) -> None:
-        self.run, self.model, self._show_logs = run, model, record
+        self.run, self.model, self._show_logs, self.recorder = run, model, record, recorder
         self._streaming = run.settings.examples_per_layer is not None
         self._after_network = after_network
         epochs = None if after_network else check_optional_integer("epochs", schedule.epochs, 0)
@@ -212,7 +217,7 @@ class FitLoop:
         if expected is None and target is not None and not self._streaming:
             expected = self.first_epoch + target - rounds
         self.listeners = Listeners(
-            [*self.callbacks, self.progress],
+            [RecordingCallback(self.recorder), *self.callbacks, self.progress],
             add_history=True,
             model=self.model,
             verbose=self.verbose,
@@ -238,7 +243,7 @@ class FitLoop:
         store, team, self._has_validation = self.run.store, self.run.team, has_validation
         was_new = store.state.num_attempts == 0
         if self.is_left_to_choose and isinstance(phases[0], TreePhase) and not self.num_rounds():
-            phases[0].start_and_choose(self.run, self.verbose)
+            phases[0].start_and_choose(self)
         self.heed_chosen_rounds()
         self._prepare_callbacks(phases[0].start().steps_per_epoch)
         self.model.stop_training = False

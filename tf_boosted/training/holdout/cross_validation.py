@@ -8,6 +8,7 @@ from tf_boosted._util.checks import check_integer
 from tf_boosted.data.examples import Examples
 from tf_boosted.ensemble.merging import mean_of
 from tf_boosted.ensemble.state import State
+from tf_boosted.training.calibration.survival_curves import SeenRows
 from tf_boosted.training.dataset.structure import group_hashes
 from tf_boosted.training.dataset.training_rows import TrainingRows
 from tf_boosted.training.evaluation import evaluate
@@ -73,6 +74,7 @@ def validate(
     state = mean_of(
         models, [1 / len(models)] * len(models), rows.state.known, found.states[0].centred
     )
+    state = SeenRows(rows.examples).with_curve(run, state)
 
     weightless = np.setdiff1d(np.arange(len(given)), kept)  # No fold has seen these.
     predictions = run.trained(state).predictions(given.table.take(weightless))

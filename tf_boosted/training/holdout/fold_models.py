@@ -47,7 +47,7 @@ def strata_of(run: Run, rows: TrainingRows) -> np.ndarray:
     """For each example, a number by which folds should be alike: its class, or its label."""
     if run.settings.grouping.is_relative:
         return np.zeros(len(rows.examples))
-    return rows.encoded.labels[:, 0]
+    return run.head.outcomes(rows.encoded.labels)[:, 0]
 
 
 Watch = Callable[[int, float, list[State]], None]  # The rounds, the loss, and `Race.states` so far.

@@ -73,7 +73,7 @@ def trial_folds(
     folds = usable(folds_of(dealt(units, strata_of(run, rows), _FOLDS, team), _FOLDS), team)
     # The rows of a group tell less than as many others would.
     num_units = _count(units, enough * _FOLDS, team)
-    count = min(telling_rows(rows.state.known.labels, rows.encoded, team), 2 * num_units)
+    count = min(telling_rows(run, rows.state.known.labels, rows.encoded), 2 * num_units)
     folds = folds[: math.ceil(enough * _FOLDS / count)]
     return folds, f"{counted(len(folds), 'held-out fifth')} of the {kind}"
 
@@ -136,14 +136,17 @@ class Trial(NamedTuple):
         return found, rounds
 
 
-def choose_rounds(run: Run, rows: TrainingRows, prepared: Prepared, verbose: int) -> Choices | None:
-    """None if too little can be held out."""
+def choose_rounds(
+    run: Run, rows: TrainingRows, prepared: Prepared, verbose: int
+) -> tuple[Choices, np.ndarray, float] | None:
+    """With the held-out losses, and the rounds that each stands for. None if there are no folds."""
     trial = Trial(rows, *trial_folds(run, rows, prepared))
     if not trial.folds:
         return None
     if verbose:
         print(f"Choosing the number of trees on {trial.held_out}.")
-    _, rounds = trial.shown_race(run, Budget(), verbose)
+    found, rounds = trial.shown_race(run, Budget(), verbose)
     if verbose:
         print(f"Training {counted(rounds, 'tree')} on all rows.")
-    return Choices(rows.structure.time_column, rounds, trial.held_out)
+    choices = Choices(rows.structure.time_column, rounds, trial.held_out)
+    return choices, found.losses, rounds / found.best_round

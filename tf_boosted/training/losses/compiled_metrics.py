@@ -15,7 +15,19 @@ from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import LabelSpec
 from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.links import IDENTITY, SIGMOID
-from tf_boosted.metrics import AUC, NDCG, AveragePrecision, CurveMetric, areas_of, scored_answers
+from tf_boosted.heads.base import Head
+from tf_boosted.heads.survival import SurvivalHead
+from tf_boosted.metrics import (
+    AUC,
+    NDCG,
+    AveragePrecision,
+    Concordance,
+    CurveMetric,
+    areas_of,
+    scored_answers,
+    timed_answers,
+)
+from tf_boosted.training.losses import conventions
 from tf_boosted.training.losses.native_metrics import tally_of
 from tf_boosted.training.losses.traced_metrics import Entry, Scored, TracedMetrics
 from tf_boosted.training.settings import Settings
@@ -25,7 +37,7 @@ _BY_TASK = {
     "crossentropy": (keras.metrics.BinaryCrossentropy, keras.metrics.SparseCategoricalCrossentropy),
 }
 _BY_TASK |= {"acc": _BY_TASK["accuracy"], "ce": _BY_TASK["crossentropy"]}
-_OWN = {"ndcg": NDCG, "auc": AUC, "average_precision": AveragePrecision}
+_OWN = {"ndcg": NDCG, "auc": AUC, "average_precision": AveragePrecision, "concordance": Concordance}
 # Training metrics use about so many rows: on a million, AUC takes longer than the round.
 METRIC_SAMPLE_ROWS = 1 << 14
 Measured = tuple[dict[str, Any], np.ndarray]  # Results, and the sums that `hold` takes.
@@ -45,6 +57,18 @@ def resolve_metric(given: Any, multi_class: bool) -> tuple[keras.metrics.Metric,
         return metric, metric
     name = given if isinstance(given, str) else getattr(metric, "name", None) or metric.__name__
     return keras.metrics.MeanMetricWrapper(metric, name=name), metric
+
+
+def check_metric(metric: keras.metrics.Metric, source: Any, head: Head) -> None:
+    is_ours = type(metric).__module__.startswith("tf_boosted.")
+    if not isinstance(head, SurvivalHead):
+        if isinstance(metric, Concordance):
+            raise ValueError("Concordance is for times and events. Use CoxHead or AFTHead.")
+    elif (is_ours or conventions.builtin_name(source)) and not isinstance(metric, Concordance):
+        raise ValueError(
+            f"The metric {metric.name!r} would take censored times for true ones. Use "
+            "'concordance', or a function of your own."
+        )
 
 
 def _entries(settings: Settings, spec: LabelSpec) -> dict[str, Entry]:
@@ -79,7 +103,7 @@ class CompiledMetrics:
         tallies = {name: tally_of(*entry, settings, spec) for name, entry in entries.items()}
         self._tallies = {name: tally for name, tally in tallies.items() if tally is not None}
         self._curves = {
-            name: NativeMetric(metric._kind, weighted=weighted)
+            name: metric._native(weighted)
             for name, (metric, _, weighted) in entries.items()
             if isinstance(metric, CurveMetric)
         }
@@ -118,14 +142,17 @@ class CompiledMetrics:
 
     def _keep_answers(self, rows: Scored) -> None:
         spec, scores, labels = self._spec, rows.logits, rows.labels
-        link = self._settings.head.link(spec)
-        # A sigmoid keeps the order, but rounds confident scores into ties.
-        if link not in (SIGMOID, IDENTITY):
-            scores = link(scores.astype(self._settings.dtype))
-        if spec.classes and spec.num_outputs > 1:
-            labels = labels == np.arange(spec.num_outputs)
+        head, link = self._settings.head, self._settings.head.link(spec)
         weights = None if rows.weights is None else rows.weights * np.float64(rows.weight_unit)
-        self._answers.append(scored_answers(labels, scores, weights))
+        if isinstance(head, SurvivalHead):
+            self._answers.append(timed_answers(labels, scores * head.risk_sign, weights))
+        else:
+            # A sigmoid keeps the order, but rounds confident scores into ties.
+            if link not in (SIGMOID, IDENTITY):
+                scores = head.for_keras_metric(link(scores.astype(self._settings.dtype)))
+            if spec.classes and spec.num_outputs > 1:
+                labels = labels == np.arange(spec.num_outputs)
+            self._answers.append(scored_answers(labels, scores, weights))
         self._num_answers += scores.size
         while self._num_answers - self._answers[0].shape[1] >= self._most_answers:
             self._num_answers -= self._answers.popleft().shape[1]
@@ -156,7 +183,7 @@ class CompiledMetrics:
             self.hold(sums := self._team.sum(self._sums))
             found |= self._tallied(sums)
         if self._curves:
-            own = np.concatenate([np.empty((3, 0)), *self._answers], axis=1)
+            own = np.concatenate(self._answers or [np.empty((0, 0))], axis=1)
             areas = areas_of(list(self._curves.values()), self._team.gather(own))
             found |= zip(self._curves, areas.tolist(), strict=True)
         return {name: found.pop(name) for name in self._names if name in found} | found

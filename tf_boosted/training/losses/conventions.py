@@ -41,7 +41,7 @@ def keras_arguments(
         predictions = logits if wants_logits else head.link(spec)(logits)
         if spec.classes and name in ("accuracy", "iou", "meaniou"):
             predictions = tf.round(predictions)
-        return labels, predictions
+        return labels, head.for_keras_metric(predictions) if name else predictions
     if binary:
         logits = tf.concat([-logits / 2, logits / 2], axis=1)
     if name in ("accuracy", "iou", "meaniou") and settings.get("sparse_y_pred", True):

@@ -70,8 +70,7 @@ class WorkerStep:
             y = tf.concat([tf.cast(_matrix(part), tf.float64) for part in parts], axis=1)
         if not spec.classes:
             values = self.head.repeated(tf.cast(_matrix(y), tf.float64))
-            low, high = self.head.label_range
-            return tf.where((values >= low) & (values <= high), values, np.float64(np.nan))
+            return tf.where(self.head.are_valid(values), values, np.float64(np.nan))
         if y.shape.rank == 2 and y.shape[1] != 1 and (spec.one_hot or y.shape[1]):
             return tf.cast(tf.argmax(y, axis=1), tf.float64)[:, None]
         keys = tuple(map(columns.category_text, spec.classes))
@@ -96,6 +95,7 @@ class WorkerStep:
         offsets = tf.zeros([0, spec.num_outputs], tf.float64)
         if prelude.offset_column is not None:
             offsets = tf.cast(_matrix(inputs[prelude.offset_column]), tf.float64)
+            offsets = prelude.reaching(offsets, offsets.shape[1])
             offsets = tf.boolean_mask(offsets, kept) + np.zeros(spec.num_outputs)
         return {
             **_kept_batch(encode_tensors(self.metadata.schema, inputs), kept),

@@ -225,6 +225,7 @@ class BestConstant:
         bring an unknown loss from zero to labels of any scale."""
         run = self.run
         is_unknown = not (run.objective(self.spec).is_heads_loss or self.spec.classes)
-        if is_unknown and run.settings.center_bias and run.config.bias_tolerance is None:
+        is_far = is_unknown or run.head.starts_at_best
+        if is_far and run.settings.center_bias and run.config.bias_tolerance is None:
             return self.bias
         return np.zeros(self.spec.num_outputs)

@@ -8,9 +8,9 @@ import numpy as np
 from tf_boosted.config import MAX_DEPTH, LearnerConfig
 from tf_boosted.data.examples import EncodedRows
 from tf_boosted.data.labels import LabelSpec
-from tf_boosted.distribute.team import Team
 from tf_boosted.ensemble.state import Metadata
 from tf_boosted.features.schema import Schema
+from tf_boosted.training.run import Run
 from tf_boosted.training.settings import Settings
 from tf_boosted.training.start.centring import BestConstant
 
@@ -37,9 +37,9 @@ def _example_weight(start: BestConstant) -> float:
     return weight * encoded.weight_unit * curvature
 
 
-def telling_rows(spec: LabelSpec, encoded: EncodedRows, team: Team) -> float:
+def telling_rows(run: Run, spec: LabelSpec, encoded: EncodedRows) -> float:
     """The number of rows, or less if nearly all are of one class, or have the label zero."""
-    labels = encoded.labels
+    labels, team = run.head.outcomes(encoded.labels), run.team
     if spec.classes and labels.shape[1] == 1:
         counts = team.sum(np.bincount(labels[:, 0].astype(np.intp), minlength=len(spec.classes)))
         num_rows, others = counts.sum(), counts.sum() - counts.max()
@@ -67,8 +67,11 @@ def choose(start: BestConstant, schema: Schema, whole_data: bool) -> dict[str, f
     example, num_rows = _example_weight(start), run.team.count(len(start.encoded.labels))
     chosen = {name: count * example for name, count in IN_EXAMPLES.items()}
     if whole_data:
-        telling = telling_rows(spec, start.encoded, run.team)
+        telling = telling_rows(run, spec, start.encoded)
         chosen |= _by_size(num_rows, telling, sum(schema.widths.values()), spec)
+        if run.config.interaction_constraints == ():  # Many small steps make a shape smooth.
+            chosen["max_leaves"] = max(chosen["max_leaves"] // 12, 3)
+            chosen["split_noise"] *= 2.5
         # Rows of a rare class start with next to no Hessian, and must still be able to fill a leaf.
         chosen["min_node_weight"] *= telling / num_rows
         chosen["category_smoothing"] *= max(telling / num_rows, 0.2)
@@ -92,25 +95,25 @@ def resolved(config: LearnerConfig, chosen: Mapping[str, float], streaming: bool
     return config.replace(**{k: v for k, v in values.items() if getattr(config, k) is None})
 
 
-def choice_lines(metadata: Metadata, settings: Settings) -> list[str]:
-    """For `summary`: what the first `fit` took from the data."""
+def choice_facts(metadata: Metadata, settings: Settings) -> list[tuple[str, str]]:
+    """What the first `fit` took from the data, as the two halves of each line of `summary`."""
     given, (time_column, rounds, held_out, members, *shares) = settings.config, metadata.choices
     used = resolved(given, metadata.defaults, streaming=settings.examples_per_layer is not None)
     values = {
         name: getattr(used, name) for name in metadata.defaults if getattr(given, name) is None
     }
     chosen = ", ".join(f"{name}={value:.3g}" for name, value in values.items() if value is not None)
-    lines = [f"Chosen from the data: {chosen}"] if chosen else []
+    facts = [("Chosen from the data:", chosen)] if chosen else []
     if members:
         blend = ", ".join(f"{name} {own:.0%}" for name, own in members)
-        lines.append(f"Blend of trees, chosen on {held_out}: {blend}")
+        facts.append((f"Blend of trees, chosen on {held_out}:", blend))
     elif rounds is not None:
-        lines.append(f"Number of trees: {rounds:,}, chosen on {held_out}")
+        facts.append(("Number of trees:", f"{rounds:,}, chosen on {held_out}"))
     if settings.prelude.network and held_out:
-        lines.append(f"The network's share of the logits: {sum(shares):.0%}")
+        facts.append(("The network's share of the logits:", f"{sum(shares):.0%}"))
     if time_column is not None:
         reason = "" if time_column == settings.time_column else ", as the rows were sorted by it"
-        lines.append(f"Ordered in time by {time_column!r}{reason}")
+        facts.append(("Ordered in time by", f"{time_column!r}{reason}"))
     if settings.group_column is not None:
-        lines.append(f"Grouped by {settings.group_column!r}")
-    return lines
+        facts.append(("Grouped by", repr(settings.group_column)))
+    return facts

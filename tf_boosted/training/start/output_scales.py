@@ -30,6 +30,8 @@ def _balance(start: BestConstant) -> tuple[np.ndarray, np.ndarray]:
     """The factors of each output's gradient and Hessian."""
     run, spec, config = start.run, start.spec, start.run.config
     ones = np.ones(spec.num_outputs)
+    if run.objective(spec).is_heads_loss and (units := run.head.units(spec)):
+        return np.array(units), np.square(units)
     if spec.num_outputs == 1 or run.head.has_one_scale(spec) or not config.balance_outputs:
         return ones, ones
     hessians = ones

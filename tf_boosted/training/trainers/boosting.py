@@ -41,6 +41,7 @@ def start_booster(
     max_step = config.max_step or run.head.max_step(metadata.labels)
     scales = np.reshape(metadata.output_scales, (-1, 3))
     scales[:, 2] = config.max_step or np.minimum(scales[:, 2], max_step)
+    is_even = not run.head.units(metadata.labels)  # A learned scale weighs the rows too.
     given = dict(vars(config), **constraint_inputs(config, metadata))
     options = BoosterOptions(
         **{n: given[n] for n in BoosterOptions.__annotations__ if n in given and n not in _ADAPTED},
@@ -48,7 +49,7 @@ def start_booster(
         loss="external" if native is None else native.name,
         loss_parameters=np.array(() if native is None else native.parameters, np.float64),
         counted=streaming or config.min_examples_per_leaf > 1,
-        allow_narrow=in_memory is not None and _has_even_weights(in_memory, run),
+        allow_narrow=in_memory is not None and is_even and _has_even_weights(in_memory, run),
         weight_unit=metadata.weight_unit,
         output_scales=scales,
         max_step=math.inf if metadata.output_scales else max_step,

@@ -1,0 +1,1 @@
+"""Fits probabilities, intervals and survival curves to the outputs of finished trees."""
