@@ -1,5 +1,6 @@
 """The kinds of tree model that a preset blends, and their training."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ BLENDING_ROWS = 20_000  # So many are held out, if five folds have them.
 _LARGE_TABLE = 250_000  # With more rows, only the first two recipes are used.
 # A member with more rounds gains nothing from keeping its folds' models, which would treble it.
 _MOST_BAGGED_ROUNDS = 400
+_MOST_LAYERS = 8  # Of an oblivious tree.
 
 
 class _Recipe(NamedTuple):
@@ -27,10 +29,15 @@ class _Recipe(NamedTuple):
     leaves_factor: int = 1
     feature_fraction: float | None = None
     split_noise: float | None = None
+    is_oblivious: bool = False
 
     def config(self, given: LearnerConfig, used: LearnerConfig) -> LearnerConfig:
         changes: dict[str, float | None] = {"split_noise": self.split_noise}
-        if used.max_leaves and not given.max_leaves:
+        if self.is_oblivious:
+            assert used.max_leaves
+            depth = min(round(math.log2(used.max_leaves * self.leaves_factor)), _MOST_LAYERS)
+            given = given.replace(weak_learner_type="oblivious", max_tree_depth=depth)
+        elif used.max_leaves and not given.max_leaves:
             changes["max_leaves"] = used.max_leaves * self.leaves_factor
             changes["max_tree_depth"] = used.max_tree_depth
         if given.feature_fraction_per_tree is None:
@@ -43,6 +50,8 @@ _RECIPES = (
     _Recipe("varied", True, 1, 0.5, 1.5),
     _Recipe("deep", False, 3, 0.5, 3.0),
 )
+# It takes as long as the others together, which only a combined model has to spare.
+_OBLIVIOUS = _Recipe("oblivious", False, 8, None, 3.0, is_oblivious=True)
 
 
 class Member(NamedTuple):
@@ -64,7 +73,14 @@ class Members:
         self.show: Callable[[Logs], None] = lambda logs: None
         is_large = run.team.count(len(trial.rows.examples)) > _LARGE_TABLE
         is_alone = run.config.max_number_of_unique_feature_columns  # Each would choose its own.
-        self._recipes = _RECIPES[: 1 if is_alone else 2 if is_large else None]
+        self._recipes: tuple[_Recipe, ...] = _RECIPES[: 1 if is_alone else 2 if is_large else None]
+        given, defaults = run.config, trial.rows.state.known.defaults
+        self._used = resolved(given, defaults, streaming=False)
+        is_free = (
+            self._used.max_leaves and not given.max_leaves and given.pruning_mode == "pre_prune"
+        )
+        if run.settings.prelude.network and is_free and not is_large:
+            self._recipes += (_OBLIVIOUS,)
 
     def __len__(self) -> int:
         return len(self._recipes)
@@ -77,9 +93,8 @@ class Members:
         index, run = len(self.trained), self._run
         recipe = self._recipes[index]
         trial = self._with_sums if recipe.has_sums else self._plain
-        used = resolved(run.config, trial.rows.state.known.defaults, streaming=False)
         own = run.with_settings(
-            config=recipe.config(run.config, used), seed=run.settings.seed + index
+            config=recipe.config(run.config, self._used), seed=run.settings.seed + index
         )
         found, rounds = trial.race(own, self._budget, self._watch)
         held = self.held.logits(found.states)

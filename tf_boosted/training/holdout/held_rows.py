@@ -59,22 +59,28 @@ class HeldRows:
             counts = tried[_best(losses)]
         return counts / counts.sum(), losses[_best(losses)]
 
+    def _trust(self, usual: Logits, other: Logits) -> float:
+        """The best share of `other`. In time order, that is the least that any period gives it."""
+        shares = np.arange(_STEPS + 1) / _STEPS
+        losses = self.losses([blend([usual, other], [1 - share, share]) for share in shares])
+        curves = losses.T if self._are_periods else [losses.sum(axis=1)]
+        return float(shares[min(map(_best, curves))])
+
     def best_shares(self, models: Sequence[Logits]) -> np.ndarray:
-        """Every model gets some, unless that does clear harm."""
+        """Every model gets some, unless that does clear harm.
+
+        In time order a lead is often one period's luck, so the first gives way only as all agree.
+        """
         if len(models) == 1:
             return np.ones(1)
         (free, loss), (even, other) = (
             self._picked(models, np.full(len(models), n)) for n in (0, 1)
         )
-        return even if other <= loss + _CLEAR_HARM * abs(loss) else free
+        shares = even if other <= loss + _CLEAR_HARM * abs(loss) else free
+        trust = self._trust(models[0], blend(models, shares)) if self._are_periods else 1.0
+        return trust * shares + (1 - trust) * np.eye(len(models))[0]
 
     def network_share(self, trees: Logits, network: Logits) -> float:
-        """Half the odds of the best, since only the trees go on to learn from all the rows.
-
-        In time order that is the least that any period gives, as a network drifts with the times.
-        """
-        shares = np.arange(_STEPS + 1) / _STEPS
-        losses = self.losses([blend([trees, network], [1 - share, share]) for share in shares])
-        curves = losses.T if self._are_periods else [losses.sum(axis=1)]
-        best = float(shares[min(map(_best, curves))])
+        """Half the odds of the best, since only the trees go on to learn from all the rows."""
+        best = self._trust(trees, network)
         return best / (2 - best)
