@@ -1,5 +1,7 @@
 """`preset="accurate"` for models of trees alone."""
 
+import re
+
 import keras
 import numpy as np
 import pandas as pd
@@ -134,6 +136,9 @@ def test_in_time_order_the_latest_rows_are_learned_too():
     x.loc[280:, "new"] = 1
     model = fitted(Regressor(**QUICK, time_column="day"), x, Y + 20 * x["new"])
     assert (model.predict(x[280:])[:, 0] - Y[280:]).mean() > 17
+    blend = next(line for line in summary_of(model).splitlines() if "Blend of trees" in line)
+    assert blend.count("plain") == 1 and "deep" not in blend
+    assert sum(map(int, re.findall(r"(\d+)%", blend))) == pytest.approx(100, abs=1)
 
 
 @pytest.mark.parametrize("steps", [15, 70], ids=["first member", "later"])

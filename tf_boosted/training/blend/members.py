@@ -45,11 +45,10 @@ class _Recipe(NamedTuple):
         return given.replace(**{k: v for k, v in changes.items() if getattr(given, k) is None})
 
 
-_RECIPES = (
-    _Recipe("plain"),
-    _Recipe("varied", True, 1, 0.5, 1.5),
-    _Recipe("deep", False, 3, 0.5, 3.0),
-)
+PLAIN, _VARIED = _Recipe("plain"), _Recipe("varied", True, 1, 0.5, 1.5)
+_RECIPES = (PLAIN, _VARIED, _Recipe("deep", False, 3, 0.5, 3.0))
+# A few periods say little about which kind will do best later. Other seeds help whatever comes.
+_IN_TIME_ORDER = (PLAIN, _VARIED, PLAIN, PLAIN)
 # It takes as long as the others together, which only a combined model has to spare.
 _OBLIVIOUS = _Recipe("oblivious", False, 8, None, 3.0, is_oblivious=True)
 
@@ -71,16 +70,21 @@ class Members:
         self.trained: list[Member] = []
         self.unfinished: list[State] = []  # The folds' models of the member that is under way.
         self.show: Callable[[Logs], None] = lambda logs: None
-        is_large = run.team.count(len(trial.rows.examples)) > _LARGE_TABLE
-        is_alone = run.config.max_number_of_unique_feature_columns  # Each would choose its own.
-        self._recipes: tuple[_Recipe, ...] = _RECIPES[: 1 if is_alone else 2 if is_large else None]
-        given, defaults = run.config, trial.rows.state.known.defaults
-        self._used = resolved(given, defaults, streaming=False)
+        self._used = resolved(run.config, trial.rows.state.known.defaults, streaming=False)
+        self._recipes = self._chosen_recipes()
+
+    def _chosen_recipes(self) -> tuple[_Recipe, ...]:
+        run, rows, given = self._run, self._plain.rows, self._run.config
+        if given.max_number_of_unique_feature_columns:  # Each would choose its own.
+            return (PLAIN,)
+        if run.team.count(len(rows.examples)) > _LARGE_TABLE:
+            return _RECIPES[:2]
+        if is_in_time_order(run, rows):
+            return _IN_TIME_ORDER
         is_free = (
             self._used.max_leaves and not given.max_leaves and given.pruning_mode == "pre_prune"
         )
-        if run.settings.prelude.network and is_free and not is_large:
-            self._recipes += (_OBLIVIOUS,)
+        return (*_RECIPES, _OBLIVIOUS) if run.settings.prelude.network and is_free else _RECIPES
 
     def __len__(self) -> int:
         return len(self._recipes)

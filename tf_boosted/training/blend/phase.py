@@ -1,11 +1,12 @@
 """The phase of `fit` that a preset has in place of the trees'. An epoch is one member."""
 
+import collections
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
 from tf_boosted.ensemble.merging import mean_of
 from tf_boosted.ensemble.state import State
-from tf_boosted.training.blend.members import Member, Members
+from tf_boosted.training.blend.members import PLAIN, Member, Members
 from tf_boosted.training.dataset.sources import FitData
 from tf_boosted.training.evaluation import SampledLogs
 from tf_boosted.training.fit.loop import FitLoop
@@ -40,17 +41,20 @@ class MemberTrainer:
     def _blend(self, members: Sequence[Member]) -> tuple[State, float]:
         """With its loss on the held-out rows."""
         held, logits = self.members.held, [member.held for member in members]
-        shares = held.best_shares(logits).tolist()
+        shares = held.best_shares(logits, [m.name == PLAIN.name for m in members]).tolist()
         kept = [(member, own) for member, own in zip(members, shares, strict=True) if own]
         state = self._merged([(s, own * part) for member, own in kept for s, part in member.models])
         blended, share = blend(logits, shares), 0.0
         if self._network is not None:
             share = held.network_share(blended, self._network)
             blended = blend([blended, self._network], [1 - share, share])
+        by_kind = collections.defaultdict[str, float](float)
+        for member, own in kept:
+            by_kind[member.name] += own
         chosen = state.with_choices(
             num_rounds=members[0].rounds,
             held_out=self.trial.held_out,
-            members=tuple((member.name, own) for member, own in kept),
+            members=tuple(by_kind.items()),
             network_share=share,
         )
         return chosen, float(held.losses([blended]).sum())

@@ -66,10 +66,10 @@ class HeldRows:
         curves = losses.T if self._are_periods else [losses.sum(axis=1)]
         return float(shares[min(map(_best, curves))])
 
-    def best_shares(self, models: Sequence[Logits]) -> np.ndarray:
+    def best_shares(self, models: Sequence[Logits], are_usual: Sequence[bool]) -> np.ndarray:
         """Every model gets some, unless that does clear harm.
 
-        In time order a lead is often one period's luck, so the first gives way only as all agree.
+        In time order a lead is often one period's luck, so the usual ones yield only as all agree.
         """
         if len(models) == 1:
             return np.ones(1)
@@ -77,8 +77,11 @@ class HeldRows:
             self._picked(models, np.full(len(models), n)) for n in (0, 1)
         )
         shares = even if other <= loss + _CLEAR_HARM * abs(loss) else free
-        trust = self._trust(models[0], blend(models, shares)) if self._are_periods else 1.0
-        return trust * shares + (1 - trust) * np.eye(len(models))[0]
+        if not self._are_periods:
+            return shares
+        usual = np.divide(are_usual, sum(are_usual))
+        trust = self._trust(blend(models, usual), blend(models, shares))
+        return trust * shares + (1 - trust) * usual
 
     def network_share(self, trees: Logits, network: Logits) -> float:
         """Half the odds of the best, since only the trees go on to learn from all the rows."""
