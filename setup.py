@@ -57,7 +57,8 @@ class BuildOps(build_ext):
 
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
             objects = list(pool.map(compile_source, ext.sources))
-        run_compiler("-shared", *objects, *self.link_flags(temp), "-o", str(library))
+        extra = shlex.split(os.environ.get("LDFLAGS", ""))
+        run_compiler("-shared", *objects, *self.link_flags(temp), *extra, "-o", str(library))
 
     def link_flags(self, temp: Path) -> list[str]:
         if sys.platform == "darwin":

@@ -103,12 +103,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of tables")
     parser.add_argument("output", type=Path, help="a JSON file; what it holds already is kept")
-    parser.add_argument("--tables", nargs="+", required=True)
-    parser.add_argument("--peers", nargs="+", default=list(PEERS), choices=PEERS)
+    parser.add_argument("--tables", nargs="+", help="by default, all")
+    parser.add_argument("--peers", nargs="+", default=list(PEERS)[:3], choices=PEERS)
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
     recorded = json.loads(args.output.read_text()) if args.output.exists() else {}
-    for name in args.tables:
+    described = json.loads((args.data / "datasets.json").read_text())
+    for name in args.tables or [info["name"] for info in described]:
         classes, splits = read_for_peers(args.data, name)
         settings = boosters.Settings(
             2000, None, None, None, classes=classes, stops_early=True, threads=args.threads

@@ -78,7 +78,8 @@ def main() -> None:
     peers, kinds = list(next(iter(harder.values()))), dict[str, list[Any]]()
     print_table(["Table", *args.models, *peers], [])
     dated = [name for name in recorded if read_table(args.data, name)[0].get("dates")]
-    for name in args.tables or [*harder, *dated]:
+    plain = [name for name in harder if name in recorded] or sorted(recorded.keys() - dated)
+    for name in args.tables or [*plain, *dated]:
         best = min(recorded[name].values())
         losses, times = _ratios(args, name, best)
         losses = np.r_[losses, [harder.get(name, {}).get(peer, np.nan) / best for peer in peers]]

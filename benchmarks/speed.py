@@ -136,7 +136,6 @@ def compare(key: str, folder: Path | None, repeats: int) -> dict[str, Any]:
         "peer": peer,
         "ours": median(peer, "ours"),
         "theirs": median(peer, "seconds"),
-        "target": work.target,
         "loss": median(peer, "our loss") / median(peer, "loss"),
         "megabytes": {name: round(median(name, "megabytes")) for name in runs},
     }
@@ -149,12 +148,11 @@ def _duration(seconds: float) -> str:
 def report(rows: list[dict[str, Any]], chart: Path | None) -> None:
     ratios = [row["theirs"] / row["ours"] for row in rows]
     print_table(
-        ["Work", "Ours", "Fastest peer", "Its time", "Faster by", "Aim", "Loss ratio"],
+        ["Work", "Ours", "Fastest peer", "Its time", "Faster by", "Loss ratio"],
         [
             [
                 *(row["title"], _duration(row["ours"]), row["peer"], _duration(row["theirs"])),
-                *(f"{ratio:.2f}", f"{row['target']:.2g}" if row["target"] else ""),
-                f"{row['loss']:.3f}",
+                *(f"{ratio:.2f}", f"{row['loss']:.3f}"),
             ]
             for row, ratio in zip(rows, ratios, strict=True)
         ],
@@ -163,18 +161,17 @@ def report(rows: list[dict[str, Any]], chart: Path | None) -> None:
         return
     import matplotlib.pyplot as plt
 
-    shown = [(r, ratio) for r, ratio in zip(rows, ratios, strict=True) if (r["target"] or 0) >= 1]
+    shown = {
+        row["title"]: ratio
+        for row, ratio in zip(rows, ratios, strict=True)
+        if not row["peer"].startswith("tf_boosted")
+    }
     figure, axis = plt.subplots(figsize=(8.5, 0.3 * len(shown) + 1), layout="constrained")
-    titles = [row["title"] for row, _ in shown]
-    colours = ["C0" if ratio >= row["target"] else "C1" for row, ratio in shown]
-    axis.barh(titles, [ratio for _, ratio in shown], color=colours)
-    for place, (row, ratio) in enumerate(shown):
-        axis.text(max(ratio, row["target"]), place, f"  {ratio:.1f}", va="center")
-    axis.plot([row["target"] for row, _ in shown], titles, "k|", markersize=14, label="Aim")
-    axis.set(xlabel="Times as fast as the fastest peer (orange: short of the aim)")
+    axis.bar_label(axis.barh(list(shown), list(shown.values())), fmt=" %.2g")
+    axis.axvline(1, color="black", linewidth=1)
+    axis.set(xlabel="Times as fast as the fastest peer")
     axis.margins(x=0.1, y=0.02)
     axis.invert_yaxis()
-    axis.legend()
     figure.savefig(chart, dpi=90)
 
 

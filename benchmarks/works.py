@@ -1,4 +1,4 @@
-"""The shapes of data that speed is measured on, and the ratio that each aims for."""
+"""The shapes of data that speed is measured on."""
 
 from __future__ import annotations
 
@@ -50,7 +50,6 @@ def table(name: str, folder: Path) -> Splits:
 @dataclasses.dataclass(frozen=True)
 class Work:
     title: str
-    target: float | None
     data: Callable[[Any], Splits]
     settings: Settings = _DEFAULT
     # "fit"; "reach", our time to a peer's final validation loss; "predict"; "row"; or "frame row".
@@ -70,16 +69,15 @@ _leaves = Settings(depth=None, leaves=255, classes=0)
 _xgboost, _quantised = ("xgboost",), ("lightgbm-quantised",)
 
 WORKS = {
-    "dense": Work("1M x 28, binary", 3, _million),
+    "dense": Work("1M x 28, binary", _million),
     "sampled": Work(
-        "1M x 28, with our default row sampling", 5, _million, Settings(own_defaults=True)
+        "1M x 28, with our default row sampling", _million, Settings(own_defaults=True)
     ),
     "dense-again": Work(
-        "1M x 28, a second fit in the process", 3, _million, warm=True, peers=_quantised
+        "1M x 28, a second fit in the process", _million, warm=True, peers=_quantised
     ),
     "sampled-again": Work(
         "1M x 28, sampled, a second fit in the process",
-        5,
         _million,
         Settings(own_defaults=True),
         warm=True,
@@ -87,35 +85,30 @@ WORKS = {
     ),
     "large": Work(
         "10M x 28",
-        3,
         functools.partial(dense, 10_000_000, 28),
         peers=("lightgbm-quantised", "lightgbm"),
     ),
     "leaves": Work(
-        "1M x 28, regression, 255 leaves", 2, functools.partial(_million, regression=True), _leaves
+        "1M x 28, regression, 255 leaves", functools.partial(_million, regression=True), _leaves
     ),
     "wide": Work(
         "50k x 1,000",
-        2,
         functools.partial(dense, 50_000, 1000),
         peers=("catboost", "lightgbm-quantised", "lightgbm", "xgboost"),
     ),
     "sparse": Work(
         "200k x 50,000, 0.1% stored",
-        1.5,
         sparse,
         peers=("xgboost", "catboost", "lightgbm-quantised"),
     ),
-    "flights": Work("flights, from strings", 2, functools.partial(table, "flights")),
+    "flights": Work("flights, from strings", functools.partial(table, "flights")),
     "flights-defaults": Work(
         "flights, with our default statistics",
-        None,
         functools.partial(table, "flights"),
         Settings(own_defaults=True),
     ),
     "adult": Work(
         "adult, 500 trees, with validation",
-        1.5,
         functools.partial(table, "adult"),
         Settings(trees=500),
         validates=True,
@@ -123,7 +116,6 @@ WORKS = {
     **{
         name: Work(
             f"{name}, to the peer's loss",
-            4,
             functools.partial(table, name),
             Settings(classes=classes),
             "reach",
@@ -133,19 +125,17 @@ WORKS = {
     },
     "sooner": Work(
         "1M x 28, to the peer's loss, any options",
-        5,
         _million,
         timed="reach",
         options={"num_trees": 50, "learning_rate": 0.5},
     ),
-    "predict": Work("Predict, 100 trees", 3, _small, timed="predict", peers=_xgboost),
+    "predict": Work("Predict, 100 trees", _small, timed="predict", peers=_xgboost),
     "predict-1000": Work(
-        "Predict, 1,000 trees", 3, _small, Settings(trees=1000), "predict", peers=_xgboost
+        "Predict, 1,000 trees", _small, Settings(trees=1000), "predict", peers=_xgboost
     ),
     **{
         f"oblivious-{trees}": Work(
             f"Predict, {trees:,} oblivious trees",
-            1.2,
             _small,
             Settings(trees=trees, oblivious=True),
             "predict",
@@ -155,32 +145,28 @@ WORKS = {
     },
     "predict-leaves": Work(
         "Predict, 255 leaves",
-        2,
         functools.partial(_small, regression=True),
         _leaves,
         "predict",
         peers=("xgboost", "lightgbm"),
     ),
-    "row": Work("Predict one row, array", 1, _small, timed="row", peers=_xgboost),
-    "frame-row": Work("Predict one row, DataFrame", 1, _small, timed="frame row", peers=_xgboost),
-    "threads": Work("1M x 28, two threads", 1.7, _million, peers=("tf_boosted, one thread",)),
+    "row": Work("Predict one row, array", _small, timed="row", peers=_xgboost),
+    "frame-row": Work("Predict one row, DataFrame", _small, timed="frame row", peers=_xgboost),
+    "threads": Work("1M x 28, two threads", _million, peers=("tf_boosted, one thread",)),
     "crowded": Work(
         "1M x 28, 16 threads on the same cores",
-        None,
         _million,
         peers=("tf_boosted",),
         options={"threads": 16},
     ),
     "autodiff": Work(
         "1M x 28, loss by autodiff",
-        1 / 1.5,
         _million,
         peers=("tf_boosted",),
         options={"autodiff": True},
     ),
     "streaming": Work(
         "100k x 28, streaming",
-        0.1,
         functools.partial(dense, 100_000, 28),
         peers=_xgboost,
         options={"streaming": True},

@@ -35,7 +35,7 @@ for _old, _new in {
 }.items():
     _sys.modules[f"tf_boosted.{_old}"] = _sys.modules[f"tf_boosted.{_new}"]
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BoostedTreesWarning",
     "DNNBoostedTreeCombinedClassifier",

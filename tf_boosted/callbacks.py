@@ -19,15 +19,22 @@ def _check_model(callback: keras.callbacks.Callback, model: keras.Model) -> None
 
 
 class StopAfterNTrees(keras.callbacks.Callback):
-    """Stops once the model has `n` trees, or has made more than twice as many attempts.
+    """Stops training once the model has `n` trees. A model's `num_trees` installs this callback.
 
-    The bias, if it is centred, counts as one more of each. A model's `num_trees` installs this
-    callback. A tree that is unfinished at the stop is pruned and kept, if anything is left of it.
+    A round that finds no split worth making adds no tree, so training also stops after more than
+    `2 * n` attempts. A centred bias counts as one more tree in both limits. A tree that is
+    unfinished at the stop is pruned and kept, if anything is left of it.
 
     Args:
         n: The number of trees, or with `tree_per_class` of rounds.
         override_global_step_value: If given, `model.global_step` takes this value at the stop,
             before the last `on_epoch_end`, so that whatever watches the step sees training as over.
+
+    Example:
+        ```python
+        model = tfbt.GradientBoostedDecisionTreeClassifier()
+        model.fit(x, y, callbacks=[tfbt.callbacks.StopAfterNTrees(10)])
+        ```
     """
 
     def __init__(self, n: int, override_global_step_value: int | None = None) -> None:
@@ -42,7 +49,11 @@ class StopAfterNTrees(keras.callbacks.Callback):
         super().set_model(model)
 
     def is_reached(self) -> bool:
-        """Whether the model has met the stopping rule."""
+        """Tests the stopping rule.
+
+        Returns:
+            Whether the model has met it.
+        """
         model = self.model
         wanted = self.n + model.center_bias
         return model.num_finalized_trees >= wanted or model.num_attempted_trees > 2 * wanted
@@ -58,6 +69,12 @@ class FeatureImportanceSummarySaver(keras.callbacks.Callback):
     Args:
         model_dir: The log directory. Features that no tree uses are left out.
         every_n_steps: The fewest global steps between two summaries. The last step gets one too.
+
+    Example:
+        ```python
+        model = tfbt.GradientBoostedDecisionTreeClassifier(num_trees=10)
+        model.fit(x, y, callbacks=[tfbt.callbacks.FeatureImportanceSummarySaver("logs", 5)])
+        ```
     """
 
     def __init__(self, model_dir: str | os.PathLike[str], every_n_steps: int = 1) -> None:

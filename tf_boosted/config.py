@@ -51,9 +51,94 @@ _MAX_OBLIVIOUS_DEPTH = 16
 class LearnerConfig:
     """How trees are grown. Every field is also a keyword of the models.
 
-    Regularisation acts on sums over the examples of a node. Where the best value depends on the
-    data, as for `l2` and `max_leaves`, the default is None: one is then chosen at the first `fit`,
-    and saved. `docs/settings.md` explains each field.
+    A split is chosen by its gain: how much it lowers the loss, as estimated from the sums of its
+    rows' gradients and Hessians (the loss's first and second derivatives). `l1`, `l2`,
+    `tree_complexity` and `min_node_weight` are compared with such sums, as in XGBoost.
+
+    Where the best value depends on the data, the default is None. The first `fit` then chooses a
+    value, which is saved with the model and shown by `summary`. A value that you give always holds.
+
+    Args:
+        learning_rate: The weight of each new tree. A lower rate needs more trees, and usually
+            ends at a slightly lower loss.
+        dropout_probability: The chance that a round leaves out each earlier round, and then
+            shares their weight with them, as in DART. Rounds then slow as the model grows.
+        probability_of_skipping_dropout: The chance that a round leaves nothing out.
+        l1: Shrinks each node's sum of gradients towards zero by this much, so that a leaf with
+            little evidence predicts nothing.
+        l2: Is added to each node's sum of Hessians, which pulls the values of small leaves towards
+            zero. Raise it on noisy data. By default it is the Hessian of one typical row. For
+            quantiles it is that of 1% of the rows, from 1 to 300, and for a `NormalHead` up to 30.
+        tree_complexity: The price of a split, which is taken off its gain.
+        min_node_weight: Each child of a split must have a larger sum of Hessians than this, or
+            with several outputs a larger norm. By default it is a thousandth of a typical row's
+            Hessian, and for a `GammaHead` that of 0.5% of the rows, up to 10.
+        max_tree_depth: The most splits on a path from the root to a leaf. If you give it without
+            `max_leaves`, trees grow to this depth with no limit on their leaves. By default it is
+            14, or 6 for trees that are oblivious, streamed, templated or grown layer by layer.
+        max_leaves: The most leaves of a tree, whose best splits are then made first. By default it
+            grows with the table, from 16 to 128, and is less for a rare label. If you give it
+            without `max_tree_depth`, trees may be 64 deep.
+        weak_learner_type: "normal", or "oblivious" for trees that use one test for a whole layer,
+            as CatBoost's do.
+        growing_mode: "whole_tree", or "layer_by_layer" to compute the gradients anew after each
+            layer. A child then adds to its parent's value.
+        pruning_mode: "pre_prune" makes no split of negative gain. "post_prune" makes them, and
+            removes those that are still of no use in the finished tree.
+        each_tree_start: A template: the splits that every tree starts with. It is a dict with
+            "feature" and either "threshold" or "categories", and optionally "missing_left" and
+            further such dicts as "left" and "right".
+        multi_class_strategy: How several classes or outputs are learned. "diagonal_hessian" grows
+            one tree a round, whose leaves hold a value for each. "full_hessian" also allows for
+            their joint curvature, at several times the cost. "tree_per_class" grows one for each.
+        num_quantiles: The most bins into which a numeric column is divided. Splits fall between
+            bins. 256 is taken as 255, which with the bin for missing values fits a byte.
+        categorical_split: "set" splits a set of categories from the rest, and "equality" only one.
+        feature_fraction_per_tree: The share of the columns that is drawn for each tree, of which
+            there is at least one. By default all are used.
+        feature_fraction_per_level: The share of the columns that is drawn for each layer of a tree.
+        max_number_of_unique_feature_columns: Once the model uses so many columns, it takes up no
+            more. One layer can overshoot it.
+        average_last_n_trees: Predicts with the mean of the models after each of the last so many
+            rounds.
+        average_last_percent_trees: The same for a share of the rounds, in (0, 1].
+        min_examples_per_leaf: The fewest training rows in a leaf.
+        subsample: The share of the rows that each round uses. By default it is all of them, or
+            from 50,000 rows in memory a sample by gradient of between a half and a quarter.
+        sampling_method: "uniform" gives every row the same chance, and uses them all unless you
+            give `subsample`. With "gradient" a row's chance grows with its gradient, and it counts
+            for the inverse of that chance. By default it is "uniform" if you give `subsample`.
+        split_noise: The size of the noise in the choice among splits, in units of what chance alone
+            would gain. Near ties then take turns, which smooths the model. The first ten rounds
+            have none. By default it is 0.8 on tables from 200 rows to 4 million values, or else 0.
+        monotone_constraints: A dict from a column's name to 1, if predictions must never fall as it
+            rises, or to -1, if they must never rise.
+        interaction_constraints: Lists of the names of columns that may be used together in a tree's
+            branch. An empty list gives an additive model.
+        category_statistics: Whether trees also get the mean label and the count of each category,
+            and of some combinations of columns. By default they do if a column has 48 categories
+            or more.
+        category_smoothing: Pulls rare categories towards their node's mean when sets are formed,
+            as if each had this much more Hessian. Among more than 8 categories, a set that holds
+            rarer ones must also gain more to be chosen. By default it is that of 10 typical rows.
+        max_categories_per_split: The most categories that the set of a split lists.
+        max_step: The largest size of a node's value, before the learning rate. By default it is 30
+            on a logit and 3 on a logarithm, is found by trial for a loss of your own, and is
+            otherwise unbounded.
+        bias_tolerance: A stream's search for the starting constant ends at a step this small. By
+            default it ends at 1% of a typical row's step, or when the steps are only noise.
+        dead_node_threshold: Each child of a split must have a larger gradient or Hessian than this.
+        balance_outputs: Whether outputs of different scales count alike in the choice of splits.
+        calendar_parts: Whether a date also gives the trees its hour, weekday, month and so on.
+        choose_num_trees: Whether a `fit` that is not told when to stop holds rows out to choose
+            the number of trees, and whether a table that is sorted by a date counts as being in
+            time order. If False, such a `fit` grows 300 trees.
+
+    Example:
+        ```python
+        config = tfbt.LearnerConfig(learning_rate=0.1, subsample=0.8)
+        model = tfbt.GradientBoostedDecisionTreeRegressor(config, max_tree_depth=8)
+        ```
     """
 
     learning_rate: float = 0.05
@@ -148,7 +233,14 @@ class LearnerConfig:
 
     @classmethod
     def tfbt(cls, **fields: Any) -> "LearnerConfig":
-        """The defaults of TensorFlow 1's `tf.contrib.boosted_trees`, with `fields` changed."""
+        """The defaults of TensorFlow 1's `tf.contrib.boosted_trees`.
+
+        Args:
+            **fields: Those to change.
+
+        Returns:
+            A config that has all of this package's additions switched off.
+        """
         oblivious = fields.get("weak_learner_type") == "oblivious"
         original = {
             "learning_rate": 0.1,
@@ -173,7 +265,14 @@ class LearnerConfig:
         return cls().replace(**{**original, **fields})
 
     def replace(self, **fields: Any) -> "LearnerConfig":
-        """A copy with `fields` changed."""
+        """Changes some fields.
+
+        Args:
+            **fields: Their new values.
+
+        Returns:
+            A changed copy.
+        """
         for name in fields:
             if name not in FIELD_NAMES:
                 raise TypeError(f"LearnerConfig has no field {name!r}.{suggest(name, FIELD_NAMES)}")

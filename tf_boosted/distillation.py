@@ -46,12 +46,38 @@ def squared_logits(
 
 
 def create_dnn_to_tree_cross_entropy_loss_fn(n_classes: int = 2) -> Callable[..., tf.Tensor]:
-    """Cross-entropy against the network's probabilities. It suits any number of classes."""
+    """Makes a loss that is the cross-entropy against the network's probabilities.
+
+    Args:
+        n_classes: The number of classes. The same loss suits any number.
+
+    Returns:
+        The loss, for `dnn_to_tree_distillation_param`.
+
+    Example:
+        ```python
+        loss = tfbt.distillation.create_dnn_to_tree_cross_entropy_loss_fn()
+        model = tfbt.DNNBoostedTreeCombinedClassifier(dnn_to_tree_distillation_param=(2.0, loss))
+        ```
+    """
     check_integer("n_classes", n_classes, 2)
     return cross_entropy
 
 
 def create_dnn_to_tree_squared_loss_fn(n_classes: int = 2) -> Callable[..., tf.Tensor]:
-    """The squared error between the two sets of probabilities. It suits any number of classes."""
+    """Makes a loss that is the squared error between the network's and the trees' probabilities.
+
+    Args:
+        n_classes: The number of classes. The same loss suits any number.
+
+    Returns:
+        The loss, for `dnn_to_tree_distillation_param`.
+
+    Example:
+        ```python
+        loss = tfbt.distillation.create_dnn_to_tree_squared_loss_fn()
+        model = tfbt.DNNBoostedTreeCombinedClassifier(dnn_to_tree_distillation_param=(2.0, loss))
+        ```
+    """
     check_integer("n_classes", n_classes, 2)
     return squared_probabilities

@@ -87,6 +87,15 @@ class AUC(CurveMetric):
     `keras.metrics.AUC` counts at 200 even thresholds, and so is far out where a label is rare.
     This one keeps every score until it is reset. Several outputs or classes are pooled, as one
     list of yes-or-no answers. Without both answers the result is 0.
+
+    Args:
+        name: Its name in the logs.
+        dtype: The type of its result.
+
+    Example:
+        ```python
+        print(float(tfbt.metrics.AUC()([0, 1, 1], [0.2, 0.1, 0.9])))
+        ```
     """
 
     _kind = Kind.AUC
@@ -97,10 +106,19 @@ class AUC(CurveMetric):
 
 @keras.saving.register_keras_serializable("tf_boosted")
 class AveragePrecision(CurveMetric):
-    """The mean, over the positive rows, of the precision at each one's score. Its name as a string
-    is `"average_precision"`.
+    """The mean, over the positive rows, of the precision at each one's score.
 
+    Its name as a string is `"average_precision"`.
     It is exact, and pools several outputs, as `AUC` does. Without a positive row the result is 0.
+
+    Args:
+        name: Its name in the logs.
+        dtype: The type of its result.
+
+    Example:
+        ```python
+        print(float(tfbt.metrics.AveragePrecision()([0, 1, 1], [0.2, 0.1, 0.9])))
+        ```
     """
 
     _kind = Kind.AVERAGE_PRECISION
@@ -111,13 +129,22 @@ class AveragePrecision(CurveMetric):
 
 @keras.saving.register_keras_serializable("tf_boosted")
 class Concordance(CurveMetric):
-    """Harrell's C: the share of pairs of rows whose events the scores put in the right order. Its
-    name as a string is `"concordance"`.
+    """Harrell's C: the share of pairs of rows whose events the scores put in the right order.
 
+    Its name as a string is `"concordance"`.
     `y_true` is `[rows, 2]`: a time, and 1 for an event or 0 if the row is censored. A pair counts
     if one row's event came while the other was still free of it. Tied scores count half, a pair
     weighs the product of its rows' weights, and without any pair the result is 0. In a model, the
     head says what a high score means. On its own, the metric takes it for an early event.
+
+    Args:
+        name: Its name in the logs.
+        dtype: The type of its result.
+
+    Example:
+        ```python
+        print(float(tfbt.metrics.Concordance()(np.array([[2.0, 1], [5, 0]]), [0.9, 0.1])))
+        ```
     """
 
     _answers_of = staticmethod(timed_answers)
@@ -136,6 +163,17 @@ class NDCG(keras.metrics.Mean):
     A ranker with `query_column` supplies the queries. On its own the metric takes `y_true` of
     shape `[rows, 2]`: the relevance and a query number. An item's gain is `2 ** relevance - 1`.
     Tied scores count in the worst order, and a query with nothing relevant scores 1.
+
+    Args:
+        k: The number of places that count.
+        name: Its name in the logs.
+        dtype: The type of its result.
+
+    Example:
+        ```python
+        ranker = tfbt.GradientBoostedDecisionTreeRanker(query_column="query")
+        ranker.compile(metrics=[tfbt.metrics.NDCG(k=5)])
+        ```
     """
 
     def __init__(self, k: int | None = 10, name: str = "ndcg", dtype: Any = None) -> None:

@@ -1,19 +1,17 @@
-"""The tree models as scikit-learn estimators. `docs/sklearn.md` is their manual."""
+"""The tree models as scikit-learn estimators."""
 
 import copy
-import dataclasses
-import inspect
 import itertools
 import numbers
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 
 from tf_boosted._util.checks import check_flag, check_integer, check_number, import_extra, warn
-from tf_boosted._util.hints import hint
-from tf_boosted.config import LearnerConfig
+from tf_boosted._util.hints import hint, hinting, missing_attribute
+from tf_boosted._util.signatures import arguments_of, passing_on
 from tf_boosted.data import slips
 from tf_boosted.data.examples import check_weights
 from tf_boosted.data.readers import library_of
@@ -26,6 +24,7 @@ from tf_boosted.heads.survival import SurvivalHead
 from tf_boosted.metrics import Concordance
 from tf_boosted.models import estimators, sklearn_losses
 from tf_boosted.models.base import trained_model
+from tf_boosted.models.keywords import EstimatorKeywords
 from tf_boosted.training.dataset.structure import sorting_column
 
 import_extra("sklearn", "sklearn", "tf_boosted.sklearn")
@@ -36,54 +35,18 @@ from sklearn.utils import _safe_indexing, check_random_state, validation  # noqa
 from sklearn.utils.class_weight import compute_class_weight  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 __all__ = ["BoostedTreesClassifier", "BoostedTreesRegressor"]
 
 _Data = tuple[Any, np.ndarray, Any]  # Features, labels, and weights or None.
-_MODEL_DEFAULTS = {
-    "num_trees": None,
-    "preset": None,
-    "center_bias": True,
-    "categorical_features": None,
-    "text_features": None,
-    "time_column": None,
-    "group_column": None,
-    "sparse_absent": "zero",
-    "offset_column_name": None,
-    "preprocessing": None,
-    **{field.name: field.default for field in dataclasses.fields(LearnerConfig)},
+# The parameters that are handed to the Keras model.
+_MODEL_ARGUMENTS = {
+    name: argument
+    for name, argument in estimators.TREE_ARGUMENTS.items()
+    if name in EstimatorKeywords.__annotations__
 }
-_FIT_DEFAULTS = {
-    "loss": None,
-    "head": None,
-    "callbacks": None,
-    "early_stopping": False,
-    "validation_fraction": 0.1,
-    "n_iter_no_change": 50,
-    "random_state": 0,
-    "verbose": 0,
-}
-
-
-def _initializer(**own_defaults: Any) -> Any:
-    """An `__init__` whose signature, which scikit-learn reads, follows `LearnerConfig`."""
-    defaults = {**_MODEL_DEFAULTS, **_FIT_DEFAULTS, **own_defaults}
-
-    def __init__(self: Any, **parameters: Any) -> None:
-        for name in parameters.keys() - defaults.keys():
-            raise TypeError(
-                f"{type(self).__name__} has no parameter {name!r}.{hint(name, defaults)}"
-            )
-        for name, value in (defaults | parameters).items():
-            setattr(self, name, value)
-
-    Parameter = inspect.Parameter
-    __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [
-            Parameter("self", Parameter.POSITIONAL_OR_KEYWORD),
-            *(Parameter(k, Parameter.KEYWORD_ONLY, default=v) for k, v in defaults.items()),
-        ]
-    )
-    return __init__
 
 
 def _is_table(X: Any) -> bool:
@@ -134,6 +97,51 @@ def _watches_validation(callback: Any) -> bool:
 
 
 class _BoostedTrees(BaseEstimator):
+    """What the classifier and the regressor share.
+
+    Args:
+        callbacks: Keras callbacks, of which each `fit` uses shallow copies. One that monitors a
+            `val_` metric gets rows held out, as `early_stopping` does.
+        early_stopping: Whether to stop when the validation loss has not fallen for
+            `n_iter_no_change` rounds, and keep the best round.
+        validation_fraction: The share of the rows that is held out for that, unless `fit` is given
+            `X_val`. They are the latest, or whole groups, or otherwise drawn at random by class.
+        n_iter_no_change: The patience of `early_stopping`, in rounds.
+        random_state: An integer, a `RandomState`, or None for NumPy's global one.
+        verbose: 1 shows a progress bar.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        return missing_attribute(self, name, is_estimator=True)
+
+    def __init__(
+        self,
+        *,
+        callbacks: Any = None,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 50,
+        random_state: Any = 0,
+        verbose: int = 0,
+        **parameters: Any,
+    ) -> None:
+        self.callbacks, self.early_stopping = callbacks, early_stopping
+        self.validation_fraction, self.n_iter_no_change = validation_fraction, n_iter_no_change
+        self.random_state, self.verbose = random_state, verbose
+        for name, (parameter, _) in _MODEL_ARGUMENTS.items():
+            setattr(self, name, parameters.pop(name, parameter.default))
+        for name in parameters:
+            raise TypeError(self._lacks(name))
+
+    def _lacks(self, name: str) -> str:
+        advice = hint(name, self._get_param_names())
+        return f"{type(self).__name__} has no parameter {name!r}.{advice}"
+
+    def set_params(self, **parameters: Any) -> Any:
+        for name in {key.partition("__")[0] for key in parameters} - {*self._get_param_names()}:
+            raise ValueError(self._lacks(name))
+        return super().set_params(**parameters)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
@@ -214,7 +222,7 @@ class _BoostedTrees(BaseEstimator):
                 other = "Classifier" if self.head.has_classes else "Regressor"
                 raise ValueError(f"{type(self.head).__name__} is for BoostedTrees{other}.")
             model_class, own = estimators.GradientBoostedDecisionTreeEstimator, {"head": self.head}
-        arguments = {name: getattr(self, name) for name in _MODEL_DEFAULTS}
+        arguments = {name: getattr(self, name) for name in _MODEL_ARGUMENTS}
         names = _categorical_names(self.categorical_features, self._columns_in)
         model = model_class(
             seed=seed, dtype="float64", **arguments | {"categorical_features": names}, **own
@@ -243,6 +251,7 @@ class _BoostedTrees(BaseEstimator):
         sides = train_test_split(rows, test_size=fraction, random_state=seed, stratify=strata)
         return [_take(data, np.sort(rows)) for rows in sides]
 
+    @hinting
     def fit(
         self,
         X: Any,
@@ -255,10 +264,20 @@ class _BoostedTrees(BaseEstimator):
         callbacks: Any = None,
         cache: Any = None,
     ) -> Any:
-        """Trains a new model. Early stopping watches `X_val` if given, or else a part of `X`.
+        """Trains a new model.
 
-        `callbacks` are called besides the estimator's own, and are not copied. `cache` is a folder
-        that holds the bins in place of memory.
+        Args:
+            X: An array, a sparse matrix or a data frame.
+            y: The labels.
+            sample_weight: A weight for each row.
+            X_val: Rows for early stopping to watch, in place of a part of `X`.
+            y_val: Their labels.
+            sample_weight_val: Their weights.
+            callbacks: Keras callbacks besides the estimator's own. These are not copied.
+            cache: A folder that holds the binned rows in place of memory.
+
+        Returns:
+            The estimator.
         """
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
@@ -303,7 +322,16 @@ class _BoostedTrees(BaseEstimator):
         return model
 
     def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        """The model's `calibrate`, on rows that it was not trained on. Returns the estimator."""
+        """Fits the uncertainty to rows that were not trained on, as the Keras model's `calibrate`.
+
+        Args:
+            X: An array, a sparse matrix or a data frame.
+            y: The labels.
+            sample_weight: A weight for each row.
+
+        Returns:
+            The estimator.
+        """
         validation.check_is_fitted(self)
         self.model_.calibrate(*self._data(X, y, sample_weight, reset=False))
         return self
@@ -336,31 +364,44 @@ class _BoostedTrees(BaseEstimator):
         return totals / (totals.sum() or 1.0)
 
 
-class BoostedTreesClassifier(ClassifierMixin, _BoostedTrees):
-    """Gradient boosted trees for two or more classes.
+_ARGUMENTS = arguments_of(_BoostedTrees) | _MODEL_ARGUMENTS
 
-    Takes every field of `LearnerConfig`, and `num_trees`, `preset`, `center_bias`,
-    `categorical_features`, `text_features`, `time_column`, `group_column`, `offset_column_name`,
-    `preprocessing` and `sparse_absent`, as the Keras model does. `categorical_features` may also
-    hold positions, or be a mask. Besides:
+
+@passing_on(_ARGUMENTS)
+class BoostedTreesClassifier(ClassifierMixin, _BoostedTrees):
+    """Gradient boosted trees for two or more classes, as a scikit-learn estimator.
+
+    Here `categorical_features` may also hold positions, or be a mask.
 
     Args:
         loss: "log_loss" or "exponential", or else a Keras loss or its name.
         head: One of `tf_boosted.heads` that has classes.
-        callbacks: Keras callbacks, of which each `fit` uses shallow copies.
-        class_weight: A dict from class to weight, or "balanced".
-        early_stopping: Whether to stop when the validation loss has not fallen for
-            `n_iter_no_change` rounds, and keep the best round.
-        validation_fraction: The share of rows held out for that, unless `fit` is given `X_val`.
-        random_state: An integer, a `RandomState`, or None for NumPy's global one.
-        verbose: 1 shows a progress bar.
+        class_weight: A dict from class to weight, or "balanced". It multiplies `sample_weight`.
 
     Attributes:
-        model_: The trained Keras model. Its classes are positions in `classes_`.
+        model_: The trained Keras model, to explain, save or export. Its classes are positions in
+            `classes_`.
         n_iter_: The number of rounds that it has.
+
+    Example:
+        ```python
+        from tf_boosted.sklearn import BoostedTreesClassifier
+
+        classifier = BoostedTreesClassifier(early_stopping=True, n_iter_no_change=10).fit(x, y)
+        print(classifier.n_iter_, classifier.predict(x[:3]))
+        ```
     """
 
-    __init__ = _initializer(class_weight=None)
+    def __init__(
+        self,
+        *,
+        loss: Any = None,
+        head: Head | None = None,
+        class_weight: Any = None,
+        **parameters: "Unpack[EstimatorKeywords]",
+    ) -> None:
+        self.loss, self.head, self.class_weight = loss, head, class_weight
+        super().__init__(**parameters)
 
     def _labels(self, y: Any, reset: bool) -> np.ndarray:
         y = validation.column_or_1d(y, warn=True)
@@ -394,36 +435,79 @@ class BoostedTreesClassifier(ClassifierMixin, _BoostedTrees):
         return y if sizes.min() >= 2 and smaller_side >= len(sizes) else None
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The logits: `[rows]` for two classes, and `[rows, classes]` for more."""
+        """Predicts the logits.
+
+        Args:
+            X: An array, a sparse matrix or a data frame.
+
+        Returns:
+            `[rows]` for two classes, and `[rows, classes]` for more.
+        """
         logits = self._logits(X)
         return logits[:, 0] if logits.shape[1] == 1 else logits
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """`[rows, classes]`, in the order of `classes_`."""
+        """Predicts the probability of each class.
+
+        Args:
+            X: An array, a sparse matrix or a data frame.
+
+        Returns:
+            `[rows, classes]`, in the order of `classes_`.
+        """
         p = self._predictions(X)
         return np.hstack([1 - p, p]) if p.shape[1] == 1 else p
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class of each row."""
+        """Predicts the likeliest class of each row.
+
+        Args:
+            X: An array, a sparse matrix or a data frame.
+
+        Returns:
+            One of `classes_` for each row.
+        """
         scores = self.decision_function(X)
         chosen = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)
         return self.classes_[chosen]
 
 
+@passing_on(_ARGUMENTS)
 class BoostedTreesRegressor(RegressorMixin, _BoostedTrees):
-    """Gradient boosted trees for one or more numbers, by squared error unless `loss` is given.
+    """Gradient boosted trees for one or more numbers, as a scikit-learn estimator.
 
-    Its parameters and attributes are those of `BoostedTreesClassifier`, without the classes.
+    Here `categorical_features` may also hold positions, or be a mask.
 
     Args:
-        loss: "squared_error", "absolute_error", "huber", "poisson", "gamma" or "quantile", or else
-            a Keras loss or its name.
-        quantile: The level for `loss="quantile"`, or several.
+        loss: "squared_error" (the default), "absolute_error", "huber" (whose `delta` is 1),
+            "poisson", "gamma" or "quantile", or else a Keras loss or its name.
         head: One of `tf_boosted.heads` that has no classes. For a survival head, `y` holds a time
             and an event flag in each row, or is scikit-survival's structured array.
+        quantile: The level for `loss="quantile"`, or several.
+
+    Attributes:
+        model_: The trained Keras model, to explain, save or export.
+        n_iter_: The number of rounds that it has.
+
+    Example:
+        ```python
+        from tf_boosted.sklearn import BoostedTreesRegressor
+
+        regressor = BoostedTreesRegressor(loss="gamma", num_trees=20)
+        regressor.fit(x.drop(columns="mean area"), x["mean area"])
+        ```
     """
 
-    __init__ = _initializer(quantile=None)
+    def __init__(
+        self,
+        *,
+        loss: Any = None,
+        head: Head | None = None,
+        quantile: Any = None,
+        **parameters: "Unpack[EstimatorKeywords]",
+    ) -> None:
+        self.loss, self.head, self.quantile = loss, head, quantile
+        super().__init__(**parameters)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -443,9 +527,14 @@ class BoostedTreesRegressor(RegressorMixin, _BoostedTrees):
         return estimators.GradientBoostedDecisionTreeEstimator, {"head": head}, loss
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """`[rows]` for one output, and `[rows, outputs]` for more.
+        """Predicts the labels, or with a `NormalHead` their means.
 
-        With a `NormalHead` it is the mean, and `return_std` adds the standard deviation.
+        Args:
+            X: An array, a sparse matrix or a data frame.
+            return_std: With a `NormalHead`, whether to give a pair: the means and the deviations.
+
+        Returns:
+            `[rows]` for one output, and `[rows, outputs]` for more.
         """
         values = self._predictions(X)
         if isinstance(self.head, NormalHead):
@@ -455,17 +544,42 @@ class BoostedTreesRegressor(RegressorMixin, _BoostedTrees):
         return values[:, 0] if values.shape[1] == 1 else values
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """The model's `predict_interval`, after `calibrate`."""
+        """Predicts a range for each row's label. It needs `calibrate` first.
+
+        Args:
+            X: An array, a sparse matrix or a data frame.
+            coverage: The share of new rows that fall inside.
+
+        Returns:
+            The two ends, `[rows, 2]`.
+        """
         validation.check_is_fitted(self)
         return self.model_.predict_interval(self._features(X, reset=False), coverage)
 
     def predict_survival(self, X: Any, times: Any) -> np.ndarray:
-        """The model's `predict_survival`, for a survival head."""
+        """Predicts the chance that no event has come yet. It needs a survival head.
+
+        Args:
+            X: An array, a sparse matrix or a data frame.
+            times: A list of times, in the labels' unit.
+
+        Returns:
+            `[rows, len(times)]`.
+        """
         validation.check_is_fitted(self)
         return self.model_.predict_survival(self._features(X, reset=False), times)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², or for a survival head the concordance."""
+        """Scores the predictions. Higher is better.
+
+        Args:
+            X: An array, a sparse matrix or a data frame.
+            y: The labels.
+            sample_weight: A weight for each row.
+
+        Returns:
+            R², or for a survival head the concordance.
+        """
         if not isinstance(self.head, SurvivalHead):
             return super().score(X, y, sample_weight)
         risks, metric = self.head.risk_sign * self._logits(X), Concordance(dtype="float64")

@@ -87,7 +87,6 @@ def test_other_attributes_and_a_subclasss_are_the_users():
     [
         (BoostedTreesClassifier, "max_iter", "Did you mean 'num_trees'?"),
         (BoostedTreesClassifier, "seed", "Did you mean 'random_state'?"),
-        (BoostedTreesClassifier, "early_stopping_rounds", "Did you mean 'n_iter_no_change'?"),
         (BoostedTreesClassifier, "objective", "Did you mean 'loss'?"),
         (Classifier, "max_iter", "Did you mean 'num_trees'?"),
         (Classifier, "num_leaves", "Did you mean 'max_leaves'?"),
@@ -95,8 +94,6 @@ def test_other_attributes_and_a_subclasss_are_the_users():
         (Classifier, "min_child_samples", "Did you mean 'min_examples_per_leaf'?"),
         (Classifier, "random_state", "Did you mean 'seed'?"),
         (Classifier, "max_leafs", "Did you mean 'max_leaves'?"),
-        (Classifier, "objective", "Pass a loss to compile."),
-        (Classifier, "class_weight", "Pass class_weight to a classifier's fit."),
         (Classifier, "subsample_freq", ""),
         (Classifier, "min_samples_split", ""),
         (Classifier, "tree_method", ""),

@@ -1,9 +1,10 @@
 // Trains and predicts from several threads at once, for the sanitizers to watch. Exits with 0 if
-// every result equals that of one thread.
+// every result equals that of one thread. The digest of the models is for comparing compilers.
 #include "core/base/threads.h"
 
 #include <cmath>
 #include <cstdio>
+#include <cstring>
 #include <thread>
 
 #include "core/base/random.h"
@@ -128,6 +129,20 @@ std::vector<double> Predict(const Forest& forest, const Chunk& chunk) {
   return logits;
 }
 
+uint64_t Digest(const Job& job, uint64_t digest) {
+  const auto arrays = WriteTrees(Train(job), job.outputs, 0);
+  const auto add = [&digest](const auto& values) {
+    for (const auto value : values) {
+      uint64_t bits = 0;
+      std::memcpy(&bits, &value, sizeof value);
+      digest = Hash(digest, bits);
+    }
+  };
+  add(arrays.trees), add(arrays.weights), add(arrays.nodes), add(arrays.thresholds);
+  add(arrays.node_stats), add(arrays.values), add(arrays.categories);
+  return digest;
+}
+
 // Two threads train while four predict from one forest, and all of them compete for the pool.
 bool AgreesWithOneThread(const Job& job) {
   const Chunk probe(0, 5001, 2);
@@ -153,10 +168,13 @@ bool AgreesWithOneThread(const Job& job) {
 
 int main() {
   using namespace tfbt;
+  uint64_t digest = 0;
   for (const Job& job : kJobs) {
+    digest = Digest(job, digest);
     if (AgreesWithOneThread(job)) continue;
     std::printf("job %d learned nothing, or depends on the threads\n", int(&job - kJobs));
     return 1;
   }
-  std::puts("the same results as one thread, no fault");
+  std::printf("the same results as one thread, no fault; digest %016llx\n",
+              static_cast<unsigned long long>(digest));
 }

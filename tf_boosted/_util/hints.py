@@ -1,12 +1,18 @@
-"""What to say to someone who passes an argument that a model does not have."""
+"""What to say to someone who uses a name that another booster has, and a model does not."""
 
 import difflib
-from collections.abc import Collection
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar, cast
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 # Our arguments, and what XGBoost, LightGBM, CatBoost, scikit-learn and our other classes call them.
 _OTHER_NAMES = {
     "num_trees": "n_estimators max_iter iterations num_iterations n_iter "
-    "num_boost_round num_round num_rounds nrounds n_trees",
+    "num_boost_round num_round num_rounds nrounds n_trees "
+    "iteration_range num_iteration ntree_limit ntree_end",
     "learning_rate": "eta shrinkage_rate lr",
     "max_tree_depth": "max_depth depth",
     "max_leaves": "num_leaves max_leaf_nodes",
@@ -40,32 +46,80 @@ _OTHER_NAMES = {
     "loss": "objective loss_function",
     "class_weight": "scale_pos_weight is_unbalance class_weights auto_class_weights",
     "n_iter_no_change": "early_stopping_rounds early_stopping_round",
-    "verbose": "verbosity silent",
+    "verbose": "verbosity silent verbose_eval",
+    "validation_data": "eval_set evals valid_sets X_val",
+    "X_val": "eval_set evals valid_sets validation_data",
+    "sample_weight_val": "sample_weight_eval_set eval_sample_weight",
+    "offset_column_name": "base_margin init_score baseline",
+    "query_column": "qid group group_id",
     "tree_learner_config": "learner_config",
     "tree_examples_per_layer": "examples_per_layer",
     "tree_center_bias": "center_bias boost_from_average",
     "tree_feature_columns": "feature_columns",
 }
+_WEIGHTS = 'It takes a dict such as {0: 1, 1: 10}, or "balanced".'
+# Where the name alone is not enough.
+_NOTES = {
+    "class_weight": _WEIGHTS,
+    "n_iter_no_change": "It needs early_stopping=True.",
+    "validation_data": "It takes one pair (x, y).",
+    "X_val": "Pass its labels as y_val.",
+    "offset_column_name": "It names a column of x.",
+    "query_column": "It names a column of x.",
+}
 # For a class that has no argument of the same meaning.
 _ADVICE = {
-    "Pass a loss to compile.": "loss objective loss_function",
+    "The class chooses the loss. For another, pass it to compile, or pass one of tf_boosted.heads "
+    "to GradientBoostedDecisionTreeEstimator.": "loss objective loss_function",
     "Pass metrics to a Keras model's compile.": "metric metrics eval_metric scoring",
-    "Pass class_weight to a classifier's fit.": f"class_weight {_OTHER_NAMES['class_weight']}",
-    "Pass keras.callbacks.EarlyStopping to fit.": "early_stopping n_iter_no_change "
+    f"Pass class_weight to a classifier's fit. {_WEIGHTS}": "class_weight "
+    + _OTHER_NAMES["class_weight"],
+    "Pass callbacks=[keras.callbacks.EarlyStopping(patience=50, restore_best_weights=True)] to "
+    "fit, with validation_data.": "early_stopping n_iter_no_change "
     + _OTHER_NAMES["n_iter_no_change"],
     "Pass validation_split to fit.": "validation_fraction",
     "Pass verbose to fit.": "verbose verbosity silent",
-    "Threads follow TensorFlow's intra-op setting.": "n_jobs nthread num_threads thread_count",
+    "All CPUs are used. For fewer, call tf.config.threading.set_intra_op_parallelism_threads(n) "
+    "at the start of the program.": "n_jobs nthread num_threads thread_count",
+    "Call explain.": "pred_contribs pred_contrib pred_interactions",
+    "Call predict_logits.": "output_margin raw_score",
+    "Call predict_leaf_index.": "pred_leaf",
     "Set max_leaves to grow the best split first.": "grow_policy",
     "Columns of text or of a category type need no setting.": "enable_categorical",
 }
+# Other boosters' attributes, and what a Keras model has instead, and a scikit-learn estimator.
+_ATTRIBUTES = {
+    "best_iteration best_iteration_ best_ntree_limit n_estimators_ tree_count_": (
+        "num_rounds is the number of rounds, which with EarlyStopping(restore_best_weights=True) "
+        "are those up to the best.",
+        "n_iter_ is the number of rounds, which with early_stopping are those up to the best.",
+    ),
+    "best_score best_score_ evals_result evals_result_": (
+        "The History that fit returns has the logs of each round.",
+        "model_.history.history has the logs of each round.",
+    ),
+    "feature_importances_ feature_importance get_feature_importance": (
+        "Call feature_importances().",
+        "Use feature_importances_.",
+    ),
+    "get_booster booster_": ("The model is its own booster.", "model_ is the trained model."),
+    "save_model": ("Call save, or export to serve it.", "Pickle it, or call model_.save."),
+}
+_BY_ATTRIBUTE = {name: advice for names, advice in _ATTRIBUTES.items() for name in names.split()}
+
+
+def _our_name(name: str, known: Collection[str]) -> str | None:
+    return next((k for k in sorted(known) if name in _OTHER_NAMES.get(k, "").split()), None)
+
+
+def _with_note(sentence: str, ours: str) -> str:
+    return f"{sentence} {_NOTES.get(ours, '')}".rstrip()
 
 
 def translation(name: str, known: Collection[str]) -> str:
     """If the name is another booster's, a sentence that says what takes its place."""
-    for ours in sorted(known):
-        if name in _OTHER_NAMES.get(ours, "").split():
-            return f"Did you mean {ours!r}?"
+    if ours := _our_name(name, known):
+        return _with_note(f"Did you mean {ours!r}?", ours)
     return next((advice for advice, names in _ADVICE.items() if name in names.split()), "")
 
 
@@ -77,3 +131,29 @@ def hint(name: str, known: Collection[str]) -> str:
     near = [ours for ours in known if abs(len(ours) - len(name)) <= 2]
     close = difflib.get_close_matches(name.lower(), near, n=1, cutoff=0.8)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def hinting(method: _Method) -> _Method:
+    """Refuses a keyword that the method lacks with a hint, which may point to the constructor."""
+    known = inspect.signature(method).parameters
+
+    @functools.wraps(method)
+    def checked(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        for name in kwargs.keys() - known.keys():
+            settings = inspect.signature(type(self).__init__).parameters
+            setting = name if name in settings else _our_name(name, settings)
+            advice = hint(name, known)
+            if setting and not _our_name(name, known):
+                advice = _with_note(f" Pass {setting} to the constructor.", setting)
+            raise TypeError(f"{method.__name__} has no argument {name!r}.{advice}")
+        return method(self, *args, **kwargs)
+
+    return cast(_Method, checked)
+
+
+def missing_attribute(self: object, name: str, is_estimator: bool) -> Any:
+    """For `__getattr__`. Any other name raises what it would have, as a property may."""
+    if name in _BY_ATTRIBUTE and not hasattr(type(self), name):
+        advice = _BY_ATTRIBUTE[name][is_estimator]
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}. {advice}")
+    return object.__getattribute__(self, name)

@@ -187,7 +187,10 @@ def class_factors(class_weight: Any, classes: Sequence[Any]) -> np.ndarray:
     if not classes:
         raise ValueError("class_weight is only for classifiers. Pass sample_weight instead.")
     if not isinstance(class_weight, Mapping):
-        raise TypeError(f"class_weight must be a dict from class to weight; got {class_weight!r}.")
+        raise TypeError(
+            "class_weight must be a dict from class to weight, or in fit 'balanced'; got "
+            f"{class_weight!r}."
+        )
     given = {plain_label(label): weight for label, weight in class_weight.items()}
     for keys in (classes, range(len(classes))):
         if all(label in keys for label in given):

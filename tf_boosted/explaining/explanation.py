@@ -41,7 +41,11 @@ class Explanation:
         return "Explanation(rows={}, columns={}, outputs={})".format(*self.values.shape)
 
     def to_shap(self) -> Any:
-        """A `shap.Explanation` for `shap.plots`. A single output loses its axis, as they expect."""
+        """Converts the explanation for `shap.plots`.
+
+        Returns:
+            A `shap.Explanation`. A single output loses its axis, as the plots expect.
+        """
         shap = import_extra("shap", "shap", "to_shap")
         data = self._data + [float(spec.origin) for spec in self._specs]
         shown = None
@@ -68,10 +72,14 @@ class Explanation:
         return self._output_names.index(str(output))
 
     def to_frame(self, output: Any = None) -> Any:
-        """The values as a pandas DataFrame, with the index of the frame that was explained.
+        """Tabulates the values.
 
-        Of several outputs, `output` names a class or a position. Without it, the frame's columns
-        have two levels: the output, and the column.
+        Args:
+            output: Of several outputs, a class or a position. Without it, the frame's columns have
+                two levels: the output, and the column.
+
+        Returns:
+            A pandas DataFrame, with the index of the frame that was explained.
         """
         pandas = import_extra("pandas", "pandas", "to_frame")
         if output is not None or len(self._output_names) == 1:
@@ -81,15 +89,17 @@ class Explanation:
         return pandas.concat(frames, axis=1, names=["output", "column"])
 
     def reasons(self, count: int = 3, *, direction: str = "both", output: Any = None) -> Any:
-        """Each row's main reasons, as a pandas DataFrame with a line for each, strongest first.
-
-        Its columns are "row", "rank", "column", "value" and "contribution", and for several
-        outputs "output". A column that contributes nothing in that direction is no reason.
+        """Lists each row's main reasons, strongest first.
 
         Args:
             count: The most reasons for one row.
-            direction: "up" for what raises the logit, "down" for what lowers it, or "both".
+            direction: "up" for what raises the logit, "down" for what lowers it, or "both". A
+                column that contributes nothing in that direction is no reason.
             output: A class or a position. By default, each row's likeliest class or first output.
+
+        Returns:
+            A pandas DataFrame with a line for each reason. Its columns are "row", "rank",
+            "column", "value" and "contribution", and for several outputs "output".
         """
         pandas, count = (
             import_extra("pandas", "pandas", "reasons"),

@@ -121,6 +121,12 @@ class AFTHead(SurvivalHead):
     Args:
         distribution: That of the noise: "normal", "logistic", or "extreme" for Weibull times.
         scale: That of the noise. By default it is estimated along with the trees.
+
+    Example:
+        ```python
+        head = tfbt.heads.AFTHead(distribution="extreme")
+        model = tfbt.GradientBoostedDecisionTreeEstimator(head=head)
+        ```
     """
 
     loss_name, risk_sign, starts_at_best = "accelerated failure time", -1, True

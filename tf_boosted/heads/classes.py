@@ -94,7 +94,17 @@ class ClassHead(Head):
 
 @serializable
 class BinaryHead(ClassHead):
-    """Two classes, one logit, the logistic loss. Predicts the second class's probability."""
+    """Two classes, by the logistic loss. It predicts the second class's probability.
+
+    Args:
+        label_keys: The classes, in the order of the probabilities. By default, the labels, sorted.
+
+    Example:
+        ```python
+        head = tfbt.heads.BinaryHead(label_keys=["stay", "leave"])
+        model = tfbt.GradientBoostedDecisionTreeEstimator(head=head)
+        ```
+    """
 
     def __init__(self, label_keys: Sequence[Any] | None = None) -> None:
         super().__init__(2, label_keys)
@@ -105,7 +115,18 @@ class BinaryHead(ClassHead):
 
 @serializable
 class MultiClassHead(ClassHead):
-    """A logit for each class, and softmax cross-entropy. Predicts each class's probability."""
+    """One of several classes, by softmax cross-entropy. It predicts each class's probability.
+
+    Args:
+        n_classes: The number of classes. By default, as many as the labels hold.
+        label_keys: The classes, in the order of the probabilities. By default, the labels, sorted.
+
+    Example:
+        ```python
+        head = tfbt.heads.MultiClassHead(n_classes=3)
+        model = tfbt.GradientBoostedDecisionTreeEstimator(head=head)
+        ```
+    """
 
     def _spec(self, classes: Sequence[Any], one_hot: bool = False) -> LabelSpec:
         return LabelSpec(len(classes), tuple(classes), one_hot)
@@ -113,7 +134,17 @@ class MultiClassHead(ClassHead):
 
 @serializable
 class MultiLabelHead(ValueHead):
-    """Independent yes-or-no labels, `[rows, n_classes]` from 0 to 1, with the logistic loss."""
+    """Independent yes-or-no labels, `[rows, n_classes]` from 0 to 1, by the logistic loss.
+
+    Args:
+        n_classes: The number of labels in a row. By default, as many as there are.
+
+    Example:
+        ```python
+        head = tfbt.heads.MultiLabelHead()
+        model = tfbt.GradientBoostedDecisionTreeEstimator(head=head)
+        ```
+    """
 
     keras_losses = ("binary_crossentropy",)
     loss_name = "cross-entropy"

@@ -73,6 +73,12 @@ class CoxHead(SurvivalHead):
     Labels are `[rows, 2]`: a time, and 1 for an event or 0 if the row is censored. It predicts a
     relative hazard, so a higher value means an earlier event, and the logit is its logarithm.
     `fit` also estimates the baseline hazard, which `predict_survival` uses.
+
+    Example:
+        ```python
+        head = tfbt.heads.CoxHead()
+        model = tfbt.GradientBoostedDecisionTreeEstimator(head=head)
+        ```
     """
 
     loss_name, risk_sign = "Cox partial likelihood", 1

@@ -30,6 +30,13 @@ class CustomLossHead(ValueHead):
         weight_column_name: As the model's argument, which it stands in for.
         metrics_fn: `(labels, predictions)` to a dict of values, whose means are logged. The
             original's `(labels, predictions, weights)` also works.
+
+    Example:
+        ```python
+        head = tfbt.heads.CustomLossHead(lambda labels, logits: keras.ops.abs(labels - logits))
+        model = tfbt.GradientBoostedDecisionTreeEstimator(head=head, num_trees=10)
+        model.fit(x, x.sum(axis=1))
+        ```
     """
 
     def __init__(

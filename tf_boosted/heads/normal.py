@@ -36,6 +36,12 @@ class NormalHead(Head):
 
     The logits are the mean and the logarithm of the deviation, and the loss is minus the log of
     the density. One offset for each row moves the mean. Keras's own metrics judge the mean.
+
+    Example:
+        ```python
+        head = tfbt.heads.NormalHead()
+        model = tfbt.GradientBoostedDecisionTreeEstimator(head=head)
+        ```
     """
 
     loss_name = "normal log-likelihood"

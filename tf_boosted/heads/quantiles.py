@@ -117,9 +117,19 @@ class PinballObjective(Objective):
 
 @serializable
 class QuantileHead(LabelDimensionHead):
-    """The pinball loss. Several quantiles of one label, or one quantile of several labels.
+    """Several quantiles of one label, or one quantile of several labels, by the pinball loss.
 
     Predictions have a column for each quantile, in the order given, and never cross.
+
+    Args:
+        quantiles: One level between 0 and 1, or several.
+        label_dimension: The number of labels in a row. By default, as many as there are.
+
+    Example:
+        ```python
+        head = tfbt.heads.QuantileHead([0.1, 0.5, 0.9])
+        model = tfbt.GradientBoostedDecisionTreeEstimator(head=head)
+        ```
     """
 
     loss_name = "pinball"

@@ -26,7 +26,17 @@ _LINKS = {
 
 @serializable
 class RegressionHead(LabelDimensionHead):
-    """Squared error."""
+    """Numbers, by squared error. It predicts their means.
+
+    Args:
+        label_dimension: The number of labels in a row. By default, as many as there are.
+
+    Example:
+        ```python
+        head = tfbt.heads.RegressionHead()
+        model = tfbt.GradientBoostedDecisionTreeEstimator(head=head)
+        ```
+    """
 
     keras_losses = ("mean_squared_error",)
     loss_name = "squared error"
@@ -76,7 +86,17 @@ class _LogLinkHead(LabelDimensionHead):
 
 @serializable
 class PoissonHead(_LogLinkHead):
-    """Counts. The logits are the logarithm of the mean, which is predicted."""
+    """Counts. It predicts their mean, and the logit is the logarithm of that.
+
+    Args:
+        label_dimension: The number of labels in a row. By default, as many as there are.
+
+    Example:
+        ```python
+        head = tfbt.heads.PoissonHead()
+        model = tfbt.GradientBoostedDecisionTreeEstimator(head=head)
+        ```
+    """
 
     keras_losses = ("poisson",)
     loss_name = "Poisson"
@@ -84,7 +104,18 @@ class PoissonHead(_LogLinkHead):
 
 @serializable
 class TweedieHead(_LogLinkHead):
-    """Amounts that are often zero. `power`, in (1, 2), is that of the variance in the mean."""
+    """Amounts that are often zero. It predicts their mean, and the logit is its logarithm.
+
+    Args:
+        power: The variance grows as the mean to this power, which is between 1 and 2.
+        label_dimension: The number of labels in a row. By default, as many as there are.
+
+    Example:
+        ```python
+        head = tfbt.heads.TweedieHead(power=1.3)
+        model = tfbt.GradientBoostedDecisionTreeEstimator(head=head)
+        ```
+    """
 
     loss_name = "Tweedie"
 
@@ -103,7 +134,16 @@ class _GammaObjective(NativeObjective):
 class GammaHead(_LogLinkHead):
     """Positive amounts whose spread grows with their mean, such as the size of a claim.
 
-    The logits are the logarithm of the mean, which is predicted. The loss is half the deviance.
+    It predicts the mean, and the logit is its logarithm. The loss is half the deviance.
+
+    Args:
+        label_dimension: The number of labels in a row. By default, as many as there are.
+
+    Example:
+        ```python
+        head = tfbt.heads.GammaHead()
+        model = tfbt.GradientBoostedDecisionTreeEstimator(head=head)
+        ```
     """
 
     loss_name = "Gamma"

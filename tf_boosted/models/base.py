@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
@@ -13,7 +13,7 @@ from tf_boosted._compat.keras_names import accept_raw_inputs
 from tf_boosted._compat.shutdown import delays_exit
 from tf_boosted._compat.strategies import make_local, outside_strategy
 from tf_boosted._native.counter import Counter
-from tf_boosted._util import configs
+from tf_boosted._util import configs, hints, signatures
 from tf_boosted._util.callables import check_callable
 from tf_boosted._util.checks import (
     check_choice,
@@ -34,7 +34,9 @@ from tf_boosted.export import formats
 from tf_boosted.models import arguments, describing, explaining, predicting
 from tf_boosted.models.arguments import ASSIGNABLE, remedy_for
 from tf_boosted.models.as_layer import OutputWidths, traced_outputs
+from tf_boosted.models.keywords import ModelKeywords
 from tf_boosted.models.weights import ModelWeights, replacing_file
+from tf_boosted.training.dataset.preparation import resolved_class_weight
 from tf_boosted.training.dataset.sources import ExampleSource, FitData, Reading
 from tf_boosted.training.fit.fitter import Fitter, OneBatch
 from tf_boosted.training.fit.loop import Schedule
@@ -62,9 +64,35 @@ def _is_symbolic(x: Any) -> bool:
 
 
 class BoostedTreesModel(keras.Model):
-    """What all models share. `docs/settings.md` describes the arguments.
+    """The methods that every model has.
 
-    The list of weights is fixed from the start, so a new model can load any trained one's.
+    Args:
+        num_trees: The number of rounds at which training stops. A round adds one tree, or with
+            `multi_class_strategy="tree_per_class"` one for each class. By default `fit` chooses
+            the number on held-out rows, unless it is given `epochs` or EarlyStopping.
+        preset: "accurate" blends several kinds of model, for a lower loss in about ten times
+            the time.
+        categorical_features: The names of numeric columns to treat as categories. Columns of
+            text or of a category type are categories already.
+        text_features: The names of columns of free text, which are read as sets of words.
+        time_column: The name of a column of dates that orders the rows. Held-out rows are then
+            always later than those trained on. The column stays a feature.
+        group_column: The name of a column that says which customer, patient or site a row
+            belongs to, if you will predict for new ones. Each group is then held out whole. The
+            column is no feature unless `feature_columns` names it.
+        sparse_absent: What a sparse column holds where it stores nothing: "zero" or "missing".
+        weight_column_name: The name of a column that holds the rows' weights.
+        preprocessing: A Keras layer, model or adapted `FeatureSpace` that makes the trees'
+            columns from the raw ones. It is not trained, and is saved and exported with the model.
+        feature_engineering_fn: A function of tensors, from `(features, labels)` to the same or
+            from `features` to features. In prediction `labels` is None.
+        output_leaf_index: Whether `predict` gives a dict of "predictions" and "leaf_index".
+        override_global_step_value: The value that `global_step` takes when `num_trees` stops
+            training.
+        seed: The seed for sampling, noise, dropout, folds and shuffling.
+        name: The model's name, as in Keras.
+        dtype: "float64" for predictions in float64. Otherwise they are float32.
+        trainable: If False, `fit` and `train_on_batch` refuse to run.
     """
 
     _is_constructed = False
@@ -124,7 +152,7 @@ class BoostedTreesModel(keras.Model):
             store.on_assigned = self.given_layers.refresh
             if not self.trainable:
                 self.given_layers.trainable = False
-        self.built = True
+        self.built = True  # The weights are fixed from here, so a new model can load any other's.
         recorder = Recorder(store)
         self._model_weights = ModelWeights(store, steps, settings.head, self.given_layers, recorder)
         self._saved_widths = OutputWidths()  # A saved parent is wired up before it has weights.
@@ -187,6 +215,11 @@ class BoostedTreesModel(keras.Model):
             raise AttributeError(f"Assigning {name} to a model would have no effect. {remedy}")
         else:
             self._set(name, value)
+
+    if not TYPE_CHECKING:  # Or a type checker would accept any name.
+
+        def __getattr__(self, name: str) -> Any:
+            return hints.missing_attribute(self, name, is_estimator=False)
 
     def _set(self, name: str, value: Any) -> None:
         """Assigns without a check."""
@@ -279,9 +312,25 @@ class BoostedTreesModel(keras.Model):
         jit_compile: bool | str = "auto",
         auto_scale_loss: bool = True,
     ) -> None:
-        """Optional. Sets the metrics, and any Keras loss or callable in place of the head's own.
+        """Sets the metrics, and any loss in place of the model's own. Calling it is optional.
 
-        `run_eagerly` applies to those. Trees need no optimizer and are never compiled by XLA.
+        Args:
+            optimizer: Trees need none, and ignore it with a warning. In a combined model it trains
+                the network.
+            loss: A Keras loss, its name, or a function of `(labels, predictions)` that gives a
+                value for each row.
+            loss_weights: Must be None, as there is one loss.
+            metrics: A list of Keras metrics or their names. "auc" is the exact `tfbt.metrics.AUC`.
+            weighted_metrics: The same, for metrics that use the rows' weights.
+            run_eagerly: Whether your own loss and metrics run eagerly, for debugging.
+            steps_per_execution: Has no effect.
+            jit_compile: Has no effect, as trees are never compiled by XLA.
+            auto_scale_loss: Has no effect.
+
+        Example:
+            ```python
+            model.compile(metrics=["accuracy", "auc"])
+            ```
         """
         if loss_weights is not None:
             raise ValueError("A tree model has one loss, so it takes no loss_weights.")
@@ -355,6 +404,7 @@ class BoostedTreesModel(keras.Model):
         limit.set_model(self)
         return limit
 
+    @hints.hinting
     def fit(
         self,
         x: Any = None,
@@ -376,12 +426,47 @@ class BoostedTreesModel(keras.Model):
         *,
         cache: str | os.PathLike[str] | None = None,
     ) -> keras.callbacks.History:
-        """Adds trees until `num_trees` or `epochs` is reached; with neither, as many as do best.
+        """Trains the model, or adds trees to one that is trained already.
 
-        In memory an epoch is one boosting round, a dataset is read once, and `batch_size` and
-        `shuffle` have no effect. With `examples_per_layer` an epoch is one pass over the data.
-        `cache` is a folder that holds the bins in place of memory. For an Arrow dataset, `y` names
-        the column of labels. `docs/training.md` has the details.
+        Training stops at `num_trees`, after `epochs`, or when a callback such as EarlyStopping says
+        so. With none of these, `fit` holds rows out to choose the number of trees.
+
+        Args:
+            x: The features: a DataFrame, an array, a dict of columns or a sparse matrix. Or batches
+                of `(x, y)` or `(x, y, weights)` from a `tf.data.Dataset`, a `PyDataset` or a
+                generator, which are read once. Or an Arrow dataset, or an iterator of DataFrames.
+            y: The labels, unless the batches hold them. For an Arrow dataset or an iterator of
+                DataFrames, the name of their column.
+            batch_size: The rows in a batch of a stream or of a network. Otherwise it has no effect.
+            epochs: The number of boosting rounds to add. With `examples_per_layer` an epoch is a
+                pass over the data, and in a combined model `epochs` limits only the network.
+            verbose: 0 is silent, 1 shows a progress bar, and 2 prints only its last line.
+            callbacks: A list of Keras callbacks. In memory they see each round as an epoch.
+            validation_split: The share of the rows to validate on: the latest, whole groups, or
+                otherwise the last.
+            validation_data: `(x, y)`, `(x, y, weights)` or a dataset to validate on.
+            shuffle: Whether the batches of a stream or of a network are drawn in a random order.
+            class_weight: A dict from a class to the weight of its rows, or "balanced" to give every
+                class the same total weight. Validation rows are not reweighted.
+            sample_weight: A weight for each row.
+            initial_epoch: The number of the first epoch.
+            steps_per_epoch: How many batches of a dataset to read, or with `examples_per_layer` how
+                many make an epoch.
+            validation_steps: How many batches of a validation dataset to read.
+            validation_batch_size: Has no effect.
+            validation_freq: Validates after every so many epochs, or after those in a list.
+            cache: A folder that holds the binned rows in place of memory, for very large data.
+
+        Returns:
+            A `keras.callbacks.History`, whose `history` has the logs of each epoch.
+
+        Example:
+            ```python
+            stop = keras.callbacks.EarlyStopping(patience=20, restore_best_weights=True)
+            model = tfbt.GradientBoostedDecisionTreeClassifier()
+            history = model.fit(x, y, validation_split=0.2, callbacks=[stop])
+            print(model.num_rounds, min(history.history["val_loss"]))
+            ```
         """
 
         def read(settings: Settings, team: Team, reading: Reading) -> FitData:
@@ -393,7 +478,8 @@ class BoostedTreesModel(keras.Model):
             elif validation_split:
                 validation = source.split_off(validation_split)
             always = isinstance(validation_freq, int) and validation_freq == 1
-            return FitData(source, validation, class_weight, batch_size, shuffle, always)
+            by_class = resolved_class_weight(self._fitter.run, source, class_weight)
+            return FitData(source, validation, by_class, batch_size, shuffle, always)
 
         with self._fitter.together(
             self,
@@ -401,7 +487,7 @@ class BoostedTreesModel(keras.Model):
             shuffle=shuffle,
             class_weight=sorted(map(str, class_weight.items()))
             if isinstance(class_weight, Mapping)
-            else None,
+            else str(class_weight),
             steps_per_epoch=steps_per_epoch,
             validation_split=validation_split,
             validation_data="none" if validation_data is None else "some",
@@ -422,9 +508,26 @@ class BoostedTreesModel(keras.Model):
         class_weight: Any = None,
         return_dict: bool = False,
     ) -> Any:
-        """One step: with `examples_per_layer` it adds to the layer, and otherwise it is a round.
+        """Takes one step: a round, or with `examples_per_layer` a batch towards the next layer.
 
-        Sets `model.stop_training` once the model has its `num_trees`, and then only evaluates.
+        Once the model has its `num_trees`, this sets `model.stop_training` and only evaluates.
+
+        Args:
+            x: The batch's features.
+            y: Its labels.
+            sample_weight: A weight for each row.
+            class_weight: A dict from a class to the weight of its rows.
+            return_dict: Whether to give the results by name.
+
+        Returns:
+            The loss, or a list of the loss and the metrics.
+
+        Example:
+            ```python
+            model = tfbt.GradientBoostedDecisionTreeClassifier(examples_per_layer=500, num_trees=2)
+            while not model.stop_training:
+                model.train_on_batch(x, y)
+            ```
         """
         with self._fitter.together(self):
             self._check_trainable()
@@ -433,9 +536,10 @@ class BoostedTreesModel(keras.Model):
         return _report(self._fitter.record(logs), return_dict)
 
     def stop_growing(self, override_global_step_value: int | None = None) -> None:
-        """Stops training from a callback, as `StopAfterNTrees` does.
+        """Stops training from a callback. A stream's unfinished tree is pruned and kept.
 
-        A stream's unfinished tree is pruned and kept, and `global_step` takes any value given.
+        Args:
+            override_global_step_value: A value for `global_step` to take.
         """
         self._fitter.stop_growing(override_global_step_value)
         self.stop_training = True
@@ -451,7 +555,27 @@ class BoostedTreesModel(keras.Model):
         callbacks: Any = None,
         return_dict: bool = False,
     ) -> Any:
-        """The loss and the compiled metrics, exactly. `batch_size` has no effect."""
+        """Computes the loss and the compiled metrics, exactly.
+
+        Args:
+            x: Rows, in any form that `fit` takes.
+            y: Their labels, unless `x` holds them.
+            batch_size: Has no effect.
+            verbose: 0 is silent.
+            sample_weight: A weight for each row.
+            steps: How many batches of a dataset to read.
+            callbacks: A list of Keras callbacks.
+            return_dict: Whether to give the results by name.
+
+        Returns:
+            The loss, or a list of the loss and the metrics.
+
+        Example:
+            ```python
+            model.compile(metrics=["accuracy"])
+            loss, accuracy = model.evaluate(x, y)
+            ```
+        """
         with self._fitter.together(self):
             logs = self._fitter.evaluate(self, (x, y, sample_weight), steps, callbacks, verbose)
         return _report(logs, return_dict)
@@ -467,6 +591,18 @@ class BoostedTreesModel(keras.Model):
         A classifier's probabilities are rescaled, a regressor gains `predict_interval`, and a
         survival model's curves are estimated anew. That holds for new rows that are like these.
         The calibration is saved with the model, and dropped by any further training.
+
+        Args:
+            x: Rows, in any form that `fit` takes.
+            y: Their labels, unless `x` holds them.
+            sample_weight: A weight for each row.
+
+        Example:
+            ```python
+            model = tfbt.GradientBoostedDecisionTreeClassifier(num_trees=20)
+            model.fit(x[::2], y[::2], class_weight="balanced")
+            model.calibrate(x[1::2], y[1::2])
+            ```
         """
         with self._fitter.together(self):
             self._fitter.calibrate((x, y, sample_weight))
@@ -534,7 +670,7 @@ class BoostedTreesModel(keras.Model):
         warmup_data: Any = None,
         coverage: float | None = None,
     ) -> None:
-        """Writes the model for serving, raw columns in. `docs/export.md` describes the formats.
+        """Writes the model in a form that takes raw columns and runs without this package.
 
         Args:
             filepath: A folder for a SavedModel, and otherwise a file. An earlier export there is
@@ -549,6 +685,11 @@ class BoostedTreesModel(keras.Model):
             warmup_data: Rows, or serialised `tf.train.Example` records, that TensorFlow Serving
                 runs before it takes any traffic.
             coverage: That of the "interval" output of a calibrated regressor. By default, 0.9.
+
+        Example:
+            ```python
+            model.export("serving/1")
+            ```
         """
         path, model = os.fspath(filepath), self._fitter.run.trained(self._fitter.finished_state())
         options = formats.Options(native_op, like, warmup_data, coverage)
@@ -585,6 +726,12 @@ class BoostedTreesModel(keras.Model):
 
     def __reduce__(self) -> Any:
         return configs.for_pickle(self, super().__reduce__)
+
+
+_KERAS_DEFAULTS = {"name": None, "dtype": None, "trainable": True}
+SHARED_ARGUMENTS = signatures.arguments_of(BoostedTreesModel, LearnerConfig) | signatures.keywords(
+    _KERAS_DEFAULTS, ModelKeywords, BoostedTreesModel.__doc__
+)
 
 
 def trained_model(model: BoostedTreesModel) -> TrainedModel:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import tensorflow as tf
@@ -13,6 +13,7 @@ from tf_boosted._compat.strategies import make_local
 from tf_boosted._util import configs, given_layers
 from tf_boosted._util.callables import check_callable
 from tf_boosted._util.checks import check_flag, check_integer, check_number, check_optional_integer
+from tf_boosted._util.signatures import arguments_of, passing_on
 from tf_boosted.config import LearnerConfig
 from tf_boosted.distribute.collectives import team_of
 from tf_boosted.features.prelude import NETWORK_OFFSETS, Prelude
@@ -20,8 +21,9 @@ from tf_boosted.heads.base import Head, serializable
 from tf_boosted.heads.classes import ClassHead
 from tf_boosted.models import arguments
 from tf_boosted.models.arguments import LayerSize, column_names
-from tf_boosted.models.base import BoostedTreesModel
+from tf_boosted.models.base import SHARED_ARGUMENTS, BoostedTreesModel
 from tf_boosted.models.estimators import CLASS_PROPERTIES
+from tf_boosted.models.keywords import CombinedKeywords
 from tf_boosted.network.blended.network import BlendedNetwork
 from tf_boosted.network.columns import Shape
 from tf_boosted.network.custom import CustomNetwork
@@ -30,6 +32,9 @@ from tf_boosted.network.part import NetworkPart
 from tf_boosted.network.phases import CombinedFitter
 from tf_boosted.network.tabular import TabularNetwork
 from tf_boosted.training.settings import Distillation
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _SHAPING = ("dnn_hidden_units", "dnn_activation_fn", "dnn_dropout")
 _PLAIN_SHAPE, _BLENDED_SHAPE = ((128, 64), "relu", 0.0), ((64, 64), "silu", 0.0)
@@ -99,7 +104,33 @@ def _may_blend(given: Mapping[str, Any], preset: Any) -> bool:
 
 
 class CombinedModel(BoostedTreesModel):
-    """A network and trees, blended or one on the other. `docs/networks.md` has the arguments."""
+    """A network and trees, blended or one on the other.
+
+    Args:
+        dnn: Your own Keras model, which outputs logits, in place of the built-in network.
+        dnn_hidden_units: The sizes of the built-in network's layers. By default they are
+            `[128, 64]`, or in a blend `[64, 64]`. An empty list gives a linear model.
+        dnn_feature_columns: The names of the network's columns. By default it has all.
+        dnn_optimizer: A Keras optimizer or its name, which `compile(optimizer=...)` replaces. By
+            default it is Adam at a rate of 0.002, or in a blend of 0.01.
+        dnn_activation_fn: The layers' activation. By default it is "relu", or in a blend "silu".
+        dnn_dropout: The layers' dropout rate, which is off once the network is frozen.
+        dnn_input_layer_to_tree: Whether the trees get the network's input layer, as the columns
+            `dnn_0`, `dnn_1` and so on. By default they do, except in a blend. With `dnn`, True
+            gives them its images flattened, and a layer's name gives them that layer.
+        dnn_steps_to_train: The `global_step` at which the network is frozen and the trees begin.
+            0 leaves a trained `dnn` as it is.
+        dnn_to_tree_distillation_param: `(weight, loss)`. The trees then predict alone, and are
+            drawn towards the network by `weight` times a loss from `tf_boosted.distillation`, or
+            by the default one if `loss` is None.
+        predict_with_tree_only: Whether the trees train and predict without the network's logits.
+        tree_feature_columns: The names of the trees' own columns. By default they have all.
+        tree_learner_config: A `LearnerConfig`. Each of its fields is also a keyword, which
+            overrides it.
+        tree_examples_per_layer: Trains the trees on a stream, and grows a layer after so many rows.
+        tree_center_bias: Whether the trees start from the best constant. By default they do only
+            if they predict alone.
+    """
 
     _fitter: CombinedFitter
 
@@ -224,9 +255,31 @@ class CombinedModel(BoostedTreesModel):
         return {**common, **config, **self._head_config()}
 
 
+_ARGUMENTS = arguments_of(CombinedModel) | SHARED_ARGUMENTS
+
+
 @serializable
+@passing_on(_ARGUMENTS)
 class DNNBoostedTreeCombinedClassifier(CombinedModel):
-    """A network and trees for two or more classes. `n_classes` and `label_keys` are inferred."""
+    """A neural network and boosted trees for two or more classes.
+
+    By default the two are trained apart, and blended as far as held-out rows favour the network.
+    If you describe a network yourself, the trees are boosted on its logits instead.
+
+    Args:
+        n_classes: The number of classes. By default, as many as the labels hold.
+        label_keys: The classes, in the order of the probabilities. By default, the labels, sorted.
+
+    Example:
+        ```python
+        from sklearn.datasets import load_breast_cancer
+
+        data = load_breast_cancer(as_frame=True)
+        x, y = data.data, data.target_names[data.target]
+        model = tfbt.DNNBoostedTreeCombinedClassifier(dnn_hidden_units=[16], num_trees=20)
+        model.fit(x, y, epochs=3)
+        ```
+    """
 
     label_keys, n_classes = CLASS_PROPERTIES
 
@@ -235,25 +288,67 @@ class DNNBoostedTreeCombinedClassifier(CombinedModel):
         *,
         n_classes: int | None = None,
         label_keys: Sequence[Any] | None = None,
-        **kwargs: Any,
+        **kwargs: "Unpack[CombinedKeywords]",
     ) -> None:
         super().__init__(ClassHead(n_classes, label_keys), **kwargs)
 
 
 @serializable
+@passing_on(_ARGUMENTS)
 class DNNBoostedTreeCombinedRegressor(CombinedModel):
-    """A network and trees for one or more numbers. `label_dimension` is inferred."""
+    """A neural network and boosted trees for one or more numbers.
 
-    def __init__(self, *, label_dimension: int | None = None, **kwargs: Any) -> None:
+    By default the two are trained apart, and blended as far as held-out rows favour the network.
+    If you describe a network yourself, the trees are boosted on its logits instead.
+
+    Args:
+        label_dimension: The number of outputs. By default, the width of the labels.
+
+    Example:
+        ```python
+        from sklearn.datasets import load_diabetes
+
+        x, y = load_diabetes(return_X_y=True, as_frame=True)
+        model = tfbt.DNNBoostedTreeCombinedRegressor(dnn_hidden_units=[16], num_trees=20)
+        model.fit(x, y, epochs=3)
+        ```
+    """
+
+    def __init__(
+        self, *, label_dimension: int | None = None, **kwargs: "Unpack[CombinedKeywords]"
+    ) -> None:
         super().__init__(heads.RegressionHead(label_dimension), **kwargs)
 
 
 @serializable
+@passing_on(_ARGUMENTS)
 class DNNBoostedTreeCombinedEstimator(CombinedModel):
-    """A network and trees for any of `tf_boosted.heads`."""
+    """A neural network and boosted trees for any head, which is a kind of label with its loss.
+
+    By default the two are trained apart, and blended as far as held-out rows favour the network.
+    If you describe a network yourself, the trees are boosted on its logits instead.
+
+    Args:
+        head: One of `tf_boosted.heads`.
+        label_keys: The classes, for a head that has them.
+
+    Example:
+        ```python
+        from sklearn.datasets import load_diabetes
+
+        x, y = load_diabetes(return_X_y=True, as_frame=True)
+        head = tfbt.heads.PoissonHead()
+        model = tfbt.DNNBoostedTreeCombinedEstimator(head=head, dnn_hidden_units=[16], num_trees=20)
+        model.fit(x, y, epochs=3)
+        ```
+    """
 
     def __init__(
-        self, *, head: Head, label_keys: Sequence[Any] | None = None, **kwargs: Any
+        self,
+        *,
+        head: Head,
+        label_keys: Sequence[Any] | None = None,
+        **kwargs: "Unpack[CombinedKeywords]",
     ) -> None:
         super().__init__(arguments.checked_head(head, label_keys), **kwargs)
 

@@ -51,13 +51,26 @@ def _untrained_like(model: TreeModel) -> TreeModel:
 def cross_validate(
     model: TreeModel, x: Any, y: Any = None, folds: Any = 5, *, sample_weight: Any = None
 ) -> CrossValidation:
-    """Trains a new model with these settings on each fold. `model` is left as it is.
+    """Trains a new model with these settings on each fold, and predicts the rows that it held out.
 
-    With `num_trees`, each fold grows that many rounds. Without, all stop at `best_round`.
+    With `num_trees`, each fold grows that many rounds. Without, all stop at the best round.
 
     Args:
+        model: A model of trees alone, which is left as it is.
+        x: Rows, in any form that `fit` takes.
+        y: Their labels, unless `x` holds them.
         folds: A number, or a scikit-learn splitter. Numbered folds are stratified, keep groups,
             queries and copies of a row together, and in time order train only on earlier rows.
+        sample_weight: A weight for each row.
+
+    Returns:
+        A `CrossValidation`.
+
+    Example:
+        ```python
+        found = tfbt.cross_validate(model, x, y, folds=3)
+        print(found.scores["loss"].mean())
+        ```
     """
     if not isinstance(model, TreeModel):
         raise TypeError(

@@ -98,7 +98,19 @@ def _described(self: Model) -> Description:
 def summary(
     self: Model, line_length: Any = None, positions: Any = None, print_fn: Any = None, **kwargs: Any
 ) -> None:
-    """Prints how each column is read, the task, the size, and the settings as `fit` used them."""
+    """Prints how each column is read, the task, the size, and the settings as `fit` used them.
+
+    Args:
+        line_length: Has no effect.
+        positions: Has no effect.
+        print_fn: Is given the text, in place of `print`.
+        **kwargs: Keras's other options, which have no effect.
+
+    Example:
+        ```python
+        model.summary()
+        ```
+    """
     described, lines = _described(self), ["Not trained yet."]
     if described.model is not None:
         lines = column_lines(described.model.schema)
@@ -132,8 +144,18 @@ def report(
     """Writes one HTML page about the model, which needs no network and no other file.
 
     It holds the task, the settings, how each column was read, any warnings from training, the
-    learning curve, the importances and a first tree. `x` adds the columns' effects, and `y` the
-    metrics and calibration or residuals. Those are best rows that the model has not seen.
+    learning curve, the importances and a first tree.
+
+    Args:
+        path: The file to write.
+        x: Rows that the model has not seen, which add the columns' effects.
+        y: Their labels, which add the metrics, and calibration or residuals.
+        sample_weight: Their weights.
+
+    Example:
+        ```python
+        model.report("model.html")
+        ```
     """
     import_extra("matplotlib", "plots", "report")
     run = self._fitter.run

@@ -34,16 +34,25 @@ def explain(
     interactions: bool = False,
     background: Any = None,
 ) -> Explanation:
-    """Each column's exact Shapley value in each row's logits.
+    """Divides each row's logits among the columns, as exact Shapley values.
 
     Args:
-        num_trees: Uses only the first rounds.
-        steps: Uses only the first batches of a dataset.
-        tokens: Whether each token that the trees use stands in place of its text column.
+        x: Rows, in any form that `fit` takes.
+        num_trees: Uses only the first so many rounds.
+        steps: How many batches of a dataset to read.
+        tokens: Whether each word that the trees use stands in place of its text column.
         interactions: Whether to divide the values among pairs of columns too.
         background: Rows to compare with, from which absent columns then take their values
             (interventional TreeSHAP). By default those follow the training rows down each tree
             (path-dependent TreeSHAP).
+
+    Returns:
+        An `Explanation`.
+
+    Example:
+        ```python
+        print(model.explain(x[:2]).reasons(3))
+        ```
     """
     rounds, model = check_optional_integer("num_trees", num_trees, 0), self._as_trained()
     model = model.by_token() if check_flag("tokens", tokens) else model
@@ -64,13 +73,25 @@ def feature_importances(
     seed: int = 0,
     tokens: bool = False,
 ) -> dict[str, float]:
-    """By column, largest first.
+    """Measures how much the model owes to each column.
 
     Args:
-        kind: "gain" is the sum of gain times tree weight, and "count" the number of splits.
-            "permutation" is the rise in the loss on `x`, `y` and `sample_weight` when the
-            column is shuffled: the mean of `repeats` shuffles, drawn from `seed`.
-        tokens: Whether each token that the trees use stands in place of its text column.
+        kind: "gain" is the sum of the splits' gains, each times its tree's weight, and "count" is
+            the number of splits. "permutation" is the rise in the loss when the column is shuffled.
+        x: For "permutation", rows that the model has not seen.
+        y: Their labels, unless `x` holds them.
+        sample_weight: Their weights.
+        repeats: The number of shuffles to average.
+        seed: The seed of the shuffles.
+        tokens: Whether each word that the trees use stands in place of its text column.
+
+    Returns:
+        A dict from a column's name to its importance, largest first.
+
+    Example:
+        ```python
+        print(list(model.feature_importances())[:3])
+        ```
     """
     if check_choice("kind", kind, charts.IMPORTANCE_LABELS) != "permutation":
         if not (x is None and y is None and sample_weight is None):
@@ -91,11 +112,22 @@ def feature_importances(
 def partial_dependence(
     self: Model, x: Any, column: Any, *, num_points: int = 40
 ) -> tuple[Any, np.ndarray]:
-    """Values of a column `[points]`, and the mean prediction for each `[points, outputs]`.
+    """Finds the mean prediction when every row is given the same value in a column.
 
-    The values are quantiles of the column in `x`, or its commonest categories. Each is put in
-    every row of `x`, or of a fixed sample of 5,000 rows. For a list of two columns it gives the
-    values of both, and means `[first's points, second's points, outputs]` over 1,000 rows.
+    Args:
+        x: Rows to average over. Of a large table, a fixed sample of 5,000 is used, or of 1,000
+            for two columns.
+        column: A column's name, or a list of two.
+        num_points: The most values to try: quantiles of the column, or its commonest categories.
+
+    Returns:
+        The values `[points]` and the means `[points, outputs]`. For two columns, a list of the
+        values of both, and means `[first's points, second's points, outputs]`.
+
+    Example:
+        ```python
+        areas, probabilities = model.partial_dependence(x, "worst area")
+        ```
     """
     model, count = self._as_trained(), check_integer("num_points", num_points, 1)
     subject = perturbation.Subject.read(model, feature_batches(x))
@@ -105,11 +137,24 @@ def partial_dependence(
 
 @delays_exit
 def column_shape(self: Model, column: Any, x: Any = None) -> Any:
-    """What a column of an additive model adds to the logits, as a pandas DataFrame.
+    """Tabulates what a column of an additive model adds to the logits, as `explain` gives it.
 
-    A model is additive if it was trained with `interaction_constraints=[]`. The table has a row
-    for each category or range of numbers, and last one for missing values. With `x`, it has one
-    for each value in `x`. The effects are those that `explain` gives.
+    A model is additive if it was trained with `interaction_constraints=[]`.
+
+    Args:
+        column: The column's name.
+        x: Rows whose values to list, in place of the column's ranges or categories.
+
+    Returns:
+        A pandas DataFrame, with a row for each category or range of numbers, and last one for
+        missing values.
+
+    Example:
+        ```python
+        model = tfbt.GradientBoostedDecisionTreeClassifier(interaction_constraints=[], num_trees=20)
+        model.fit(x, y)
+        print(model.column_shape("worst area"))
+        ```
     """
     return _shape(self, column, x).to_frame()
 
@@ -121,9 +166,20 @@ def _shape(self: Model, column: Any, x: Any) -> shapes.Shape:
 
 
 def plot_tree(self: Model, index: int = 0, *, max_leaves: int = 64, ax: Any = None) -> Any:
-    """Draws a tree, and returns the matplotlib axes. A negative `index` counts from the end.
+    """Draws a tree. Its leaves show what they add to the logits.
 
-    Leaves show what they add to the logits. Beyond `max_leaves`, light branches are folded.
+    Args:
+        index: The tree's place. A negative one counts from the end.
+        max_leaves: Beyond so many leaves, the lightest branches are folded.
+        ax: The matplotlib axes to draw into. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        ```python
+        model.plot_tree(0).figure.savefig("tree.png")
+        ```
     """
     return tree_plot.plot_tree(self._as_trained(), index, max_leaves, ax)
 
@@ -138,7 +194,24 @@ def plot_importances(
     ax: Any = None,
     **arguments: Any,
 ) -> Any:
-    """Draws the largest `feature_importances`, and returns the matplotlib axes."""
+    """Draws the largest `feature_importances`.
+
+    Args:
+        kind: "gain", "count" or "permutation".
+        x: For "permutation", rows that the model has not seen.
+        y: Their labels, unless `x` holds them.
+        max_columns: The most columns to show.
+        **arguments: Any others of `feature_importances`.
+        ax: The matplotlib axes to draw into. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        ```python
+        model.plot_importances(max_columns=5)
+        ```
+    """
     count = check_integer("max_columns", max_columns, 1)
     amounts = feature_importances(self, kind, x, y, **arguments)
     return charts.plot_importances(amounts, charts.IMPORTANCE_LABELS[kind], count, ax)
@@ -148,7 +221,23 @@ def plot_importances(
 def plot_partial_dependence(
     self: Model, x: Any, column: Any, *, num_points: int = 40, ax: Any = None
 ) -> Any:
-    """Draws the `partial_dependence`, for two columns as a map. Returns the matplotlib axes."""
+    """Draws the `partial_dependence`, for two columns as a map.
+
+    Args:
+        x: Rows to average over. Of a large table, a fixed sample of 5,000 is used, or of 1,000
+            for two columns.
+        column: A column's name, or a list of two.
+        num_points: The most values to try: quantiles of the column, or its commonest categories.
+        ax: The matplotlib axes to draw into. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        ```python
+        model.plot_partial_dependence(x, "worst area")
+        ```
+    """
     model, count = self._as_trained(), check_integer("num_points", num_points, 1)
     subject = perturbation.Subject.read(model, feature_batches(x))
     names = subject.names_in(column)
@@ -158,12 +247,41 @@ def plot_partial_dependence(
 
 @delays_exit
 def plot_column_shape(self: Model, column: Any, x: Any = None, *, ax: Any = None) -> Any:
-    """Draws the `column_shape`, and returns the matplotlib axes."""
+    """Draws the `column_shape` of an additive model.
+
+    Args:
+        column: The column's name.
+        x: Rows whose values to list, in place of the column's ranges or categories.
+        ax: The matplotlib axes to draw into. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        ```python
+        model = tfbt.GradientBoostedDecisionTreeClassifier(interaction_constraints=[], num_trees=20)
+        model.fit(x, y)
+        model.plot_column_shape("worst area")
+        ```
+    """
     return charts.plot_shape(_shape(self, column, x), ax)
 
 
 def plot_learning_curve(self: Model, metric: str = "loss", *, ax: Any = None) -> Any:
-    """Draws a metric over training, with the round that was kept. Returns the matplotlib axes."""
+    """Draws a metric over training, with the round that was kept.
+
+    Args:
+        metric: "loss", or the name of a compiled metric.
+        ax: The matplotlib axes to draw into. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        ```python
+        model.plot_learning_curve()
+        ```
+    """
     record = self._fitter.recorder.current()
     if record is None or not record.curves:
         raise ValueError("There is no history to draw: the present trees do not come from fit.")

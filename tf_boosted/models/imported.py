@@ -98,29 +98,51 @@ def _import(
 
 
 def from_xgboost(model_or_path: Any, **settings: Any) -> TreeModel:
-    """A model that predicts what an XGBoost model does. `docs/importing.md` has the details.
+    """Imports an XGBoost model.
 
     Args:
         model_or_path: A `Booster`, a fitted scikit-learn wrapper, or the path of a JSON or UBJSON
             file from `save_model`. A file needs no XGBoost.
         **settings: Arguments of the new model, such as `learning_rate` for further training.
 
+    Returns:
+        An ordinary model that predicts the same.
+
     Raises:
         ValueError: If the model is malformed, or uses something that has no equivalent here.
+
+    Example:
+        ```python
+        import xgboost
+
+        source = xgboost.XGBClassifier(n_estimators=5).fit(x.to_numpy(), y == "benign")
+        model = tfbt.from_xgboost(source)
+        ```
     """
     return _import("XGBoost", xgboost_reader, ("save_raw", "get_booster"), model_or_path, settings)
 
 
 def from_lightgbm(model_or_path: Any, **settings: Any) -> TreeModel:
-    """A model that predicts what a LightGBM model does. `docs/importing.md` has the details.
+    """Imports a LightGBM model.
 
     Args:
         model_or_path: A `Booster`, a fitted scikit-learn wrapper, or the path of a text file from
             `save_model`. A file needs no LightGBM.
         **settings: Arguments of the new model, such as `learning_rate` for further training.
 
+    Returns:
+        An ordinary model that predicts the same.
+
     Raises:
         ValueError: If the model is malformed, or uses something that has no equivalent here.
+
+    Example:
+        ```python
+        import lightgbm
+
+        source = lightgbm.LGBMClassifier(n_estimators=5, verbose=-1).fit(x.to_numpy(), y)
+        model = tfbt.from_lightgbm(source)
+        ```
     """
     methods = ("model_to_string", "booster_")
     return _import("LightGBM", lightgbm_reader, methods, model_or_path, settings)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tf_boosted._util.checks import check_optional_integer
+from tf_boosted._util.hints import hinting
 from tf_boosted.data.table import Table
 from tf_boosted.ensemble.calibration import Intervals, SurvivalCurve
 from tf_boosted.heads.survival import SurvivalHead
@@ -15,6 +16,7 @@ from tf_boosted.models.prediction import class_probabilities, decided_classes, e
 from tf_boosted.training.calibration.held_rows import gives_probabilities
 
 
+@hinting
 def predict(
     self: Model,
     x: Any,
@@ -25,10 +27,24 @@ def predict(
     *,
     num_trees: int | None = None,
 ) -> Any:
-    """Probabilities, `[rows, 1]` for two classes and `[rows, classes]` for more, or values.
+    """Predicts probabilities, values or scores.
 
-    With `output_leaf_index`, a dict of "predictions" and "leaf_index". `num_trees` uses only
-    the first rounds. `batch_size` and `verbose` have no effect.
+    Args:
+        x: Rows, in any form that `fit` takes.
+        batch_size: Has no effect.
+        verbose: Has no effect.
+        steps: How many batches of a dataset to read.
+        callbacks: A list of Keras callbacks.
+        num_trees: Uses only the first so many rounds.
+
+    Returns:
+        An array `[rows, outputs]`. With two classes its one column is the second's probability.
+        With `output_leaf_index`, a dict of "predictions" and "leaf_index".
+
+    Example:
+        ```python
+        probabilities = model.predict(x)[:, 0]
+        ```
     """
     rounds, model = check_optional_integer("num_trees", num_trees, 0), self._as_trained()
 
@@ -54,7 +70,21 @@ def predict_on_batch(self: Model, x: Any) -> Any:
 def predict_logits(
     self: Model, x: Any, *, num_trees: int | None = None, steps: int | None = None
 ) -> np.ndarray:
-    """What the link is applied to, `[rows, outputs]`."""
+    """Predicts the trees' raw sums, offsets included, before any sigmoid, softmax or exp.
+
+    Args:
+        x: Rows, in any form that `fit` takes.
+        num_trees: Uses only the first so many rounds.
+        steps: How many batches of a dataset to read.
+
+    Returns:
+        An array `[rows, outputs]`.
+
+    Example:
+        ```python
+        log_odds = model.predict_logits(x)[:, 0]
+        ```
+    """
     rounds, model = check_optional_integer("num_trees", num_trees, 0), self._as_trained()
     return each_batch(
         model, x, steps, lambda t: model.logits(t, rounds).astype(model.dtype), as_lists=True
@@ -64,7 +94,21 @@ def predict_logits(
 def predict_proba(
     self: Model, x: Any, *, num_trees: int | None = None, steps: int | None = None
 ) -> np.ndarray:
-    """Each class's probability, `[rows, classes]`, with two columns for two classes."""
+    """Predicts the probability of each class.
+
+    Args:
+        x: Rows, in any form that `fit` takes.
+        num_trees: Uses only the first so many rounds.
+        steps: How many batches of a dataset to read.
+
+    Returns:
+        An array `[rows, classes]` in the order of `label_keys`, with two columns for two classes.
+
+    Example:
+        ```python
+        print(dict(zip(model.label_keys, model.predict_proba(x)[0])))
+        ```
+    """
     logits, model = predict_logits(self, x, num_trees=num_trees, steps=steps), self._as_trained()
     return class_probabilities(model, logits)
 
@@ -77,9 +121,21 @@ def predict_classes(
     num_trees: int | None = None,
     steps: int | None = None,
 ) -> np.ndarray:
-    """The likeliest class of each row, as the label that it had in training, `[rows]`.
+    """Predicts the likeliest class of each row.
 
-    With a `threshold`, the second of two classes wherever its probability is above that.
+    Args:
+        x: Rows, in any form that `fit` takes.
+        threshold: Chooses the second of two classes wherever its probability is above this.
+        num_trees: Uses only the first so many rounds.
+        steps: How many batches of a dataset to read.
+
+    Returns:
+        An array `[rows]` of labels like those of training.
+
+    Example:
+        ```python
+        print(model.predict_classes(x[:3], threshold=0.8))
+        ```
     """
     logits, model = predict_logits(self, x, num_trees=num_trees, steps=steps), self._as_trained()
     return decided_classes(model, logits, threshold)
@@ -88,10 +144,25 @@ def predict_classes(
 def predict_interval(
     self: Model, x: Any, coverage: float = 0.9, *, steps: int | None = None
 ) -> np.ndarray:
-    """The ends of an interval for each row's label, `[rows, 2]`. It needs `calibrate` first.
+    """Predicts a range for each row's label. It needs `calibrate` first.
 
-    Of new rows that are like those given to `calibrate`, a share of `coverage` fall inside, and
-    as many of the others above as below. For several labels, it is `[rows, labels, 2]`.
+    Args:
+        x: Rows, in any form that `fit` takes.
+        coverage: The share of new rows that fall inside, if they are like those given to
+            `calibrate`. Of the others, as many fall above as below.
+        steps: How many batches of a dataset to read.
+
+    Returns:
+        The two ends, `[rows, 2]`. For several labels, `[rows, labels, 2]`.
+
+    Example:
+        ```python
+        others, area = x.drop(columns="mean area"), x["mean area"]
+        model = tfbt.GradientBoostedDecisionTreeRegressor(num_trees=20)
+        model.fit(others[::2], area[::2])
+        model.calibrate(others[1::2], area[1::2])
+        low, high = model.predict_interval(others, coverage=0.8).T
+        ```
     """
     model, run = self._as_trained(), self._fitter.run
     if not isinstance(fitted := model.calibration, Intervals):
@@ -110,7 +181,27 @@ def predict_interval(
 def predict_survival(
     self: Model, x: Any, times: ArrayLike, *, steps: int | None = None
 ) -> np.ndarray:
-    """Each row's chance of having had no event by each of `times`, `[rows, len(times)]`."""
+    """Predicts the chance that no event has come yet. It needs a `CoxHead` or an `AFTHead`.
+
+    Args:
+        x: Rows, in any form that `fit` takes.
+        times: A list of times, in the labels' unit.
+        steps: How many batches of a dataset to read.
+
+    Returns:
+        An array `[rows, len(times)]`.
+
+    Example:
+        ```python
+        rng = np.random.default_rng(0)
+        load = rng.uniform(1, 3, (500, 1))
+        life = rng.exponential(10 / load[:, 0])
+        labels = np.column_stack([np.minimum(life, 12), life < 12])
+        model = tfbt.GradientBoostedDecisionTreeEstimator(head=tfbt.heads.CoxHead(), num_trees=20)
+        model.fit(load, labels)
+        print(model.predict_survival(load[:2], times=[1, 5, 10]))
+        ```
+    """
     model, moments = self._as_trained(), np.atleast_1d(times)
     if not isinstance(self._fitter.run.head, SurvivalHead):
         raise ValueError("predict_survival is for a model with a CoxHead or an AFTHead.")
@@ -128,6 +219,20 @@ def predict_survival(
 def predict_leaf_index(
     self: Model, x: Any, *, num_trees: int | None = None, steps: int | None = None
 ) -> np.ndarray:
-    """Each row's leaf in each tree, `[rows, trees]`. A centred bias is a first column of 0."""
+    """Finds each row's leaf in each tree.
+
+    Args:
+        x: Rows, in any form that `fit` takes.
+        num_trees: Uses only the first so many rounds.
+        steps: How many batches of a dataset to read.
+
+    Returns:
+        Node ids, `[rows, trees]`. With `center_bias` there is also a first column of zeros.
+
+    Example:
+        ```python
+        leaves = model.predict_leaf_index(x)
+        ```
+    """
     rounds, model = check_optional_integer("num_trees", num_trees, 0), self._as_trained()
     return each_batch(model, x, steps, lambda table: model.leaves(table, rounds))

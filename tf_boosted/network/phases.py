@@ -67,6 +67,7 @@ class NetworkPhase:
         stopped_early = any(getattr(c, "stopped_epoch", 0) > 0 for c in restarted)
         if not loop.run.team.any(stopped_early) and loop.model.stop_training:
             return None
+        loop.progress.rewind(restarted)
         for callback in restarted if epoch > first else ():
             callback.on_train_end(loop.logs)
             callback.on_train_begin()

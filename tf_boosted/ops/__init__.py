@@ -1,4 +1,4 @@
-"""The learner's parts, for use on their own. `docs/ops.md` shows how they fit together."""
+"""The learner's parts, for use on their own."""
 
 from tf_boosted.ops.accumulators import QuantileAccumulator, StatsAccumulator, bucketize
 from tf_boosted.ops.predictor import predict

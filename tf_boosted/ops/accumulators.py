@@ -29,6 +29,15 @@ class QuantileAccumulator:
     The weighted rank of each quantile is within `epsilon` times the total weight of the one asked
     for, however the data was divided and merged. With at most `1 / epsilon` distinct values the
     answers are exact.
+
+    Args:
+        epsilon: The largest error in rank, as a share of the total weight.
+
+    Example:
+        ```python
+        sketch = tfbt.ops.QuantileAccumulator(epsilon=0.001).add(np.arange(1000.0))
+        print(sketch.quantiles([0.5, 0.9]))
+        ```
     """
 
     def __init__(self, epsilon: float = 0.01) -> None:
@@ -41,23 +50,45 @@ class QuantileAccumulator:
 
     @property
     def total_weight(self) -> float:
-        """Of the values that were not NaN."""
+        """The total weight of the values that were not NaN."""
         return float(self._sketches.entries[-1, 3]) if len(self) else 0.0
 
     def add(self, values: Any, weights: Any = None) -> "QuantileAccumulator":
-        """NaN values and zero weights are ignored. Weights are held as float32."""
+        """Adds values to the sketch.
+
+        Args:
+            values: A vector of numbers. NaN is ignored.
+            weights: One for each value, held as float32. Values of zero weight are ignored.
+
+        Returns:
+            This sketch.
+        """
         batch, weights = _one_feature(values), read_weights(weights)
         self._sketches = self._sketches.add(batch, _NUMBER, weights, self.epsilon)
         return self
 
     def merge(self, other: "QuantileAccumulator") -> "QuantileAccumulator":
-        """Takes in what `other` has seen. The larger of the two epsilons then holds."""
+        """Takes in what another sketch has seen. The larger of the two epsilons then holds.
+
+        Args:
+            other: The other sketch.
+
+        Returns:
+            This sketch.
+        """
         self.epsilon = max(self.epsilon, other.epsilon)
         self._sketches = self._sketches.merge(other._sketches, self.epsilon)
         return self
 
     def quantiles(self, levels: Any) -> np.ndarray:
-        """Observed values, one for each level in [0, 1]. 0 and 1 give the extremes exactly."""
+        """Finds quantiles.
+
+        Args:
+            levels: Levels from 0 to 1. Those two give the extremes exactly.
+
+        Returns:
+            An observed value for each level.
+        """
         levels = np.asarray(levels, np.float64)
         if not len(self) or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError("quantiles needs levels in [0, 1], and a sketch that has seen values.")
@@ -68,12 +99,32 @@ class QuantileAccumulator:
         return values[np.where(levels == 1, len(values) - 1, at)]
 
     def cuts(self, num_quantiles: int) -> np.ndarray:
-        """Thresholds, midway between values, for at most so many bins of about equal weight."""
+        """Divides the values into bins of about equal weight.
+
+        Args:
+            num_quantiles: The most bins.
+
+        Returns:
+            The thresholds between the bins, each midway between two values.
+        """
         return np.array(self._sketches._replace(total_weight=0.0).cuts(num_quantiles).cuts)
 
 
 def bucketize(values: Any, cuts: Sequence[float]) -> np.ndarray:
-    """int32 bins: 0 for NaN, and otherwise 1 more than the number of cuts below the value."""
+    """Finds the bin of each value.
+
+    Args:
+        values: Numbers.
+        cuts: Ascending thresholds.
+
+    Returns:
+        int32 bins: 0 for NaN, and otherwise 1 more than the number of cuts below the value.
+
+    Example:
+        ```python
+        assert tfbt.ops.bucketize([np.nan, 1.0, 7.0], [5.0]).tolist() == [0, 1, 2]
+        ```
+    """
     edges = np.asarray(cuts, np.float64)
     edges = edges if len(edges) else np.array([np.inf])
     bins = run_parallel(
@@ -100,6 +151,19 @@ class StatsAccumulator:
 
     Bin 0 is for missing values, as in `bucketize`. For a categorical feature, category `c` is bin
     `c + 1`. Within a batch the sums are exact, so they do not depend on the order of the rows.
+
+    Args:
+        num_nodes: The number of nodes.
+        num_bins: The number of bins, with that for missing values.
+        num_outputs: The width of a gradient.
+        full_hessian: Whether a Hessian is a matrix, and not only its diagonal.
+
+    Example:
+        ```python
+        stats = tfbt.ops.StatsAccumulator(num_nodes=1, num_bins=3)
+        stats.add([0, 0], bins=[1, 2], gradients=[-1.0, 1.0], hessians=[1.0, 1.0])
+        print(stats.result().gradients)
+        ```
     """
 
     def __init__(
@@ -135,9 +199,16 @@ class StatsAccumulator:
         )["histograms"]
 
     def add(self, node_ids: Any, bins: Any, gradients: Any, hessians: Any) -> "StatsAccumulator":
-        """`gradients` is [rows, outputs]; so is `hessians`, or [rows, outputs, outputs] if full.
+        """Adds a batch of rows. Any weights are the caller's to multiply in.
 
-        With one output, [rows] does for both. Weights are the caller's to multiply in.
+        Args:
+            node_ids: Each row's node.
+            bins: Each row's bin.
+            gradients: `[rows, outputs]`, or `[rows]` for one output.
+            hessians: The same, or `[rows, outputs, outputs]` if they are full.
+
+        Returns:
+            This accumulator.
         """
         nodes, bins, size = np.asarray(node_ids), np.asarray(bins), self.num_outputs
         given = ("node_ids", nodes, self.num_nodes), ("bins", bins, self.num_bins)
@@ -165,7 +236,14 @@ class StatsAccumulator:
         return self
 
     def merge(self, other: "StatsAccumulator") -> "StatsAccumulator":
-        """Adds what `other` has summed."""
+        """Adds what another accumulator has summed.
+
+        Args:
+            other: One of the same sizes.
+
+        Returns:
+            This accumulator.
+        """
         sizes = [(a.num_nodes, a.num_bins, a.num_outputs, a.full_hessian) for a in (self, other)]
         if sizes[0] != sizes[1]:
             raise ValueError(f"Cannot merge accumulators of sizes {sizes[0]} and {sizes[1]}.")
@@ -173,9 +251,15 @@ class StatsAccumulator:
         return self
 
     def reset(self) -> None:
+        """Sets every sum to zero."""
         self.histograms[...] = 0
 
     def result(self) -> Statistics:
+        """Reads the sums.
+
+        Returns:
+            A named tuple of `gradients`, `hessians` and `counts`, each by node and bin.
+        """
         size, sums = self.num_outputs, self.histograms[:, 1:].copy()
         hessians, end = sums[..., size : 2 * size], 2 * size
         if self.full_hessian:

@@ -12,10 +12,24 @@ from tf_boosted.ensemble.trees import Ensemble, Tree
 
 
 def predict(features: Any, trees: Sequence[Any], bias: Any = 0.0) -> np.ndarray:
-    """The sum of `bias` and the trees' leaves for each row of a matrix, float64 [rows, outputs].
+    """Adds up trees for each row of a matrix.
 
-    A tree is a leaf's value (a number or a vector), or a tuple `(feature, split, left, right)` of
-    a column's index, a `Split` and two trees. In a categorical column the values are ids.
+    Args:
+        features: The matrix. In a categorical column the values are ids.
+        trees: Each is a leaf's value (a number or a vector), or a tuple
+            `(feature, split, left, right)` of a column's index, a `Split` and two trees.
+        bias: What the sum starts from.
+
+    Returns:
+        A float64 array `[rows, outputs]`.
+
+    Example:
+        ```python
+        stats = tfbt.ops.StatsAccumulator(num_nodes=1, num_bins=3)
+        stats.add([0, 0], bins=[1, 2], gradients=[-1.0, 1.0], hessians=[1.0, 1.0])
+        (split,) = tfbt.ops.find_dense_splits(stats, cuts=[5.0])
+        print(tfbt.ops.predict([[1.0], [7.0]], [(0, split, split.left_value, split.right_value)]))
+        ```
     """
     matrix = np.asarray(features, np.float64)
     if matrix.ndim != 2:

@@ -26,9 +26,18 @@ _OPTIONS: dict[str, Any] = {
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """Rows go left if at or below `threshold`, or among `categories`."""
+    """A test that divides a node's rows, as the split finders give it.
 
-    gain: float  # Net of tree_complexity, so it may be negative.
+    Args:
+        gain: Its gain less `tree_complexity`, which may be negative.
+        threshold: Numbers at or below it go left. None for a split on categories.
+        categories: The categories that go left. None for a split on a number.
+        missing_left: Whether missing values go left.
+        left_value: The left child's value for each output.
+        right_value: The right child's.
+    """
+
+    gain: float
     threshold: float | None
     categories: tuple[int, ...] | None
     missing_left: bool
@@ -86,10 +95,23 @@ def _find(
 def find_dense_splits(
     stats: StatsAccumulator, cuts: Sequence[float], **options: Any
 ) -> list[Split | None]:
-    """For each node its best threshold and side for missing values; None if no split is feasible.
+    """Finds each node's best threshold, and the best side for missing values.
 
-    The options are `l1`, `l2`, `tree_complexity`, `min_node_weight` and `min_examples_per_leaf`,
-    as in `LearnerConfig` but off by default, and `oblivious`, for one split shared by all nodes.
+    Args:
+        stats: A `StatsAccumulator` that has summed the rows by their bins from `bucketize`.
+        cuts: The thresholds between those bins.
+        **options: `l1`, `l2`, `tree_complexity`, `min_node_weight` and `min_examples_per_leaf`, as
+            in `LearnerConfig` but off by default, and `oblivious`, for one split for all nodes.
+
+    Returns:
+        A `Split` for each node, or None where no split is feasible.
+
+    Example:
+        ```python
+        stats = tfbt.ops.StatsAccumulator(num_nodes=1, num_bins=3)
+        stats.add([0, 0], bins=[1, 2], gradients=[-1.0, 1.0], hessians=[1.0, 1.0])
+        (split,) = tfbt.ops.find_dense_splits(stats, cuts=[5.0], l2=1.0)
+        ```
     """
     return _find(stats, stats.histograms, Kind.NUMBER, cuts, False, options)
 
@@ -101,9 +123,26 @@ def find_sparse_splits(
     sparse_absent: str = "zero",
     **options: Any,
 ) -> list[Split | None]:
-    """As `find_dense_splits`, where `stats` has summed only the rows that store a value.
+    """Finds each node's best threshold for a feature that only some rows store.
 
-    `totals` has summed all rows, in any bins. The rest count as "zero" or as "missing".
+    Args:
+        stats: A `StatsAccumulator` that has summed only the rows that store a value.
+        totals: One that has summed all rows, in any bins.
+        cuts: The thresholds between the bins of `stats`.
+        sparse_absent: What the other rows hold: "zero" or "missing".
+        **options: Those of `find_dense_splits`.
+
+    Returns:
+        A `Split` for each node, or None where no split is feasible.
+
+    Example:
+        ```python
+        stats = tfbt.ops.StatsAccumulator(num_nodes=1, num_bins=3)
+        stats.add([0, 0], bins=[1, 2], gradients=[-1.0, 1.0], hessians=[1.0, 1.0])
+        totals = tfbt.ops.StatsAccumulator(num_nodes=1, num_bins=3).merge(stats)
+        totals.add([0], bins=[0], gradients=[2.0], hessians=[1.0])
+        (split,) = tfbt.ops.find_sparse_splits(stats, totals, cuts=[5.0])
+        ```
     """
     kinds = {"zero": Kind.SPARSE_ZERO, "missing": Kind.SPARSE_MISSING}
     check_choice("sparse_absent", sparse_absent, kinds)
@@ -116,9 +155,23 @@ def find_sparse_splits(
 def find_categorical_splits(
     stats: StatsAccumulator, categorical_split: str = "set", **options: Any
 ) -> list[Split | None]:
-    """As `find_dense_splits`, for a "set" of categories, or by "equality" for one.
+    """Finds each node's best split on categories.
 
-    Sets also take the options `category_smoothing` and `max_categories_per_split`.
+    Args:
+        stats: A `StatsAccumulator` in which category `c` is bin `c + 1`.
+        categorical_split: "set" for a set of categories against the rest, or "equality" for one.
+        **options: Those of `find_dense_splits`, and for sets `category_smoothing` and
+            `max_categories_per_split`.
+
+    Returns:
+        A `Split` for each node, or None where no split is feasible.
+
+    Example:
+        ```python
+        stats = tfbt.ops.StatsAccumulator(num_nodes=1, num_bins=3)
+        stats.add([0, 0], bins=[1, 2], gradients=[-1.0, 1.0], hessians=[1.0, 1.0])
+        (split,) = tfbt.ops.find_categorical_splits(stats)
+        ```
     """
     check_choice("categorical_split", categorical_split, ("set", "equality"))
     return _find(stats, stats.histograms, Kind.CATEGORY, (), categorical_split == "set", options)

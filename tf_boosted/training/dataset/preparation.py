@@ -21,6 +21,7 @@ from tf_boosted.heads.survival import SurvivalHead, check_events
 from tf_boosted.training.dataset import agreement
 from tf_boosted.training.dataset.copies import find_repeats
 from tf_boosted.training.dataset.dates import with_calendars
+from tf_boosted.training.dataset.sources import ExampleSource
 from tf_boosted.training.losses.choice import implied_link
 from tf_boosted.training.run import Run
 from tf_boosted.training.start import defaults
@@ -28,14 +29,38 @@ from tf_boosted.training.start.centring import BestConstant
 from tf_boosted.training.start.output_scales import output_scales
 
 
-def describe_labels(run: Run, examples: Examples) -> LabelSpec:
+def _label_spec(run: Run, examples: Examples) -> LabelSpec:
     spec = agreement.label_spec(run.team, run.head, examples.labels)
-    spec = run.team.gather(spec.with_names_of(examples.labels))[0]  # In the chief's order.
-    head = run.head
+    return run.team.gather(spec.with_names_of(examples.labels))[0]  # In the chief's order.
+
+
+def describe_labels(run: Run, examples: Examples) -> LabelSpec:
+    spec, head = _label_spec(run, examples), run.head
     if spec.classes and head.declared() is None and not spec.one_hot:
         slips.check_classes(spec.classes, run.team.count(len(examples)))
     spread = head.spread_of(spec.in_order(examples.labels), examples.weights, run.team)
     return dataclasses.replace(spec, link=implied_link(run.settings), spread=spread)
+
+
+def resolved_class_weight(run: Run, source: ExampleSource, given: Any) -> Any:
+    """For "balanced", the factors that give every class the same weight, and keep the total."""
+    if not (isinstance(given, str) and given == "balanced"):
+        return given
+    if run.settings.examples_per_layer is not None:
+        raise ValueError(
+            "class_weight='balanced' needs all the labels at once, which a stream does not give. "
+            "Pass a dict from class to weight."
+        )
+    examples, metadata = weighted_rows(source.whole(), run.team), run.store.state.metadata
+    spec = metadata.labels if metadata else _label_spec(run, examples)
+    if not spec.classes:
+        return {}  # Which is refused as any other would be.
+    indices = labels.class_indices(spec.in_order(examples.labels), spec.classes)
+    totals = run.team.sum(np.bincount(indices, examples.weights, len(spec.classes)))
+    present = totals > 0
+    factors = totals[present].mean() / np.where(present, totals, np.inf)
+    # Rounded, as workers add up the weights in another order than one process does.
+    return dict(zip(spec.classes, factors.astype(np.float32).tolist(), strict=True))
 
 
 def with_class_weights(examples: Examples, class_weight: Any, spec: LabelSpec) -> Examples:

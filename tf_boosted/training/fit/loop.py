@@ -260,6 +260,7 @@ class FitLoop:
                     break
                 epoch = following
             chief.check_same_trees(team, store.state.ensemble)
+            self.progress.rewind(self.callbacks)
         finally:
             self.progress.close()
         self.listeners.on_train_end(self.logs)

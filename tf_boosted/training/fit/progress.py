@@ -1,7 +1,8 @@
 """One progress bar over the trees of a whole `fit`, after one over a network's epochs."""
 
+import functools
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import keras
 
@@ -19,6 +20,7 @@ class TreeProgress(keras.callbacks.Callback):
         self.close()
         self._bar = keras.utils.Progbar(target, verbose=self._verbose, interval=0.2, unit_name=unit)
         self._count = count
+        self._epochs: dict[int, tuple[int, dict[str, float]]] = {}  # The count and logs after each.
 
     def show(self, logs: Logs) -> None:
         if self._verbose:
@@ -32,6 +34,16 @@ class TreeProgress(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         self.show(logs)
+        if self._verbose:
+            self._epochs[epoch] = self._count(), dict(self._logs)
+
+    def rewind(self, callbacks: Sequence[keras.callbacks.Callback]) -> None:
+        """Makes the bar end on the epoch whose weights an EarlyStopping is about to restore."""
+        for stopper in callbacks:
+            restores = isinstance(stopper, keras.callbacks.EarlyStopping) and stopper.best_weights
+            if restores and stopper.best_epoch in self._epochs:
+                count, self._logs = self._epochs[stopper.best_epoch]
+                self._count = functools.partial(int, count)
 
     def close(self) -> None:
         """Ends the bar's line, if it has shown anything."""
