@@ -247,3 +247,15 @@ def test_the_page_in_a_browser(hostile, width):
     assert {"Calibration", "Effects", "First tree"} <= set(found.pop("headings"))
     assert found.pop("title") == "<em>model"
     assert found == dict.fromkeys(["strays", "loaded", "blank", "broken", "overflow"], 0)
+
+
+def test_a_new_category_and_a_second_name_for_a_metric_add_no_noise(tmp_path):
+    shops = np.array(list("abcd"))[np.arange(6000) % 4]
+    labels, known = 1.0 * (shops == "a"), shops != "d"
+    model = Regressor(**SMALL)
+    model.compile(metrics=["mae"])
+    fitted(model, {"shop": shops[known]}, labels[known])
+    texts = report_of(model, tmp_path, {"shop": shops}, labels).texts  # A warning would raise.
+    assert "mae" in texts and "mean_absolute_error" not in texts
+    with pytest.warns(tfbt.BoostedTreesWarning, match="was seen in training"):
+        model.partial_dependence({"shop": np.char.upper(shops)}, "shop")

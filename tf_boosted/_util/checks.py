@@ -14,6 +14,7 @@ from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _noted = contextvars.ContextVar[list[str] | None]("noted warnings", default=None)
+_is_muted = contextvars.ContextVar("muted warnings", default=False)
 
 
 class BoostedTreesWarning(UserWarning):
@@ -22,6 +23,8 @@ class BoostedTreesWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warns at the first line outside this package."""
+    if _is_muted.get():
+        return
     if (noted := _noted.get()) is not None and message not in noted:
         noted.append(message)
     level, frame = 1, sys._getframe()
@@ -38,6 +41,16 @@ def noting_warnings(noted: list[str]) -> Iterator[None]:
         yield
     finally:
         _noted.reset(token)
+
+
+@contextlib.contextmanager
+def muting_warnings() -> Iterator[None]:
+    """For rows that the package has made up. Unlike a filter, it leaves other threads alone."""
+    token = _is_muted.set(True)
+    try:
+        yield
+    finally:
+        _is_muted.reset(token)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

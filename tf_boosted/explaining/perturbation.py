@@ -191,6 +191,7 @@ def partial_dependence(
     if table.num_rows > most:
         table = table.take(np.sort(np.random.default_rng(0).choice(table.num_rows, most, False)))
     size, means = table.num_rows, []
+    model.predictions(model.prelude.extend_table(table))  # Warns of any slip in the user's rows.
     # A table holds several points, as each prediction has a cost of its own.
     points = np.indices([len(grid) for grid in grids]).reshape(len(grids), -1)
     for some in blocks(points.shape[1], max(_MOST_ROWS_AVERAGED[1] // size, 1)):
@@ -198,6 +199,7 @@ def partial_dependence(
         changed = table.take(np.tile(np.arange(size), own.shape[1]))
         for name, column, places in zip(names, values, own, strict=True):
             changed = _changed(changed, subject.places[name], column.take(np.repeat(places, size)))
-        predictions = model.predictions(model.prelude.extend_table(changed))
+        with muting_warnings():
+            predictions = model.predictions(model.prelude.extend_table(changed))
         means.append(predictions.reshape(own.shape[1], size, -1).mean(axis=1, dtype=np.float64))
     return grids, np.concatenate(means).reshape(*map(len, grids), -1)

@@ -79,7 +79,7 @@ class TreeModel(BoostedTreesModel):
         return {**super().get_config(), **own, **self._head_config()}
 
 
-TREE_ARGUMENTS = arguments_of(TreeModel) | SHARED_ARGUMENTS
+TREE_ARGUMENTS = SHARED_ARGUMENTS | arguments_of(TreeModel)
 
 
 def _label_keys(model: BoostedTreesModel) -> list[Any] | None:

@@ -16,6 +16,7 @@ from tf_boosted.heads import MultiLabelHead, NormalHead, QuantileHead
 from tf_boosted.heads.survival import SurvivalHead
 from tf_boosted.metrics import NDCG
 from tf_boosted.training.evaluation import evaluate, with_network
+from tf_boosted.training.losses.compiled_metrics import resolve_metric
 from tf_boosted.training.run import Run
 
 _ERRORS = ["root_mean_squared_error", "mean_absolute_error"]
@@ -65,6 +66,11 @@ def _interval_logs(fitted: Intervals, found: checks.Outcomes) -> dict[str, float
     }
 
 
+def _kind_of(metric: Any) -> type | None:
+    """The same for two names of one metric."""
+    return type(resolve_metric(metric, multi_class=False)[0]) if isinstance(metric, str) else None
+
+
 def assess(run: Run, model: TrainedModel, given: Examples) -> Findings:
     """`given` has the user's own columns."""
     run, examples = run.alone(), given.without_zero_weights()
@@ -81,7 +87,9 @@ def assess(run: Run, model: TrainedModel, given: Examples) -> Findings:
     logs = evaluate(state, run, [with_network(run, given)])
     if task.checks is checks.of_values and predictions.shape != found.labels.shape:
         return Findings(Subject.of(model, table), logs, len(given))
-    usual = run.with_settings(metrics=(), weighted_metrics=tuple(task.metrics))
+    compiled = {*map(_kind_of, (*settings.metrics, *settings.weighted_metrics))} - {None}
+    others = tuple(metric for metric in task.metrics if _kind_of(metric) not in compiled)
+    usual = run.with_settings(metrics=(), weighted_metrics=others)
     logs |= {k: v for k, v in evaluate(state, usual, [examples]).items() if k not in logs}
     if isinstance(model.calibration, Intervals):
         logs |= _interval_logs(model.calibration, found)
