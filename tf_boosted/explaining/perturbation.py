@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf_boosted._native.batch import blocks
+from tf_boosted._util.checks import muting_warnings
 from tf_boosted.data import columns
 from tf_boosted.data.columns import Categories, Column, Group, Numbers, SparseNumbers
 from tf_boosted.data.table import BARE, Table
