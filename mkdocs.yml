@@ -22,6 +22,7 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
+          paths: [docs]  # Or a clone's uncompiled package would hide the installed one.
           options:
             force_inspection: true  # The constructors' shared arguments are added on import.
             docstring_section_style: list

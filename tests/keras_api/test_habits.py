@@ -51,6 +51,8 @@ def test_another_boosters_attribute_gets_a_hint():
         assert not hasattr(model, "best_iteration") and not hasattr(model, "anything")
         with pytest.raises(AttributeError, match=f"'best_iteration_'. {own} is"):
             _ = model.best_iteration_
+        model.baseline = model.raw_score = model.best_iteration = 3  # These are the user's to use.
+        assert model.best_iteration == 3
     with pytest.raises(NotFittedError):
         _ = Estimator().feature_importances_
 

@@ -3,7 +3,7 @@
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar, cast
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -11,8 +11,7 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 # Our arguments, and what XGBoost, LightGBM, CatBoost, scikit-learn and our other classes call them.
 _OTHER_NAMES = {
     "num_trees": "n_estimators max_iter iterations num_iterations n_iter "
-    "num_boost_round num_round num_rounds nrounds n_trees "
-    "iteration_range num_iteration ntree_limit ntree_end",
+    "num_boost_round num_round num_rounds nrounds n_trees",
     "learning_rate": "eta shrinkage_rate lr",
     "max_tree_depth": "max_depth depth",
     "max_leaves": "num_leaves max_leaf_nodes",
@@ -46,16 +45,21 @@ _OTHER_NAMES = {
     "loss": "objective loss_function",
     "class_weight": "scale_pos_weight is_unbalance class_weights auto_class_weights",
     "n_iter_no_change": "early_stopping_rounds early_stopping_round",
-    "verbose": "verbosity silent verbose_eval",
+    "verbose": "verbosity silent",
+    "tree_learner_config": "learner_config",
+    "tree_examples_per_layer": "examples_per_layer",
+    "tree_center_bias": "center_bias boost_from_average",
+    "tree_feature_columns": "feature_columns",
+}
+# The same for the arguments of their `fit` and `predict`. A user may assign these names to a model.
+_NAMES_IN_CALLS = {
+    "num_trees": "iteration_range num_iteration ntree_limit ntree_end",
+    "verbose": "verbose_eval",
     "validation_data": "eval_set evals valid_sets X_val",
     "X_val": "eval_set evals valid_sets validation_data",
     "sample_weight_val": "sample_weight_eval_set eval_sample_weight",
     "offset_column_name": "base_margin init_score baseline",
     "query_column": "qid group group_id",
-    "tree_learner_config": "learner_config",
-    "tree_examples_per_layer": "examples_per_layer",
-    "tree_center_bias": "center_bias boost_from_average",
-    "tree_feature_columns": "feature_columns",
 }
 _WEIGHTS = 'It takes a dict such as {0: 1, 1: 10}, or "balanced".'
 # Where the name alone is not enough.
@@ -81,11 +85,13 @@ _ADVICE = {
     "Pass verbose to fit.": "verbose verbosity silent",
     "All CPUs are used. For fewer, call tf.config.threading.set_intra_op_parallelism_threads(n) "
     "at the start of the program.": "n_jobs nthread num_threads thread_count",
+    "Set max_leaves to grow the best split first.": "grow_policy",
+    "Columns of text or of a category type need no setting.": "enable_categorical",
+}
+_ADVICE_IN_CALLS = {
     "Call explain.": "pred_contribs pred_contrib pred_interactions",
     "Call predict_logits.": "output_margin raw_score",
     "Call predict_leaf_index.": "pred_leaf",
-    "Set max_leaves to grow the best split first.": "grow_policy",
-    "Columns of text or of a category type need no setting.": "enable_categorical",
 }
 # Other boosters' attributes, and what a Keras model has instead, and a scikit-learn estimator.
 _ATTRIBUTES = {
@@ -108,8 +114,13 @@ _ATTRIBUTES = {
 _BY_ATTRIBUTE = {name: advice for names, advice in _ATTRIBUTES.items() for name in names.split()}
 
 
-def _our_name(name: str, known: Collection[str]) -> str | None:
-    return next((k for k in sorted(known) if name in _OTHER_NAMES.get(k, "").split()), None)
+def _owner(name: str, table: Mapping[str, str], among: Collection[str]) -> str:
+    """The key, among these, that lists the name."""
+    return next((key for key in sorted(among) if name in table.get(key, "").split()), "")
+
+
+def _our_name(name: str, known: Collection[str]) -> str:
+    return _owner(name, _OTHER_NAMES, known) or _owner(name, _NAMES_IN_CALLS, known)
 
 
 def _with_note(sentence: str, ours: str) -> str:
@@ -117,16 +128,18 @@ def _with_note(sentence: str, ours: str) -> str:
 
 
 def translation(name: str, known: Collection[str]) -> str:
-    """If the name is another booster's, a sentence that says what takes its place."""
-    if ours := _our_name(name, known):
+    """If the name is another booster's setting, a sentence that says what takes its place."""
+    if ours := _owner(name, _OTHER_NAMES, known):
         return _with_note(f"Did you mean {ours!r}?", ours)
-    return next((advice for advice, names in _ADVICE.items() if name in names.split()), "")
+    return _owner(name, _ADVICE, _ADVICE)
 
 
 def hint(name: str, known: Collection[str]) -> str:
     """A sentence to append to an error, or nothing."""
-    if sentence := translation(name, known):
-        return f" {sentence}"
+    if ours := _our_name(name, known):
+        return _with_note(f" Did you mean {ours!r}?", ours)
+    if advice := translation(name, known) or _owner(name, _ADVICE_IN_CALLS, _ADVICE_IN_CALLS):
+        return f" {advice}"
     # Only a slip of the hand: many names are alike, such as max_drop and max_step, but unrelated.
     near = [ours for ours in known if abs(len(ours) - len(name)) <= 2]
     close = difflib.get_close_matches(name.lower(), near, n=1, cutoff=0.8)

@@ -1,4 +1,4 @@
-"""The ensemble as JSON. `docs/export.md` describes it."""
+"""The ensemble as JSON. `docs/format.md` describes it."""
 
 import itertools
 import json

@@ -69,7 +69,8 @@ class BoostedTreesModel(keras.Model):
     Args:
         num_trees: The number of rounds at which training stops. A round adds one tree, or with
             `multi_class_strategy="tree_per_class"` one for each class. By default `fit` chooses
-            the number on held-out rows, unless it is given `epochs` or EarlyStopping.
+            it on held-out rows, unless something else says when to stop. A stream, and trees on a
+            network's logits, get 150.
         preset: "accurate" blends several kinds of model, for a lower loss in about ten times
             the time.
         categorical_features: The names of numeric columns to treat as categories. Columns of

@@ -87,7 +87,8 @@ def assess(run: Run, model: TrainedModel, given: Examples) -> Findings:
     logs = evaluate(state, run, [with_network(run, given)])
     if task.checks is checks.of_values and predictions.shape != found.labels.shape:
         return Findings(Subject.of(model, table), logs, len(given))
-    compiled = {*map(_kind_of, (*settings.metrics, *settings.weighted_metrics))} - {None}
+    alike = (*settings.weighted_metrics, *(settings.metrics if rows.weights is None else ()))
+    compiled = {*map(_kind_of, alike)} - {None}
     others = tuple(metric for metric in task.metrics if _kind_of(metric) not in compiled)
     usual = run.with_settings(metrics=(), weighted_metrics=others)
     logs |= {k: v for k, v in evaluate(state, usual, [examples]).items() if k not in logs}
