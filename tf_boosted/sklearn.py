@@ -306,6 +306,8 @@ class _BoostedTrees(BaseEstimator):
             found.append(
                 keras.callbacks.EarlyStopping(patience=patience, restore_best_weights=True)
             )
+        elif self.n_iter_no_change != _ARGUMENTS["n_iter_no_change"].parameter.default:
+            warn("n_iter_no_change has no effect without early_stopping=True.")
         return found
 
     def _trained(self, train: _Data, held: _Data | None, seed: int, given: Any, cache: Any) -> Any:

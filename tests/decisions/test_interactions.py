@@ -156,3 +156,13 @@ def test_the_dependence_on_two_columns_is_the_mean_prediction():
     assert means[0, 2] == pytest.approx(model.predict(x).mean(0), abs=1e-5)
     with pytest.raises(ValueError, match="two that differ"):
         model.partial_dependence(x, [0, 0])
+
+
+def test_a_token_is_a_reason_by_being_present_or_absent():
+    x = {"review": ["good food", "bad food", "plain food"] * 20}
+    model = fitted(Regressor(num_trees=5, text_features=["review"]), x, [1, 0, 0] * 20)
+    found = model.explain({"review": ["good", "bad"]}, tokens=True).reasons(1)
+    assert found[["column", "value"]].values.tolist() == [
+        ["review: good", "present"],
+        ["review: good", "absent"],
+    ]

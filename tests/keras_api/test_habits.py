@@ -33,6 +33,8 @@ RARE = np.where(np.quantile(Y, 0.9) < Y, "yes", "no")
         (Classifier().fit, "validaton_data", "'validation_data'?"),
         (Classifier().predict, "iteration_range", "'num_trees'?"),
         (Classifier().predict, "pred_contribs", "Call explain"),
+        (Classifier, "head", "Use GradientBoostedDecisionTreeEstimator"),
+        (Estimator, "objective", "'loss'? It takes names such as"),
         (Estimator, "n_jobs", "set_intra_op_parallelism_threads"),
         (Estimator, "early_stopping_rounds", "'n_iter_no_change'? It needs early_stopping=True"),
         (Estimator, "scale_pos_weight", "'class_weight'? It takes a dict"),
@@ -95,3 +97,8 @@ def test_the_bar_ends_on_the_round_that_was_kept(restores, capsys):
     line = capsys.readouterr().out.splitlines()[-1]
     assert model.num_rounds == kept and line.startswith(f"{kept}/{kept} ")
     assert f"val_loss: {losses[kept - 1]:.4f}" in line
+
+
+def test_a_patience_that_would_be_ignored_gets_a_warning():
+    with pytest.warns(tfbt.BoostedTreesWarning, match="without early_stopping=True"):
+        Estimator(num_trees=2, n_iter_no_change=5).fit(X, RARE, X_val=X, y_val=RARE)

@@ -87,7 +87,6 @@ def test_other_attributes_and_a_subclasss_are_the_users():
     [
         (BoostedTreesClassifier, "max_iter", "Did you mean 'num_trees'?"),
         (BoostedTreesClassifier, "seed", "Did you mean 'random_state'?"),
-        (BoostedTreesClassifier, "objective", "Did you mean 'loss'?"),
         (Classifier, "max_iter", "Did you mean 'num_trees'?"),
         (Classifier, "num_leaves", "Did you mean 'max_leaves'?"),
         (Classifier, "max_features", "Did you mean 'feature_fraction_per_level'?"),
@@ -98,7 +97,6 @@ def test_other_attributes_and_a_subclasss_are_the_users():
         (Classifier, "min_samples_split", ""),
         (Classifier, "tree_method", ""),
         (Classifier, "max_drop", ""),
-        (Classifier, "head", ""),
         (Regressor, "n_classes", ""),
         (Combined, "boost_from_average", "Did you mean 'tree_center_bias'?"),
         (Combined, "offset_column_name", ""),

@@ -1,5 +1,7 @@
 """Parquet folders, record-batch readers and iterators of frames, against one frame."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -61,3 +63,19 @@ def test_mistakes_are_named(sources):
     ]:
         with pytest.raises(ValueError, match=message):
             Regressor().fit(*data, verbose=0)
+
+
+def test_a_named_label_serves_one_table_and_any_validation_data(tmp_path):
+    frame = pd.DataFrame({"a": np.arange(90.0) % 7, "w": 1 + np.arange(90.0) % 2})
+    frame["label"] = frame["a"] ** 2 + frame["w"]
+    frame.to_csv(path := tmp_path / "rows.csv", index=False)
+    apart = frame[["a"]], frame["label"], frame["w"]
+    wanted = fitted(Regressor(**SMALL), *apart[:2], sample_weight=apart[2], validation_data=apart)
+    forms = [lambda: frame, lambda: pd.read_csv(path, chunksize=40)]
+    for train, held in itertools.product(forms, [*forms, lambda: iter([apart])]):
+        given = {"sample_weight": "w", "validation_data": held()}
+        model = fitted(Regressor(**SMALL), train(), "label", **given)
+        np.testing.assert_array_equal(model.predict(frame), wanted.predict(frame))
+        assert model.history.history == wanted.history.history
+    with pytest.raises(TypeError, match="not its path"):
+        Regressor().fit(path, "label")

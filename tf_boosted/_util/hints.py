@@ -61,13 +61,14 @@ _NAMES_IN_CALLS = {
     "offset_column_name": "base_margin init_score baseline",
     "query_column": "qid group group_id",
 }
-_WEIGHTS = 'It takes a dict such as {0: 1, 1: 10}, or "balanced".'
+_WEIGHTS = 'It takes a dict from your labels to weights, such as {0: 1, 1: 10}, or "balanced".'
 # Where the name alone is not enough.
 _NOTES = {
     "class_weight": _WEIGHTS,
     "n_iter_no_change": "It needs early_stopping=True.",
     "validation_data": "It takes one pair (x, y).",
-    "X_val": "Pass its labels as y_val.",
+    "X_val": "Pass its labels as y_val, and early_stopping=True to the constructor.",
+    "loss": 'It takes names such as "log_loss", "squared_error" and "poisson".',
     "offset_column_name": "It names a column of x.",
     "query_column": "It names a column of x.",
 }
@@ -75,7 +76,8 @@ _NOTES = {
 _ADVICE = {
     "The class chooses the loss. For another, pass it to compile, or pass one of tf_boosted.heads "
     "to GradientBoostedDecisionTreeEstimator.": "loss objective loss_function",
-    "Pass metrics to a Keras model's compile.": "metric metrics eval_metric scoring",
+    "Pass metrics to a Keras model's compile. The scikit-learn estimators take none, and stop "
+    "early on their loss.": "metric metrics eval_metric scoring",
     f"Pass class_weight to a classifier's fit. {_WEIGHTS}": "class_weight "
     + _OTHER_NAMES["class_weight"],
     "Pass callbacks=[keras.callbacks.EarlyStopping(patience=50, restore_best_weights=True)] to "
@@ -89,6 +91,7 @@ _ADVICE = {
     "Columns of text or of a category type need no setting.": "enable_categorical",
 }
 _ADVICE_IN_CALLS = {
+    "Use GradientBoostedDecisionTreeEstimator or DNNBoostedTreeCombinedEstimator.": "head",
     "Call explain.": "pred_contribs pred_contrib pred_interactions",
     "Call predict_logits.": "output_margin raw_score",
     "Call predict_leaf_index.": "pred_leaf",

@@ -126,6 +126,8 @@ class Explanation:
 
     def _text(self, column: int, value: float) -> str:
         spec = self._specs[column]
+        if spec.kind == "text" and self.feature_names[column].startswith(f"{spec.name}: "):
+            return "present" if value else "absent"
         if spec.kind in SET_KINDS:
             return f"{value:.0f} known {'tokens' if spec.kind == 'text' else 'items'}"
         is_unknown = spec.kind == "category" and value != value

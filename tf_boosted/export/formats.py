@@ -67,5 +67,7 @@ def export(
 
 
 def _line(item: Input) -> str:
-    origin = "" if item.key == item.column else f", for column {item.column!r}"
-    return f"  {item.key}: {item.spec.dtype.name} {item.spec.shape}{origin}"
+    unit = " in nanoseconds" if item.kind == "date" else ""
+    origin = f", for column {item.column!r}, which is also its name in a record"
+    line = f"  {item.key}: {item.spec.dtype.name} {item.spec.shape}{unit}"
+    return line + origin * (item.key != item.column)

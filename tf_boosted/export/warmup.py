@@ -1,5 +1,6 @@
 """Writes the requests that TensorFlow Serving replays before it takes any traffic."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_boosted.data import columns, tensors
+from tf_boosted.data import columns, tensors, times
 from tf_boosted.data.batches import streams
 from tf_boosted.data.table import BARE, check_present, inputs_of, read_table
 from tf_boosted.ensemble.trained import TrainedModel
+from tf_boosted.export import examples
 from tf_boosted.export.signature import UNUSED, Input, component_names
 from tf_boosted.features.matching import sources_of
 
@@ -75,12 +77,27 @@ def _are_records(x: Any, inputs: Sequence[Input]) -> bool:
     return isinstance(x, (list, tuple)) and {*map(type, x)} == {bytes}
 
 
+def _check_dates(model: TrainedModel, inputs: Sequence[Input], records: tf.Tensor) -> None:
+    """The export itself would take any unit for nanoseconds."""
+    origins = {spec.name: spec.origin for spec in model.schema.columns}
+    dates = [item for item in inputs if item.kind == "date" and item.spec.dtype == tf.int64]
+    with contextlib.suppress(tf.errors.InvalidArgumentError):  # `write` reports it.
+        for name, parsed in examples.parse(dates, records).items():
+            known = np.asarray(parsed)[np.asarray(parsed) != times.NOT_A_TIME]
+            if times.seem_coarser(known, origins.get(name, 0)):
+                raise ValueError(
+                    f"The dates of {name!r} in warmup_data, such as {known.max()}, are too small "
+                    "to be nanoseconds. Write them as pandas.Timestamp(date).value."
+                )
+
+
 def requests_for(model: TrainedModel, inputs: Sequence[Input], data: Any) -> Iterator[Request]:
     """One for a table, or for each batch: of rows, or of serialised `Example` records."""
     batches = streams.batches_of(data) if streams.is_stream(data) else iter([(data, None, None)])
     for x, _, _ in itertools.islice(batches, _MOST_REQUESTS):
         if _are_records(x, inputs):
-            yield "serving_examples", {"examples": tf.constant(x, tf.string)}
+            _check_dates(model, inputs, records := tf.constant(x, tf.string))
+            yield "serving_examples", {"examples": records}
         else:
             yield "serving_default", _feeds(model, inputs, x)
 

@@ -56,7 +56,8 @@ def match_inputs(
 
 def _check_width(name: str, found: int | None, expected: int) -> None:
     if found is not None and found != expected:
-        hint = f" One row has shape [1, {expected}]; batch a dataset." if found == 1 else ""
+        one_row = f" One row has shape [1, {expected}], as frame.iloc[[i]] gives; batch a dataset."
+        hint = one_row if found == 1 else ""
         raise ValueError(
             f"{describe(name)} has {found} columns; this model expects {expected}. "
             f"Pass the training columns.{hint}"

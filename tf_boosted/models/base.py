@@ -436,8 +436,8 @@ class BoostedTreesModel(keras.Model):
             x: The features: a DataFrame, an array, a dict of columns or a sparse matrix. Or batches
                 of `(x, y)` or `(x, y, weights)` from a `tf.data.Dataset`, a `PyDataset` or a
                 generator, which are read once. Or an Arrow dataset, or an iterator of DataFrames.
-            y: The labels, unless the batches hold them. For an Arrow dataset or an iterator of
-                DataFrames, the name of their column.
+            y: The labels, unless the batches hold them. Or the name of their column in `x`, as an
+                Arrow dataset or an iterator of DataFrames needs.
             batch_size: The rows in a batch of a stream or of a network. Otherwise it has no effect.
             epochs: The number of boosting rounds to add. With `examples_per_layer` an epoch is a
                 pass over the data, and in a combined model `epochs` limits only the network.
@@ -445,7 +445,8 @@ class BoostedTreesModel(keras.Model):
             callbacks: A list of Keras callbacks. In memory they see each round as an epoch.
             validation_split: The share of the rows to validate on: the latest, whole groups, or
                 otherwise the last.
-            validation_data: `(x, y)`, `(x, y, weights)` or a dataset to validate on.
+            validation_data: `(x, y)`, `(x, y, weights)` or a dataset to validate on. If `y` is a
+                name, it may also be tables that have that column.
             shuffle: Whether the batches of a stream or of a network are drawn in a random order.
             class_weight: A dict from a class to the weight of its rows, or "balanced" to give every
                 class the same total weight. Validation rows are not reweighted.

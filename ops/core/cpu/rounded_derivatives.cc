@@ -66,7 +66,7 @@ int64_t Blur(const int16_t* rows, int64_t count, Outputs outputs, Lanes lanes) {
       hessian |= rows[i * lanes + outputs + k];
       weight += rows[i * lanes + outputs + k];
     }
-    blur += (gradient < kFaint) | (hessian < kFaint) ? 3 * weight : -weight;
+    blur += ((gradient < kFaint) | (hessian < kFaint)) ? 3 * weight : -weight;
   }
   return blur;
 }

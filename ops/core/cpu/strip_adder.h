@@ -107,7 +107,7 @@ class StripAdder {
 
   template <int kWidth, bool kCopies>
   void AddFirst() {
-    ForEachRow(0, [this, batch = batch_, panel = panel_, add = RowAdder<kWidth>(0)](int64_t i) {
+    ForEachRow(0, [&, batch = batch_, panel = panel_, add = RowAdder<kWidth>(0)](int64_t i) {
       if (!panel.is_cached) Fetch<kToFirstLevel>(batch, panel, batch.rows[i + 8]);
       const uint8_t* row = panel.bins + batch.rows[i] * panel.stride;
       Cell cell;

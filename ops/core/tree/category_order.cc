@@ -80,7 +80,11 @@ void CategoryOrder::RateOutput(int output, bool is_all, double& widest) {
     }
   }
   const double smoothing = smoothing_ / layout_.outputs + 1e-100;
+#if defined(__clang__)
+#pragma clang loop vectorize(assume_safety)
+#else
 #pragma GCC ivdep
+#endif
   for (int64_t i = 0; i < size; ++i) {
     steps[i] = excesses[i] / (hessians[i] + smoothing);
     spreads[i] = steps[i] * excesses[i];

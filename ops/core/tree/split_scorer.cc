@@ -142,7 +142,7 @@ void SplitScorer::RuleOut(const Candidates& left, const double* total,
     for (int64_t i = 0; i < size; ++i) {
       const double weight = tag.Untagged(sums[i]), own = sums[i] - weight;
       const bool has_rows = std::min(own, tags - own) >= fewest;
-      gains[i] = has_rows & (std::min(weight, whole - weight) > lightest) ? gains[i] : -kInfinity;
+      gains[i] = (has_rows & (std::min(weight, whole - weight) > lightest)) ? gains[i] : -kInfinity;
     }
   } else {
     demand(scalar ? layout_.hessian() : layout_.occupancy(), scalar ? r.min_node_weight : 0);
@@ -159,7 +159,7 @@ void SplitScorer::RuleOut(const Candidates& left, const double* total,
   const double dead = r.dead_node_threshold * r.dead_node_threshold;
   for (int64_t i = 0; i < size; ++i) {
     const double weaker = std::min(std::max(gl[i], hl[i]), std::max(gr[i], hr[i]));
-    gains[i] = (std::min(hl[i], hr[i]) > light) & (weaker > dead) ? gains[i] : -kInfinity;
+    gains[i] = ((std::min(hl[i], hr[i]) > light) & (weaker > dead)) ? gains[i] : -kInfinity;
   }
 }
 

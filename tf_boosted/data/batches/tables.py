@@ -46,9 +46,12 @@ class LabelledTables:
     tables: Any
     labels: Any
     weights: str | None
+    is_inherited: bool = False  # The names are the training data's, and batches may do without.
 
-    def split(self, table: Any) -> tuple[Any, Any, Any]:
+    def split(self, table: Any) -> tuple[Any, ...]:
         if isinstance(table, tuple):
+            if self.is_inherited:
+                return table
             raise ValueError("The batches hold their own labels, so y must be None.")
         found = inputs_of(table)
         names = [self.labels] if isinstance(self.labels, str) else self.labels

@@ -3,8 +3,9 @@
 import copy
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, cast
 
 import keras
 import numpy as np
@@ -78,6 +79,18 @@ def _with_labels(x: Any, y: Any, weights: Any) -> Any:
     return LabelledTables(x, y, weights)
 
 
+def _apart(table: Any, label: str, weights: Any) -> tuple[Any, ...]:
+    """The features, labels and weights of one table that holds its own labels."""
+    if isinstance(table, (str, os.PathLike)):
+        raise TypeError(
+            "x must be the data, and not its path. Pass pandas.read_csv(path, chunksize=100_000), "
+            "or for Parquet files pyarrow.dataset.dataset(path)."
+        )
+    column = weights if isinstance(weights, str) else None
+    x, y, own = LabelledTables(table, label, column).split(table)
+    return x, y, weights if column is None else own
+
+
 class ExampleSource:
     """Arrays, which are read at once, or a stream, of which `steps` batches make a pass."""
 
@@ -106,6 +119,12 @@ class ExampleSource:
         distributed = local_dataset(x)
         is_stream = distributed is not None or streams.is_stream(x)
         x = _with_labels(x, y, weights) if is_stream else x
+        self._names: tuple[Any, Any] | None = None  # Of the columns of labels and of weights.
+        if isinstance(x, LabelledTables):
+            self._names = x.labels, x.weights
+        elif isinstance(y, str):
+            self._names = y, weights if isinstance(weights, str) else None
+            x, y, weights = _apart(x, y, weights)
         if not is_stream:
             self.arrays = self._prelude.read(x, y, weights, schema)
             self._is_common = shards.are_common(team, self.arrays)
@@ -149,8 +168,10 @@ class ExampleSource:
                 )
             (data,) = data
         parts = streams.unpack(tuple(data) if isinstance(data, list) else data, "validation_data")
-        if isinstance(own := self.stream, LabelledTables) and is_arrow_stream(data):
-            parts = data, own.labels, own.weights
+        if self._names and (isinstance(data, Iterator) or is_arrow_stream(data)):
+            parts = LabelledTables(data, *self._names, is_inherited=True), None, None
+        elif self._names and (hasattr(data, "columns") or isinstance(data, Mapping)):
+            parts = cast(Any, LabelledTables(data, *self._names).split(data))
         given = *parts, steps, "validation_steps", None, self._reading
         return ExampleSource(self._settings, self._team, *given)
 
@@ -261,7 +282,7 @@ class ExampleSource:
             own = self._own(self.arrays)
         self.arrays, self._is_common = shards.or_empty(self._team, own), False
         if self.arrays is None:
-            raise ValueError("The dataset has no rows.")
+            raise ValueError("The dataset has no rows. An iterator can be read only once.")
         return self.arrays
 
     def batches(self, size: int, rng: np.random.Generator | None) -> Iterator[Examples]:
