@@ -112,7 +112,9 @@ class NetworkPart:
     def average(self) -> None:
         """With `use_ema`, the weights become their moving average, as at the end of any `fit`."""
         # Until the first step, the average is zero. A blended network has an average of its own.
-        if self.optimizer.iterations.numpy() and not self.is_blended:
+        # In Keras 3.8 an optimizer that scales the loss leaves the count to the one that it wraps.
+        steps = getattr(self.optimizer, "inner_optimizer", self.optimizer).iterations
+        if steps.numpy() and not self.is_blended:
             self.optimizer.finalize_variable_values(self._optimized)
 
     def _columns(self, logits: Matrix, features: Matrix) -> dict[str, Matrix]:
