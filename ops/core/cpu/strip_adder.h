@@ -72,7 +72,8 @@ class StripAdder {
   auto RowAdder(int first) const {
     std::array<Sum*, kNarrow ? 1 : kWidth> starts;
     std::copy_n(&panel_.columns[first], starts.size(), starts.data());
-    return [starts](const uint8_t* bins, Cell cell) {
+    return [starts](const uint8_t* bins, const Cell& given) {
+      const Cell cell = given;  // Stores cannot alias a copy. By value, its ABI would need AVX.
       [[maybe_unused]] uint64_t word = 0;
 #pragma GCC unroll 16
       for (int j = 0; j < kWidth; j += kStep) {
