@@ -12,8 +12,8 @@ namespace {
 
 // A stable, branch-free division of `rows` by a column of `size` bins. Returns how many go left.
 template <class Bin>
-int64_t DivideRows(const Bin* bins, int64_t size, const uint8_t* goes_right, uint16_t* rows,
-                   int64_t count, bool prefetches) {
+int64_t DivideRows(const Bin* bins, [[maybe_unused]] int64_t size, const uint8_t* goes_right,
+                   uint16_t* rows, int64_t count, bool prefetches) {
   uint16_t right_rows[kChunkRows + 32];
   int64_t num_right = 0, i = 0;
 #ifdef TFBT_X86
