@@ -18,7 +18,7 @@ EXACT = [name for name in SCENARIOS if name not in STREAMS + INEXACT]
 JOBS = {2: {"worker": 2}, 3: {"chief": 1, "worker": 2}}
 # Collectives are slow, so most run on one of the clusters. The larger has a chief with no rows.
 ON_TWO = ["bare_fit_of_sorted_rows", "cross_validated", "accurate_preset", "counted_collectives"]
-ON_TWO += ["sampled_copies", "outputs_of_two_scales", "quantiles", "common_arrays"]
+ON_TWO += ["sampled_copies", "outputs_of_two_scales", "quantiles", "common_arrays", "files"]
 ON_THREE = [*(name for name in EXACT if name not in ON_TWO), "blended_network"]
 SIZE_FOR = dict.fromkeys(ON_TWO, 2) | dict.fromkeys(ON_THREE, 3)
 
