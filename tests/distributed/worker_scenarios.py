@@ -106,7 +106,7 @@ def uneven_shards(place):
     model = place.make(Classifier, multi_class_strategy="full_hessian")
     weights = np.linspace(0.5, 3, len(y))
     own = place.own(x, y, weights)
-    return outcome(model, *own[:2], sample_weight=own[2], class_weight={"rare": 2}, on=x)
+    return outcome(model, *own[:2], sample_weight=own[2], class_weight="balanced", on=x)
 
 
 def lifetimes():
