@@ -50,7 +50,7 @@ def test_dates_and_sparse_numbers_have_shapes():
     days = pd.Series(pd.to_datetime("2024-01-01") + pd.to_timedelta(rng.integers(0, 90, 1500), "D"))
     sparse = scipy.sparse.random(1500, 2, 0.5, format="csr", random_state=0)
     x, amounts = {"day": days, "s": sparse, "tags": [["a"], []] * 750}, sparse.toarray()[:, 1]
-    y = 2 * (days.dt.weekday > 4) + days.dt.month + 3 * amounts + rng.normal(0, 0.1, 1500)
+    y = 2 * (days.dt.day_of_week > 4) + days.dt.month + 3 * amounts + rng.normal(0, 0.1, 1500)
     for calendar in (False, True):
         model = fitted(Regressor(**ADDITIVE, calendar_parts=calendar), x, y)
         values = model.explain(x).values

@@ -155,7 +155,7 @@ def test_a_time_column_orders_the_rows_and_stays_a_feature():
     frame = pd.DataFrame({"when": pd.date_range("2024-01-01", periods=400), "a": X[:, 0]})
     inputs = {"a": keras.Input((1,), name="a")}
     front = keras.Model(inputs, layers.Rescaling(2.0)(inputs["a"]))
-    y = frame["when"].dt.weekday.to_numpy() > 4
+    y = frame["when"].dt.day_of_week.to_numpy() > 4
     model = fitted(Classifier(preprocessing=front, time_column="when", **SMALL), frame, y)
     assert (model.predict_classes(frame) == y).all()
     tensors = {
