@@ -18,8 +18,7 @@ QUICK = {"num_trees": 40, "learning_rate": 0.3}
 
 def moments(rows, first, days, zone="UTC", seed=0):
     seconds = np.random.default_rng(seed).integers(days * 86400, size=rows)
-    utc = pd.Timestamp(first, tz="UTC").as_unit("s") + pd.to_timedelta(seconds, unit="s")
-    return pd.Series(utc).dt.tz_convert(zone)
+    return pd.Series(np.datetime64(first, "s") + seconds).dt.tz_localize("UTC").dt.tz_convert(zone)
 
 
 def traffic(when):
@@ -91,6 +90,8 @@ def test_the_zone_is_saved_and_every_container_has_it(model, tmp_path):
     loaded = keras.saving.load_model(tmp_path / "m.keras")
     in_utc = x.assign(when=x["when"].dt.tz_convert("UTC"))
     np.testing.assert_array_equal(loaded.predict(in_utc), model.predict(x))
+    # A zone on which zoneinfo agrees with pandas 2's pytz, whose changes run from 1902 to 2037.
+    x = x.assign(when=x["when"].dt.tz_convert("Europe/Istanbul"))
     first = fitted(Regressor(num_trees=3), x, y)
     for other in (pa.table(x), pl.from_pandas(x), x.astype({"when": object})):
         assert_same_bytes(fitted(Regressor(num_trees=3), other, y), first)
